@@ -193,6 +193,18 @@ pip_install() {
         echo "$*" >>"$venv/installed"
 }
 
+# need_rig: installs the Python packages that e2e/ imports, and makes e2e/ importable.
+need_rig() {
+    need_python pytest pytest-xdist pyyaml boto3
+    export PYTHONPATH=$ROOT PYTHONPYCACHEPREFIX=$CACHE/pycache
+}
+
+# run_pytest ARGUMENT...: replaces this script with pytest. Paths are relative to the repository's root.
+run_pytest() {
+    need_rig
+    cd "$ROOT" && exec pytest --config-file e2e/pyproject.toml --rootdir . -o "cache_dir=$CACHE/pytest" "$@"
+}
+
 # write_kubeconfig FILE TOKEN NAMESPACE: for the API server at $KUBE_SERVER, whose authority is $KUBE_CA.
 write_kubeconfig() {
     cat >"$1" <<END

@@ -1,0 +1,1 @@
+"""What the tests and the commands share: tools, processes, servers, clients and waits."""
