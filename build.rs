@@ -48,7 +48,7 @@ fn compile_contract(out: &Path) -> Result<(), Box<dyn Error>> {
 }
 
 fn version_macro() -> String {
-    let known = |id: String| format!("$crate::version::commit({id:?}.as_bytes())");
+    let known = |id: String| format!("$crate::process::version::commit({id:?}.as_bytes())");
     let logged = |path: String| format!("$crate::version::checked_out(include_bytes!({path:?}))");
     let commit = (given_commit().or_else(packaged_commit).map(known))
         .or_else(|| log_of_head().map(logged))

@@ -3,30 +3,20 @@
 //! The driver stores nothing. The truth is in EC2, in tags and client tokens, so it can be killed
 //! at any moment, and two can run at once. Every call answers by the deadline that it is given.
 
+mod capacity;
 mod checks;
 pub mod choices;
 mod create;
 mod delete;
 mod diagnose;
-mod enter;
-mod exactly_once;
-mod find;
 mod finish;
 mod first_seen;
 mod get;
 mod grace;
-mod last_create;
-mod launch;
-mod ledger;
 mod list;
-mod notices;
-mod page_token;
-mod poller;
+mod once;
 mod provider_id;
 mod scope;
-mod shortages;
-mod tags;
-mod token;
 mod validate;
 mod wait;
 mod watch;
@@ -41,14 +31,12 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use crate::ec2::{Aws, ClockReading, Metrics, RateLimits, Sessions};
+use capacity::Shortages;
 pub(crate) use checks::cluster as check_cluster;
-use exactly_once::Window;
 use first_seen::FirstSeen;
 use grace::Grace;
-use ledger::Ledger;
-use notices::NoticePollers;
-use poller::Pollers;
-use shortages::Shortages;
+use once::{last_create, ledger::Ledger, memory::Window};
+use watch::{notices::NoticePollers, poller::Pollers};
 
 #[derive(Clone, Debug)]
 pub struct Config {

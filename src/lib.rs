@@ -16,21 +16,19 @@ pub mod v1;
 
 pub use error::{Error, Reason};
 
-// The controllers' programs use these too.
+// The controllers' programs use this too.
 #[doc(hidden)]
-pub mod tcp;
-#[doc(hidden)]
-pub mod version;
+pub mod process;
 
 #[cfg(feature = "driver")]
 #[doc(hidden)]
+pub mod boot_log;
+#[cfg(feature = "driver")]
+#[doc(hidden)]
+pub mod classify;
+#[cfg(feature = "driver")]
+#[doc(hidden)]
 pub mod cli;
-#[cfg(feature = "driver")]
-#[doc(hidden)]
-pub mod conformance;
-#[cfg(feature = "driver")]
-#[doc(hidden)]
-pub mod doctor;
 #[cfg(feature = "driver")]
 #[doc(hidden)]
 pub mod driver;
@@ -41,8 +39,13 @@ pub mod ec2;
 #[doc(hidden)]
 pub mod manifest;
 #[cfg(feature = "driver")]
-#[doc(hidden)]
-pub mod mock;
+mod pattern;
 #[cfg(feature = "driver")]
 #[doc(hidden)]
 pub mod server;
+#[cfg(feature = "driver")]
+#[doc(hidden)]
+pub mod testkit;
+#[cfg(feature = "driver")]
+#[doc(hidden)]
+pub mod tools;

@@ -1,20 +1,10 @@
 //! The gRPC server: listeners, limits and shutdown around a [`Driver`].
 
-mod allow;
-mod budget;
 mod call;
-mod deadline;
-mod layers;
-mod listen;
-pub mod log;
-mod message;
+mod limits;
 mod metrics;
-mod reply;
-mod service;
-mod standard;
-mod survey;
-mod tls;
-mod unix;
+mod rpc;
+mod transport;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -26,12 +16,12 @@ use tokio_util::{
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::driver::Driver;
-pub use allow::AllowList;
-pub use layers::Limits;
-pub use listen::Address;
-use listen::Listener;
+pub use limits::Limits;
 use metrics::Metrics;
-pub use tls::TlsFiles;
+pub use rpc::allow::AllowList;
+use rpc::standard;
+pub use transport::{Address, tls::TlsFiles};
+use transport::{Listener, tls};
 
 const MAX_CONNECTIONS: usize = 4096;
 /// Streams that a connection may open beyond the limits, so that a call too many is refused at
@@ -126,12 +116,12 @@ impl Server {
             None => (None, None),
         };
 
-        let service = service::Service::new(driver.clone(), config.allow, &lifecycle.draining);
+        let service = rpc::Service::new(driver.clone(), config.allow, &lifecycle.draining);
         let (health, health_service) = tonic_health::server::health_reporter();
-        for name in service::NAMES {
+        for name in rpc::NAMES {
             health.set_service_status(name, ServingStatus::Serving).await;
         }
-        let routes = layers::wrap(service.routes(), &config.limits, &lifecycle, metrics);
+        let routes = limits::wrap(service.routes(), &config.limits, &lifecycle, metrics);
         let routes = standard::add(routes, health_service).map_err(io::Error::other)?;
 
         let Limits { calls, watchers, .. } = config.limits;
@@ -185,7 +175,7 @@ impl Server {
     ///
     /// It listens meanwhile, so that probes and late callers are told why they are turned away.
     pub async fn shutdown(self) {
-        for service in [""].iter().chain(service::NAMES) {
+        for service in [""].iter().chain(rpc::NAMES) {
             self.health.set_service_status(service, ServingStatus::NotServing).await;
         }
         let Lifecycle { draining, stopped, calls } = &self.lifecycle;

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 use vmdriver::{
-    mock::{Resource, ready},
+    testkit::mock::{Resource, ready},
     v1::{AccessKey, CreateVmRequest, Credentials, Scope, WatchVmsRequest, credentials::Source},
 };
 

@@ -11,7 +11,7 @@ use aws_sdk_ec2::{
     },
 };
 use tokio::time::sleep;
-use vmdriver::mock::ready;
+use vmdriver::testkit::mock::ready;
 
 use crate::rig::CLUSTER;
 

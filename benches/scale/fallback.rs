@@ -11,8 +11,8 @@ use tokio::time::sleep;
 use vmdriver::{
     Error,
     driver::choices::fill,
-    mock::{Capacity, ready},
     status::{ChoiceStatus, needs_candidates, next_choice},
+    testkit::mock::{Capacity, ready},
     v1::{Candidate, CreateChosenVmRequest, CreateVmRequest, ResolveSpecRequest, VmSpec},
 };
 

@@ -9,7 +9,7 @@ use aws_config::retry::RetryConfig;
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, interval, sleep, timeout_at};
 use vmdriver::{
-    mock::ready,
+    testkit::mock::ready,
     v1::{CreateVmRequest, DeleteVmRequest, VmSpec},
 };
 

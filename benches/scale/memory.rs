@@ -5,7 +5,7 @@ use std::{ops::Range, time::Duration};
 use futures::{StreamExt, future::join_all, stream};
 use tokio::time::sleep;
 use vmdriver::{
-    mock::ready,
+    testkit::mock::ready,
     v1::{CreateVmRequest, DeleteVmRequest, GetVmRequest, ListVmsRequest},
 };
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use aws_config::retry::RetryConfig;
 use vmdriver::{
     client::Client,
-    mock::{Cloud, Control, Seed, Settings, ready},
+    testkit::mock::{Cloud, Control, Seed, Settings, ready},
     v1::Scope,
 };
 

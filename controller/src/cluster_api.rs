@@ -2,7 +2,7 @@
 //!
 //! Cluster API scales, rolls, drains and removes Nodes. For each worker it clones a
 //! [`VmdriverMachineTemplate`] into a [`VmdriverMachine`], and this provider gives that one VM, with the
-//! steps in [`common::lifecycle`](crate::common::lifecycle). It never talks to a workload cluster.
+//! steps in [`common::lifecycle`](crate::vm::lifecycle). It never talks to a workload cluster.
 
 mod app;
 mod bootstrap;

@@ -2,11 +2,14 @@
 
 use std::process::ExitCode;
 
-use vmdriver_controller::{app, common::process, options::Options};
+use vmdriver_controller::{
+    pools::{app, options::Options},
+    runtime::process,
+};
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let options: Options = process::parse_options(vmdriver::version!());
+    let options: Options = process::parse_options(vmdriver::process::version!());
     process::start_logging(options.common.log_format);
     process::exit_code(app::run(options).await)
 }

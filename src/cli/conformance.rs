@@ -14,13 +14,15 @@ use tokio::time::Instant;
 
 use super::duration;
 use crate::{
-    conformance::{
-        self, Case, SetupError, Target, Timing,
-        report::{self, Tally},
-    },
     driver::{self, Driver},
-    mock,
     server::Server,
+    testkit::{
+        conformance::{
+            self, Case, SetupError, Target, Timing,
+            report::{self, Tally},
+        },
+        mock,
+    },
 };
 
 #[derive(clap::Args)]

@@ -13,9 +13,10 @@ use super::{
 };
 use crate::{
     Error, Reason,
-    doctor::{self, Check, Doctor, Plan, Verdict},
     driver::{self, Driver},
-    ec2, mock,
+    ec2,
+    testkit::mock,
+    tools::doctor::{self, Check, Doctor, Plan, Verdict},
     v1::Scope,
 };
 

@@ -10,7 +10,7 @@ use super::{
     output::Output,
     render::{self, Level},
 };
-use crate::{Error, ec2::classify, manifest};
+use crate::{Error, manifest, tools::explain::explain};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,7 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
         let bytes = files::read("text", Path::new("-"))?;
         text = manifest::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
     }
-    let meaning = classify::explain(&text).map_err(|error| error.with_field("TEXT"))?;
+    let meaning = explain(&text).map_err(|error| error.with_field("TEXT"))?;
     output
         .answer("Error", meaning.as_proto(), || render::error(Level::Meaning, meaning.as_proto()));
     Ok(())

@@ -5,10 +5,8 @@ use std::collections::HashSet;
 use super::{features::Features, output::Output};
 use crate::{
     Error, driver,
-    ec2::{
-        Feature,
-        policy::{MAX_POLICY_CHARS, Policy},
-    },
+    ec2::Feature,
+    tools::iam_policy::{MAX_POLICY_CHARS, Policy},
 };
 
 #[derive(clap::Args)]

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::duration;
-use crate::mock::{Cloud, ready};
+use crate::testkit::mock::{Cloud, ready};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -17,8 +17,9 @@ use super::duration;
 use crate::{
     driver::{self, Driver},
     ec2::{self, RateLimit, RateLimits},
-    mock,
-    server::{self, Address, AllowList, Limits, Server, TlsFiles, log},
+    process::log,
+    server::{self, Address, AllowList, Limits, Server, TlsFiles},
+    testkit::mock,
 };
 
 const SECURITY: &str = "Security";

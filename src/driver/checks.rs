@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::{scope::Scope, tags};
+use super::scope::{Scope, tags};
 use crate::{
     Error,
     v1::{BlockDevice, NetworkInterface, VmSpec},

@@ -14,7 +14,7 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
-use super::{Driver, scope::Scope, shortages::Demand};
+use super::{Driver, capacity::Demand, scope::Scope};
 use crate::{
     Error,
     ec2::Search,

@@ -6,10 +6,13 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     Driver, checks,
-    find::{not_found, unsettled},
-    launch::Create,
-    provider_id, tags,
-    token::SpecHash,
+    once::{
+        find::{not_found, unsettled},
+        launch::Create,
+        token::SpecHash,
+    },
+    provider_id,
+    scope::tags,
 };
 use crate::{
     Error,

@@ -5,7 +5,11 @@ use std::time::SystemTime;
 use futures::future::{join_all, try_join_all};
 use tokio::time::Instant;
 
-use super::{Driver, checks, find::Target, scope::Scope, tags};
+use super::{
+    Driver, checks,
+    once::find::Target,
+    scope::{Scope, tags},
+};
 use crate::{
     Error,
     ec2::Instance,

@@ -5,10 +5,10 @@
 
 use tokio::{task::spawn_blocking, time::Instant};
 
-use super::{Driver, find::Target, notices, scope::Scope};
+use super::{Driver, once::find::Target, scope::Scope, watch::notices};
 use crate::{
-    Error, Reason,
-    ec2::{Health, Instance, classify},
+    Error, Reason, boot_log,
+    ec2::{Health, Instance},
     v1::{DiagnoseVmRequest, DiagnoseVmResponse, Notice, VmState},
 };
 
@@ -87,7 +87,7 @@ async fn console(
         return Err(Error::new(Reason::ConsoleEmpty, "EC2 has no console output of the VM"));
     }
     let reading = spawn_blocking(move || {
-        let findings = classify::boot_findings(&text);
+        let findings = boot_log::boot_findings(&text);
         (text, findings)
     });
     reading.await.map_err(|_| Error::new(Reason::DriverPanicked, "the driver failed on a console"))

@@ -5,7 +5,7 @@
 
 mod prefixes;
 
-use super::{Driver, launch::Create};
+use super::{Driver, once::launch::Create};
 use crate::{Error, ec2::Instance, v1::VmSpec};
 
 /// The IPv6 prefixes that one of a spec's interfaces asks for.

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     Driver, checks,
-    find::{Target, not_found},
+    once::find::{Target, not_found},
     scope::Scope,
 };
 use crate::{

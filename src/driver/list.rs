@@ -1,11 +1,13 @@
 //! ListVms.
 
+mod page_token;
+
 use std::sync::Arc;
 
 use prost::Message;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Driver, page_token::PageToken};
+use super::{Driver, list::page_token::PageToken};
 use crate::{
     Error, Reason,
     ec2::{Instance, MAX_PAGE, Query, Session},

@@ -1,5 +1,8 @@
 //! Where a call acts, and as whom.
 
+mod enter;
+pub(super) mod tags;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::ec2::{Instance, Session};

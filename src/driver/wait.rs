@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::{Driver, find::not_found, scope::Scope};
+use super::{Driver, once::find::not_found, scope::Scope};
 use crate::{Error, Reason, ec2::Instance, v1::VmState};
 
 impl Driver {

@@ -8,9 +8,9 @@ use std::{
 use aws_sdk_ec2::types::{self as sdk, InstanceStateName};
 use ipnet::Ipv6Net;
 
-use super::{action::Action, classify};
+use super::action::Action;
 use crate::{
-    Error, Reason,
+    Error, Reason, classify,
     v1::{Address, Vm, VmState},
 };
 

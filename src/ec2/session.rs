@@ -1,5 +1,15 @@
 //! One identity in one region: the way by which every request reaches EC2.
 
+pub(super) mod account;
+pub(super) mod clock;
+pub mod config;
+pub mod credentials;
+pub(super) mod metrics;
+pub(super) mod reply;
+pub(super) mod resends;
+mod sdk_error;
+mod whole_reply;
+
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use aws_sdk_ec2::{
@@ -13,19 +23,23 @@ use tokio::{
 };
 
 use super::{
-    account::{AccountId, Allowance},
     action::Action,
-    batch, classify,
-    credentials::{Caller, Connection, Identity},
-    describe::{ById, ByName},
-    image::Images,
-    metrics::Metrics,
+    calls::{
+        batch,
+        describe::{ById, ByName},
+        image::Images,
+        search::Searches,
+        terminate::{Refused, Terminate},
+    },
     pace::{Meter, Pacer, Poll, Ticket},
-    resends::Resends,
-    search::Searches,
-    terminate::{Refused, Terminate},
+    session::{
+        account::{AccountId, Allowance},
+        credentials::{Caller, Connection, Identity},
+        metrics::Metrics,
+        resends::Resends,
+    },
 };
-use crate::{Error, Reason};
+use crate::{Error, Reason, classify};
 
 const LISTINGS_AT_ONCE: usize = 16;
 /// A fault older than this is not given as the cause of a time-out.

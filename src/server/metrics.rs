@@ -15,7 +15,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     call::Rpc,
-    listen::{self, Listener},
+    transport::{self, Listener},
 };
 use crate::ec2;
 
@@ -74,7 +74,7 @@ pub(super) fn spawn(
     registry: Registry,
     draining: &CancellationToken,
 ) -> io::Result<(SocketAddr, AbortOnDropHandle<()>)> {
-    let listener = listen::bind_tcp(address)?;
+    let listener = transport::bind_tcp(address)?;
     let address = listener.local_addr()?;
     let (registry, draining) = (Arc::new(registry), draining.clone());
     let routes = Router::new()

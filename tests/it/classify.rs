@@ -10,7 +10,7 @@ mod replies;
 mod shown;
 mod wire;
 
-use vmdriver::{Error, ec2::classify, v1::CloudError};
+use vmdriver::{Error, classify, v1::CloudError};
 
 fn answer(action: &str, http_status: u32, code: &str, message: &str) -> Error {
     classify::cloud_error(CloudError {

@@ -13,8 +13,8 @@ use serde_json::Value;
 use tokio::{io::AsyncWriteExt, process::Command};
 use vmdriver::{
     driver::Driver,
-    mock::Cloud,
     server::{self, Server},
+    testkit::mock::Cloud,
 };
 
 use crate::process;

@@ -5,7 +5,7 @@ mod broken;
 use std::{collections::BTreeSet, process::Output};
 
 use futures::StreamExt;
-use vmdriver::conformance::{self, Finding, Outcome, Timing, report};
+use vmdriver::testkit::conformance::{self, Finding, Outcome, Timing, report};
 
 use crate::process::{self, Process};
 use broken::{Broken, Flaw};

@@ -8,7 +8,7 @@ mod sessions;
 use vmdriver::{
     Error,
     client::Client,
-    mock::{self, Cloud, ready},
+    testkit::mock::{self, Cloud, ready},
     v1::{AccessKey, AssumeRole, Credentials, ListVmsRequest, Scope, credentials::Source},
 };
 

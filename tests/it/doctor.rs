@@ -8,10 +8,10 @@ use std::{cell::RefCell, time::Duration};
 use aws_smithy_async::time::StaticTimeSource;
 use tokio_util::sync::CancellationToken;
 use vmdriver::{
-    doctor::{Check, Doctor, Plan, Verdict},
     driver::{Config, Driver},
     ec2::{Action, Feature},
-    mock::{Cloud, Fault, Seed, ready},
+    testkit::mock::{Cloud, Fault, Seed, ready},
+    tools::doctor::{Check, Doctor, Plan, Verdict},
     v1::{Choices, Scope, VmSpec},
 };
 

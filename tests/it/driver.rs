@@ -22,7 +22,7 @@ use tokio::time::Instant;
 use vmdriver::{
     Error,
     driver::{Config, Driver},
-    mock::{Cloud, Seed, ready},
+    testkit::mock::{Cloud, Seed, ready},
     v1::*,
 };
 

@@ -10,7 +10,7 @@ use aws_sdk_ec2::types::{
 use tokio::time::Instant;
 use vmdriver::{
     driver::{Config, Driver},
-    mock::{Cloud, ready},
+    testkit::mock::{Cloud, ready},
     v1::CreateVmRequest,
 };
 

@@ -20,7 +20,7 @@ use aws_sdk_ec2::{
     operation::run_instances::builders::RunInstancesFluentBuilder as Launch,
     types::{Filter, Instance, InstanceMarketOptionsRequest, ResourceType, Tag, TagSpecification},
 };
-use vmdriver::mock::{Cloud, ready};
+use vmdriver::testkit::mock::{Cloud, ready};
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -28,7 +28,7 @@ use tonic_health::{
 };
 use vmdriver::{
     Error, Reason,
-    mock::{self, Cloud, ready},
+    testkit::mock::{self, Cloud, ready},
     v1::{driver_service_client::DriverServiceClient, *},
 };
 

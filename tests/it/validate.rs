@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use vmdriver::{
     driver::{Config, Driver},
-    mock::{Cloud, Fault, Image, Resource, Seed, Subnet, ready},
+    testkit::mock::{Cloud, Fault, Image, Resource, Seed, Subnet, ready},
     v1::{
         self, BlockDevice, CreateVmRequest, NetworkInterface, Placement, Retry, Scope,
         ValidateVmRequest, ValidateVmResponse, VmSpec,

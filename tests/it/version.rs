@@ -1,6 +1,6 @@
 //! Reading the commit for `--version`. `scripts/e2e archive` checks what the programs print.
 
-use vmdriver::version::{checked_out, commit, describe};
+use vmdriver::process::version::{checked_out, commit, describe};
 
 const OLD: &str = "1111111111111111111111111111111111111111";
 const NEW: &str = "0123456789abcdef0123456789abcdef01234567";

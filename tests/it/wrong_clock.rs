@@ -10,7 +10,7 @@ use std::{
 
 use aws_config::SdkConfig;
 use aws_smithy_async::time::TimeSource;
-use vmdriver::mock::Cloud;
+use vmdriver::testkit::mock::Cloud;
 
 /// Clones are the same clock.
 #[derive(Clone, Debug)]

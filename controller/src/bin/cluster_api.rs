@@ -4,12 +4,12 @@ use std::process::ExitCode;
 
 use vmdriver_controller::{
     cluster_api::{self, Options},
-    common::process,
+    runtime::process,
 };
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let options: Options = process::parse_options(vmdriver::version!());
+    let options: Options = process::parse_options(vmdriver::process::version!());
     process::start_logging(options.common.log_format);
     process::exit_code(cluster_api::run(options).await)
 }

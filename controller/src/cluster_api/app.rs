@@ -14,12 +14,11 @@ use super::{
     secrets::{self, CredentialSecrets},
     template::Templates,
 };
-use crate::common::{
-    credentials::Credentials,
-    lifecycle::Services,
-    metrics::MachineMetrics,
-    process::{self, Fatal, Leader},
-    secrets::Secrets,
+use crate::{
+    runtime::process::{self, Fatal, Leader},
+    vm::{
+        credentials::Credentials, lifecycle::Services, metrics::MachineMetrics, secrets::Secrets,
+    },
 };
 
 /// The name of the provider and of its Lease.

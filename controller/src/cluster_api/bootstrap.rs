@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use vmdriver::{Error, v1::ErrorCode};
 
 use super::contract::Machine;
-use crate::common::server::{ApiServer, brief};
+use crate::runtime::api_server::{ApiServer, brief};
 
 /// The field of a failure that the bootstrap data is to blame for.
 pub const FIELD: &str = "Machine.spec.bootstrap";

@@ -11,13 +11,13 @@ use super::{
     options::Options,
     owner::Term,
 };
-use crate::common::{
-    cache::{Cache, Cached, Change, Feed},
-    lifecycle::Services,
-    queue::Queue,
-    secrets::keep_only_credentials,
-    server::Key,
-    vm_watch::News,
+use crate::{
+    runtime::{
+        api_server::Key,
+        cache::{Cache, Cached, Change, Feed},
+        queue::Queue,
+    },
+    vm::{lifecycle::Services, secrets::keep_only_credentials, watch::News},
 };
 
 #[derive(Clone)]

@@ -16,7 +16,7 @@ use super::{
     contract::{Cluster, Reference},
     inherit::{Inheritance, Subnets},
 };
-use crate::common::server::{ApiServer, brief};
+use crate::runtime::api_server::{ApiServer, brief};
 
 /// On an AWSCluster whose network is not CAPA's work. Machines then get none of its groups.
 const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";

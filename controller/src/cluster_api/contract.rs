@@ -4,9 +4,9 @@ use kube::{CustomResource, Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 
 use super::kinds::VmdriverMachine;
-use crate::common::{
+use crate::runtime::{
+    api_server::{Key, is_deleting},
     cache::Cached,
-    server::{Key, is_deleting},
 };
 
 pub const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";

@@ -9,7 +9,7 @@ use vmdriver::{
 };
 
 use super::kinds::WorkerSpec;
-use crate::common::vm_spec::Choices;
+use crate::vm::spec::Choices;
 
 /// What a cluster hands down to its workers. Each part is empty where it has none.
 #[derive(Default)]

@@ -10,10 +10,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use vmdriver::status::Condition;
 
-use crate::common::{
+use crate::vm::{
     lifecycle::VmStatus,
     secrets::SecretRef,
-    vm_spec::{Choices, VmSpec},
+    spec::{Choices, VmSpec},
 };
 
 const NODE_STARTUP_TIMEOUT_SECONDS: u32 = 600;

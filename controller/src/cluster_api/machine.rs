@@ -19,13 +19,17 @@ use super::{
     owner::Term,
     replacement,
 };
-use crate::common::{
-    lifecycle::{self, Deletion, Launch, Services, VmOwner},
-    metrics::MachineMetrics,
-    patch::has_finalizer,
-    queue::RESYNC,
-    server::{Key, is_deleting},
-    vm_watch::Lookup,
+use crate::{
+    runtime::{
+        api_server::{Key, is_deleting},
+        patch::has_finalizer,
+        queue::RESYNC,
+    },
+    vm::{
+        lifecycle::{self, Deletion, Launch, Services, VmOwner},
+        metrics::MachineMetrics,
+        watch::Lookup,
+    },
 };
 
 type Record<'a> = lifecycle::Record<'a, VmdriverMachine>;

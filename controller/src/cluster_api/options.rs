@@ -2,7 +2,7 @@
 
 use clap::{Parser, builder::NonEmptyStringValueParser};
 
-use crate::common::options::CommonOptions;
+use crate::runtime::options::CommonOptions;
 
 /// Gives Cluster API's worker Machines their EC2 VMs, through a vmdriver.
 ///

@@ -13,13 +13,13 @@ use super::{
     kinds::{Initialization, VmdriverMachine, VmdriverMachineStatus},
     ready,
 };
-use crate::common::{
-    cache::Cached,
-    lifecycle::{StoredVm, VmOwner, VmStatus},
-    patch::has_finalizer,
-    secrets::Account,
-    server::Key,
-    vm_spec::machine_field,
+use crate::{
+    runtime::{api_server::Key, cache::Cached, patch::has_finalizer},
+    vm::{
+        lifecycle::{StoredVm, VmOwner, VmStatus},
+        secrets::Account,
+        spec::machine_field,
+    },
 };
 
 /// What machines and templates are looked up by.

@@ -13,7 +13,7 @@ use vmdriver::{
     v1::ErrorCode,
 };
 
-use crate::common::{lifecycle::VmStatus, notices::Urgency};
+use crate::vm::{lifecycle::VmStatus, notices::Urgency};
 
 /// A provider id, or the id of something that EC2 makes for each VM. Its first group is the prefix.
 static OWN_ID: LazyLock<Regex> = LazyLock::new(|| {

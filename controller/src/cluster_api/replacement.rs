@@ -11,7 +11,10 @@ use super::{
     contract::{Machine, REMEDIATE_ANNOTATION},
     kinds::VmdriverMachine,
 };
-use crate::common::{events::Event, lifecycle::Record, server::is_deleting};
+use crate::{
+    runtime::{api_server::is_deleting, events::Event},
+    vm::lifecycle::Record,
+};
 
 /// Begins the annotation's value, which tells our mark from a person's.
 const OUR_MARK: &str = "vmdriver: ";

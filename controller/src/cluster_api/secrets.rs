@@ -9,7 +9,10 @@ use serde_json::json;
 use super::{
     caches::Caches, contract::MOVE_LABEL, kinds::VmdriverMachine, options::Options, owner::Term,
 };
-use crate::common::{credentials::Credentials, queue::RESYNC, secrets::SecretPolicy, server::Key};
+use crate::{
+    runtime::{api_server::Key, queue::RESYNC},
+    vm::{credentials::Credentials, secrets::SecretPolicy},
+};
 
 // Neither is the one that vmdriver's own controller uses, since the two may share a namespace.
 const FINALIZER: &str = "vmdriver.internal/cluster-api-vms";

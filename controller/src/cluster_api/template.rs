@@ -16,12 +16,13 @@ use super::{
     owner::Term,
     ready,
 };
-use crate::common::{
-    cache::{Cache, Cached},
-    lifecycle::Services,
-    queue::RESYNC,
-    secrets::Account,
-    server::Key,
+use crate::{
+    runtime::{
+        api_server::Key,
+        cache::{Cache, Cached},
+        queue::RESYNC,
+    },
+    vm::{lifecycle::Services, secrets::Account},
 };
 
 /// Nothing waits for this status but the autoscaler, so a failed look-up is not repeated sooner.

@@ -15,7 +15,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
-use vmdriver_controller::common::clock::{Clock, in_whole_seconds};
+use vmdriver_controller::runtime::clock::{Clock, in_whole_seconds};
 
 pub const NAMESPACE: &str = "test";
 /// The eviction of a pod with this label is refused, as under a disruption budget.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vmdriver::mock::{Capacity, Fault, ready};
+use vmdriver::testkit::mock::{Capacity, Fault, ready};
 
 use crate::{
     restore::restore,

@@ -12,8 +12,8 @@ mod zones;
 use clap::Parser;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
-use vmdriver::mock::ready;
-use vmdriver_controller::{cluster_api, common::telemetry::Telemetry};
+use vmdriver::testkit::mock::ready;
+use vmdriver_controller::{cluster_api, runtime::telemetry::Telemetry};
 
 use crate::{
     api_server::text,

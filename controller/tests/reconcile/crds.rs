@@ -6,8 +6,8 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 use vmdriver_controller::{
-    api::{Machine, MachinePool},
     cluster_api::{VmdriverMachine, VmdriverMachineTemplate},
+    pools::api::{Machine, MachinePool},
 };
 
 const REGENERATE: &str = "UPDATE_CRDS=1 cargo test --test reconcile crds";

@@ -1,7 +1,7 @@
 //! A Node that never joins gets a cause.
 
 use serde_json::json;
-use vmdriver::mock::{Console, Fault, VmChange, ready};
+use vmdriver::testkit::mock::{Console, Fault, VmChange, ready};
 
 use crate::world::{World, condition, node};
 

@@ -6,7 +6,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 use regex::Regex;
-use vmdriver::ec2::classify::explain;
+use vmdriver::tools::explain::explain;
 
 /// Literals that look like a reason and are none: kinds, condition types, columns, pod phases.
 const NOT_REASONS: &str = "ClusterStatus CredentialsMoved DaemonSet Desired Diagnosed Failed \

@@ -1,7 +1,7 @@
 //! No VM is replaced without need, or ended without a drain.
 
 use serde_json::{Value, json};
-use vmdriver::mock::{self, Fault, ready};
+use vmdriver::testkit::mock::{self, Fault, ready};
 
 use crate::{
     api_server::GUARDED,

@@ -1,7 +1,7 @@
 //! A pool that looks its image up keeps to what it found, until it is asked to move on.
 
 use serde_json::{Value, json};
-use vmdriver::mock::{Resource, ready};
+use vmdriver::testkit::mock::{Resource, ready};
 
 use crate::{
     notices::{DAY, schedule},
@@ -177,7 +177,7 @@ async fn a_pinned_image_that_is_gone_does_not_hide_another_fault() {
 #[tokio::test(start_paused = true)]
 async fn each_architecture_has_its_own_image() {
     let mut world = World::new().await;
-    world.cloud.set_capacity(vmdriver::mock::Capacity::of(1).instance_type("m5.large"));
+    world.cloud.set_capacity(vmdriver::testkit::mock::Capacity::of(1).instance_type("m5.large"));
     let image = json!({ "name": ready::IMAGE_NAME, "owners": ["self"] });
     let choices = json!({ "image": image, "instanceTypes": ["m5.large", "m6g.large"] });
     world.add_pool(2, json!({ "vm": { "image": null, "instanceType": null }, "choices": choices }));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use vmdriver::mock::{Fault, Resource, ready};
+use vmdriver::testkit::mock::{Fault, Resource, ready};
 
 use crate::{
     api_server::GUARDED,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use vmdriver::mock::{StatusCheck, VmChange};
+use vmdriver::testkit::mock::{StatusCheck, VmChange};
 
 use crate::{
     api_server::GUARDED,

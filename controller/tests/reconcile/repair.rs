@@ -6,12 +6,14 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use vmdriver::{
     client::Client,
-    mock::{Fault, Resource, VmChange},
+    testkit::mock::{Fault, Resource, VmChange},
 };
-use vmdriver_controller::common::{
-    cache::Cache,
-    secrets::{Account, Secrets},
-    vm_watch::{News, VmWatches},
+use vmdriver_controller::{
+    runtime::cache::Cache,
+    vm::{
+        secrets::{Account, Secrets},
+        watch::{News, VmWatches},
+    },
 };
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vmdriver::mock::{Seed, VmChange};
+use vmdriver::testkit::mock::{Seed, VmChange};
 
 use crate::{
     api_server::{GUARDED, text},

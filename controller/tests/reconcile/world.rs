@@ -13,13 +13,12 @@ use tokio::{
 use vmdriver::{
     client::Client,
     driver::{self, Driver},
-    mock::{self, Cloud, ready},
     server::Server,
+    testkit::mock::{self, Cloud, ready},
 };
 use vmdriver_controller::{
-    app,
-    common::{clock::Clock, process::Leader, server::ApiServer, telemetry::Telemetry},
-    options::Options,
+    pools::{app, options::Options},
+    runtime::{api_server::ApiServer, clock::Clock, process::Leader, telemetry::Telemetry},
 };
 
 use crate::api_server::{ApiDouble, NAMESPACE, text};

@@ -2,7 +2,7 @@
 
 use crate::{
     Error,
-    driver::tags,
+    driver::scope::tags,
     v1::{Filter, ImageSelector, Selector},
 };
 

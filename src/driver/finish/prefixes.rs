@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::WantedPrefixes;
 use crate::{
     Error, Reason,
-    driver::{Driver, launch::Create},
+    driver::{Driver, once::launch::Create},
     ec2::{Inspector, Interface, says_prefix_is_taken},
     v1::ErrorCode,
 };

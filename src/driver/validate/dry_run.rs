@@ -8,9 +8,12 @@ use super::{
     report::{Report, is_about_the_spec, would_recur},
 };
 use crate::{
-    Error, Reason,
-    driver::{scope::Scope, tags, token::Token},
-    ec2::{Inspector, Launch, classify, resource::Image},
+    Error, Reason, classify,
+    driver::{
+        once::token::Token,
+        scope::{Scope, tags},
+    },
+    ec2::{Inspector, Launch, resource::Image},
     v1::VmSpec,
 };
 

@@ -3,7 +3,7 @@
 use tonic::{Code, Status};
 use vmdriver::{
     Reason::{self, *},
-    ec2::classify::{locate, state_reason, worth_resending},
+    classify::{locate, state_reason, worth_resending},
     v1::{ErrorCode, NetworkInterface, VmSpec},
 };
 

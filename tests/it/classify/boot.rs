@@ -1,7 +1,7 @@
 //! The rules for a console. The logs are written for these tests, around the programs' fixed words.
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use vmdriver::ec2::classify::{boot_findings, explain};
+use vmdriver::{boot_log::boot_findings, tools::explain::explain};
 
 const START: &str = "[    0.000000] Command line: root=LABEL=/ console=ttyS0 panic=-1 nvme_core.io_timeout=4294967295
 [    0.812000] ACPI Error: AE_NOT_FOUND, While resolving a named reference

@@ -1,6 +1,6 @@
 //! What people paste.
 
-use vmdriver::{Reason, ec2::classify::explain, v1::ErrorCode};
+use vmdriver::{Reason, tools::explain::explain, v1::ErrorCode};
 
 const TEXT: &str = "Value (x) for parameter y is invalid. Invalid IAM Instance Profile name";
 

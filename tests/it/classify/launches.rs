@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use vmdriver::{
     Error,
     driver::{Config, Driver},
-    mock::{Cloud, Fault, ready::*},
+    testkit::mock::{Cloud, Fault, ready::*},
     v1::{self, *},
 };
 

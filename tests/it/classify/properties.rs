@@ -8,7 +8,7 @@ use proptest::{
 use tonic::{Code, Status};
 use vmdriver::{
     Error,
-    ec2::classify::explain,
+    tools::explain::explain,
     v1::{self, ErrorCode},
 };
 

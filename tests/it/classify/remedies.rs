@@ -2,7 +2,7 @@
 
 use vmdriver::{
     Reason::*,
-    ec2::classify::locate,
+    classify::locate,
     v1::{ErrorCode, NetworkInterface, VmSpec},
 };
 

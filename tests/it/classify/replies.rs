@@ -12,7 +12,8 @@ use tokio::{
 };
 use vmdriver::{
     Error, Reason,
-    ec2::{Action, classify::worth_resending, credentials::Identity},
+    classify::worth_resending,
+    ec2::{Action, session::credentials::Identity},
     v1::ErrorCode,
 };
 

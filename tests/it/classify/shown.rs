@@ -1,7 +1,7 @@
 //! What `explain` says of the reasons that `status`, a controller or `doctor` shows.
 
 use vmdriver::{
-    ec2::classify::explain,
+    tools::explain::explain,
     v1::{ErrorCode, Retry},
 };
 

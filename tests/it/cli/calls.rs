@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use tokio::io::{AsyncBufReadExt, BufReader};
-use vmdriver::mock::{Fault, Seed, State, VmChange, ready};
+use vmdriver::testkit::mock::{Fault, Seed, State, VmChange, ready};
 
 use super::{SPEC, World, finish, run, signal, soon, until};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use vmdriver::mock::{Capacity, Fault, VmChange, ready};
+use vmdriver::testkit::mock::{Capacity, Fault, VmChange, ready};
 
 use super::{CAPA_WORKERS, Ran, World, finish, offline, run, signal, until};
 

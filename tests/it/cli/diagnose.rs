@@ -1,8 +1,8 @@
 //! `diagnose`, and `explain` on a boot log.
 
 use vmdriver::{
-    mock::{Seed, StatusCheck, VmChange},
     server::{AllowList, Config},
+    testkit::mock::{Seed, StatusCheck, VmChange},
 };
 
 use super::{World, command, run};

@@ -6,7 +6,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair}
 use vmdriver::{
     Reason,
     client::{Client, Tls},
-    mock::{Control, Fault, ready},
+    testkit::mock::{Control, Fault, ready},
     v1,
 };
 

@@ -20,10 +20,12 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, service::Routes, transport::server::TcpIncoming};
 use vmdriver::{
     Error,
-    conformance::{Target, Timing},
     driver::{self, Driver},
     manifest,
-    mock::{self, Cloud, ready},
+    testkit::{
+        conformance::{Target, Timing},
+        mock::{self, Cloud, ready},
+    },
     v1::{
         self,
         choice_service_server::{ChoiceService, ChoiceServiceServer},

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use vmdriver::{
     Reason,
-    ec2::credentials::Identity,
-    mock::ready::ROLE,
+    ec2::session::credentials::Identity,
+    testkit::mock::ready::ROLE,
     v1::{AccessKey, AssumeRole, Credentials, WebIdentity, credentials::Source},
 };
 

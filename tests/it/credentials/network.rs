@@ -14,7 +14,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 use tokio_rustls::TlsAcceptor;
-use vmdriver::{Error, Reason, mock};
+use vmdriver::{Error, Reason, testkit::mock};
 
 use super::{READY_KEY, cloud_on_loopback, list};
 use crate::process::{self, Process};

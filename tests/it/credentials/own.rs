@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use tokio::net::TcpListener;
 use vmdriver::{
     Reason,
-    mock::{Resource, Role, ready},
+    testkit::mock::{Resource, Role, ready},
 };
 
 use super::{cloud_on_loopback, list};

@@ -6,12 +6,12 @@ use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 use vmdriver::{
     Error, Reason,
+    classify::worth_resending,
     ec2::{
         Action,
-        classify::worth_resending,
-        credentials::{Connection, Identity},
+        session::credentials::{Connection, Identity},
     },
-    mock::{Cloud, Fault, Resource, Role, ready},
+    testkit::mock::{Cloud, Fault, Resource, Role, ready},
     v1::{AssumeRole, Credentials, WebIdentity, credentials::Source},
 };
 
@@ -91,7 +91,12 @@ async fn an_external_id_is_wiped_from_a_refusal_but_not_from_the_roles_own_name(
     let cloud = Cloud::seeded(1);
     for (external_id, shown) in [("our-external-id", false), ("123456789012", true)] {
         let echo = format!("{external_id} will not do on resource: {}", ready::ROLE);
-        cloud.inject(vmdriver::mock::Fault::error("AssumeRole", 403, "AccessDenied", &echo));
+        cloud.inject(vmdriver::testkit::mock::Fault::error(
+            "AssumeRole",
+            403,
+            "AccessDenied",
+            &echo,
+        ));
         let assumed = AssumeRole { external_id: external_id.to_owned(), ..role(ready::ROLE) };
         let error = call(&connect(&cloud, roles([assumed]))).await.unwrap_err();
         assert_eq!(format!("{error:?}").contains(external_id), shown, "{error}");

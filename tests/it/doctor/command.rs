@@ -2,7 +2,7 @@
 
 use std::{process::Command, time::Duration};
 
-use vmdriver::mock::{Cloud, Fault, Server, ready};
+use vmdriver::testkit::mock::{Cloud, Fault, Server, ready};
 
 use super::{RUN, on_the_launch, vms};
 use crate::process::{self, Process};

@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use vmdriver::{
-    doctor::{CLUSTER, Verdict},
-    mock::{Capacity, Cloud, Fault, Seed, VmChange, ready},
+    testkit::mock::{Capacity, Cloud, Fault, Seed, VmChange, ready},
+    tools::doctor::{CLUSTER, Verdict},
     v1::{BlockDevice, NetworkInterface, VmSpec},
 };
 

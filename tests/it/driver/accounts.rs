@@ -5,7 +5,7 @@ use futures::{
     future::{join_all, try_join_all},
 };
 use tokio::time::sleep;
-use vmdriver::mock::{Fault, Key, Resource, Role};
+use vmdriver::testkit::mock::{Fault, Key, Resource, Role};
 
 use super::*;
 

@@ -2,7 +2,7 @@
 
 use futures::future::{join_all, try_join_all};
 use tokio::time::{sleep, timeout};
-use vmdriver::mock::{Fault, State, VmChange};
+use vmdriver::testkit::mock::{Fault, State, VmChange};
 
 use super::*;
 

@@ -1,6 +1,6 @@
 //! What DiagnoseVm finds, and what it says of the checks that it cannot make.
 
-use vmdriver::mock::{Fault, StatusCheck, VmChange};
+use vmdriver::testkit::mock::{Fault, StatusCheck, VmChange};
 
 use super::*;
 

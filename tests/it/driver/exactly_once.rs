@@ -1,7 +1,7 @@
 //! The rules that random histories do not reach, or whose exact answer matters.
 
 use tokio::time::{sleep, timeout};
-use vmdriver::mock::{Fault, VmChange};
+use vmdriver::testkit::mock::{Fault, VmChange};
 
 use super::*;
 

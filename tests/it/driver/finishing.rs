@@ -1,7 +1,7 @@
 //! The steps after a launch: the source and destination check, and IPv6 prefixes.
 
 use tokio::time::sleep;
-use vmdriver::mock::Fault;
+use vmdriver::testkit::mock::Fault;
 
 use super::*;
 
@@ -100,7 +100,7 @@ async fn a_prefix_that_another_interface_has_is_passed_over() {
             .await
             .unwrap();
         if !holder_shows {
-            rig.cloud.change_vm(&holder, vmdriver::mock::VmChange::Hide(secs(3600)));
+            rig.cloud.change_vm(&holder, vmdriver::testkit::mock::VmChange::Hide(secs(3600)));
             assert_eq!(reason(rig.create(dual_stack("web", 1)).await), "VmNotVisible");
             sleep(WINDOW).await;
         }

@@ -1,7 +1,7 @@
 //! What counts as one fault, and what ends it.
 
 use tokio::time::sleep;
-use vmdriver::mock::{Fault, Resource};
+use vmdriver::testkit::mock::{Fault, Resource};
 
 use super::*;
 

@@ -1,6 +1,6 @@
 //! What a spec becomes on the wire, and what comes back as a Vm.
 
-use vmdriver::mock::{Fault, Resource, Subnet};
+use vmdriver::testkit::mock::{Fault, Resource, Subnet};
 
 use super::*;
 

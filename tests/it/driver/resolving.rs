@@ -1,6 +1,6 @@
 use futures::future::join_all;
 use tokio::time::sleep;
-use vmdriver::mock::{Fault, Image, Resource, Subnet};
+use vmdriver::testkit::mock::{Fault, Image, Resource, Subnet};
 
 use super::*;
 

@@ -2,7 +2,7 @@ use futures::future::join_all;
 use tokio::time::sleep;
 use vmdriver::{
     driver::choices::fill,
-    mock::{Capacity, Fault, Key, Resource},
+    testkit::mock::{Capacity, Fault, Key, Resource},
 };
 
 use super::{

@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, future::join_all, stream::BoxStream};
 use tokio::time::{sleep, timeout};
-use vmdriver::mock::{Fault, VmChange};
+use vmdriver::testkit::mock::{Fault, VmChange};
 
 use super::*;
 

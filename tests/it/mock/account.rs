@@ -4,7 +4,7 @@ use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
 use aws_sdk_ec2::types::{IamInstanceProfileSpecification, InstanceMetadataOptionsRequest};
 use aws_smithy_async::time::StaticTimeSource;
 use tokio::time::sleep;
-use vmdriver::mock::{Fault, Resource, Role};
+use vmdriver::testkit::mock::{Fault, Resource, Role};
 
 use super::*;
 

@@ -1,6 +1,6 @@
 //! Room for launches, by type, zone and market.
 
-use vmdriver::mock::Capacity;
+use vmdriver::testkit::mock::Capacity;
 
 use super::*;
 

@@ -1,6 +1,6 @@
 //! The cloud over real HTTP, and its control API.
 
-use vmdriver::mock::{
+use vmdriver::testkit::mock::{
     Capacity, Console, Control, Fault, Resource, Seed, Server, Settings, VmChange,
 };
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use aws_sdk_ec2::types::AttributeBooleanValue;
 use tokio::time::{Instant, sleep, timeout};
-use vmdriver::mock::Fault;
+use vmdriver::testkit::mock::Fault;
 
 use super::*;
 

@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use tokio::time::sleep;
-use vmdriver::mock::{Console, Seed, StatusCheck, VmChange};
+use vmdriver::testkit::mock::{Console, Seed, StatusCheck, VmChange};
 
 use super::*;
 

@@ -5,7 +5,7 @@ use aws_sdk_ec2::types::{
     builders::InstanceNetworkInterfaceSpecificationBuilder as Builder,
 };
 use tokio::time::sleep;
-use vmdriver::mock::{Fault, Resource, Subnet, VmChange};
+use vmdriver::testkit::mock::{Fault, Resource, Subnet, VmChange};
 
 use super::*;
 

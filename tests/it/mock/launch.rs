@@ -7,7 +7,7 @@ use aws_sdk_ec2::types::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use tokio::time::sleep;
-use vmdriver::mock::{Fault, Resource, Subnet, VmChange};
+use vmdriver::testkit::mock::{Fault, Resource, Subnet, VmChange};
 
 use super::*;
 

@@ -5,7 +5,7 @@ use aws_sdk_ec2::types::{
     InstanceNetworkInterfaceSpecification as Interface, SpotMarketOptions,
 };
 use tokio::time::sleep;
-use vmdriver::mock::{State, VmChange};
+use vmdriver::testkit::mock::{State, VmChange};
 
 use super::*;
 

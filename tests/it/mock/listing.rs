@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use aws_config::Region;
 use aws_sdk_ec2::operation::describe_instances::DescribeInstancesOutput;
-use vmdriver::mock::Seed;
+use vmdriver::testkit::mock::Seed;
 
 use super::*;
 

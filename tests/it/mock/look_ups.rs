@@ -1,7 +1,7 @@
 //! Finding images, subnets, groups and instance types by what a person knows of them.
 
 use aws_sdk_ec2::operation::describe_images::builders::DescribeImagesFluentBuilder as FindImages;
-use vmdriver::mock::{Fault, Image, Resource};
+use vmdriver::testkit::mock::{Fault, Image, Resource};
 
 use super::*;
 

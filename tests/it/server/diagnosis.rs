@@ -2,7 +2,7 @@
 
 use vmdriver::{
     ec2::{Action, Feature},
-    mock::{StatusCheck, VmChange},
+    testkit::mock::{StatusCheck, VmChange},
     v1::diagnosis_service_client::DiagnosisServiceClient,
 };
 

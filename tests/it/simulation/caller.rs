@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use vmdriver::{
     Error, Reason,
     driver::Driver,
-    mock::{self, ready},
+    testkit::mock::{self, ready},
     v1::*,
 };
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use vmdriver::mock::{Capacity, Fault, VmChange, ready};
+use vmdriver::testkit::mock::{Capacity, Fault, VmChange, ready};
 
 use super::world::{Setup, Skew, World};
 

@@ -7,11 +7,11 @@ use tokio::time::sleep;
 use vmdriver::{
     Error,
     driver::Driver,
-    mock::ready,
     status::{
         ChoiceStatus, MachineStatus, Moment, Observation, Operation, Rules, needs_candidates,
         next_choice,
     },
+    testkit::mock::ready,
     v1::*,
 };
 

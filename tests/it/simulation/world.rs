@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use vmdriver::{
     driver::{Config, Driver},
-    mock::{Cloud, Seed, State, Vm},
+    testkit::mock::{Cloud, Seed, State, Vm},
 };
 
 use crate::wrong_clock::WrongClock;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use vmdriver::mock::Capacity;
+use vmdriver::testkit::mock::Capacity;
 
 use super::OURS;
 use crate::{api_server::text, world::World};

@@ -1,7 +1,7 @@
 //! What a worker takes from CAPA's cluster and from its Machine.
 
 use serde_json::{Value, json};
-use vmdriver::mock::{self, ready};
+use vmdriver::testkit::mock::{self, ready};
 
 use crate::world::World;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vmdriver::mock::{Console, Fault, VmChange, ready};
+use vmdriver::testkit::mock::{Console, Fault, VmChange, ready};
 
 use super::{OURS, annotation};
 use crate::{

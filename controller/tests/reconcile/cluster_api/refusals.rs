@@ -6,7 +6,7 @@ use flate2::{Compression, read::GzEncoder};
 use k8s_openapi::ByteString;
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use vmdriver::mock::{Fault, ready};
+use vmdriver::testkit::mock::{Fault, ready};
 
 use super::OURS;
 use crate::{api_server::text, world::World};

@@ -1,7 +1,7 @@
 //! What a template tells the cluster autoscaler.
 
 use serde_json::{Value, json};
-use vmdriver::mock::ready;
+use vmdriver::testkit::mock::ready;
 
 use super::{owner, worker_spec};
 use crate::world::{World, condition, key};

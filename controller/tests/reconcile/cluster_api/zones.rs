@@ -1,7 +1,7 @@
 //! Which machines count when a worker picks its zone.
 
 use serde_json::{Value, json};
-use vmdriver::mock::ready;
+use vmdriver::testkit::mock::ready;
 
 use super::{OURS, SET_LABEL};
 use crate::world::World;

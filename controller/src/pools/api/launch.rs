@@ -1,0 +1,266 @@
+//! Whether a spec asks for the VM that another one launched.
+
+use prost_reflect::prost::Message;
+use serde_json::json;
+use vmdriver::{Error, v1};
+
+use super::machine::MachineSpec;
+use crate::{
+    runtime::digest::digest,
+    vm::{
+        details::VmDetails,
+        spec::{Choices, canonical},
+    },
+};
+
+const ON_DEMAND: &str = "on-demand";
+
+/// A spec as the driver reads it, with its pinned images. No choices are the same as empty ones.
+pub struct Wanted<'a> {
+    spec: &'a MachineSpec,
+    vm: v1::VmSpec,
+    choices: v1::Choices,
+}
+
+impl MachineSpec {
+    pub fn wanted(&self) -> Result<Wanted<'_>, Error> {
+        let choices = self.choices()?.unwrap_or_default();
+        Ok(Wanted { spec: self, vm: self.vm.to_proto()?, choices })
+    }
+
+    pub fn choices(&self) -> Result<Option<v1::Choices>, Error> {
+        self.choices.as_ref().map(Choices::to_proto).transpose()
+    }
+
+    /// Stands for all that only a new VM can change, however the spec spells it. It is stored, and
+    /// were its form to change, every pool would replace its machines.
+    ///
+    /// Region and credentials are left out. Two spellings can mean one account, and only the driver
+    /// can tell whether they do.
+    pub fn launch_digest(&self, choice: Option<&v1::Choice>) -> String {
+        match self.wanted() {
+            Ok(wanted) => wanted.digest(&choice.cloned().unwrap_or_default()),
+            Err(_) => digest(&[json!(self.vm).to_string().as_bytes(), self.user_data().as_bytes()]),
+        }
+    }
+
+    /// Stands for the same parts, with region and credentials, exactly as they are written. This is
+    /// `status.launchedFrom`. Release 0.1.0 knows no other digest, and may lead again at any moment
+    /// of a rolling update.
+    pub fn literal_digest(&self) -> String {
+        let mut parts = vec![
+            json!(self.region),
+            json!(self.credentials_secret_ref),
+            json!(self.user_data_secret_ref),
+            json!(self.vm),
+        ];
+        parts.extend(self.choices.as_ref().map(|choices| json!([choices, self.pinned_images])));
+        let mut launch = json!(parts);
+        launch.sort_all_objects();
+        digest(&[launch.to_string().as_bytes()])
+    }
+
+    fn user_data(&self) -> String {
+        let secret = self.user_data_secret_ref.as_ref();
+        json!(secret.map(|secret| [&secret.name, &secret.key])).to_string()
+    }
+}
+
+impl Wanted<'_> {
+    /// Whether the VM that was launched from `launched_from` is one of those that the spec allows.
+    /// A zone that `vm` does not show yet counts as allowed.
+    pub fn allows(&self, launched_from: &str, vm: &VmDetails) -> bool {
+        let (v1::Choices { instance_types, markets, .. }, zones) =
+            (&self.choices, self.listed_zones());
+        if !zones.is_empty() && vm.zone.as_ref().is_some_and(|zone| !zones.contains(zone)) {
+            return false;
+        }
+        let images = self.pinned_images();
+        let images = fitting(&images, vm.image.as_ref());
+        let types = fitting(instance_types, vm.instance_type.as_ref());
+        let markets = fitting(markets, vm.market.as_ref());
+        let subnets = fitting(self.listed_subnets(), None);
+        let is_it = |image: &str, instance_type: &str, market: &str, subnet: &str| {
+            let choice = v1::Choice {
+                image: image.to_owned(),
+                instance_type: instance_type.to_owned(),
+                market: market.to_owned(),
+                subnet: subnet.to_owned(),
+                ..v1::Choice::default()
+            };
+            self.digest(&choice) == launched_from
+        };
+        images.iter().any(|image| {
+            types.iter().any(|kind| {
+                markets.iter().any(|market| subnets.iter().any(|it| is_it(image, kind, market, it)))
+            })
+        })
+    }
+
+    /// The digest to go by for a VM whose create is on no record, if it has an image, a type and a
+    /// market that the spec allows.
+    pub(super) fn presume_digest(&self, vm: &v1::Vm) -> Option<String> {
+        let allowed = |listed: &[String], written: &str, shown: &String| match listed {
+            [] => written == shown,
+            listed => listed.contains(shown),
+        };
+        let market = self.vm.market.as_ref().map(|market| market.r#type.as_str());
+        let market = market.filter(|market| !market.is_empty()).unwrap_or(ON_DEMAND);
+        let images = self.pinned_images();
+        // A look-up or a reference to an image may have given any id.
+        let any_image = images.is_empty() && !self.vm.image.starts_with("ami-");
+        let fits = (any_image || allowed(&images, &self.vm.image, &vm.image))
+            && allowed(&self.choices.instance_types, &self.vm.instance_type, &vm.instance_type)
+            && allowed(&self.choices.markets, market, &vm.market);
+        let choice = v1::Choice {
+            image: vm.image.clone(),
+            instance_type: vm.instance_type.clone(),
+            market: vm.market.clone(),
+            // A VM does not show its subnet.
+            subnet: self.listed_subnets().first().cloned().unwrap_or_default(),
+            ..v1::Choice::default()
+        };
+        fits.then(|| self.digest(&choice))
+    }
+
+    /// Of a list of alternatives, only the one that `choice` took counts, as if `vm` had named it. So a
+    /// list can grow, or take the place of a single value, and no machine is replaced. A look-up
+    /// counts as it is written, since what it finds changes with nobody asking.
+    fn digest(&self, choice: &v1::Choice) -> String {
+        let mut vm = self.vm.clone();
+        let mut look_ups = self.choices.clone();
+        (look_ups.instance_types, look_ups.markets) = (Vec::new(), Vec::new());
+        if !self.listed_zones().is_empty() {
+            look_ups.zones.clear();
+        }
+        if !self.pinned_images().is_empty() {
+            (vm.image, look_ups.image) = (choice.image.clone(), None);
+        }
+        if !self.choices.instance_types.is_empty() {
+            vm.instance_type = choice.instance_type.clone();
+        }
+        if !self.choices.markets.is_empty() {
+            let market = vm.market.get_or_insert_default();
+            market.r#type = choice.market.clone();
+            if market.r#type != "spot" {
+                market.max_price.clear();
+            }
+        }
+        let mut vm = canonical(vm);
+        if !self.listed_subnets().is_empty() {
+            look_ups.subnets = None;
+            let interfaces = vm.network_interfaces.iter_mut();
+            for interface in interfaces.filter(|it| it.subnet.is_empty() && it.id.is_empty()) {
+                interface.subnet = choice.subnet.clone();
+            }
+        }
+        let (vm, user_data) = (vm.encode_to_vec(), self.spec.user_data());
+        match look_ups.encode_to_vec() {
+            look_ups if look_ups.is_empty() => digest(&[&vm, user_data.as_bytes()]),
+            look_ups => digest(&[&vm, user_data.as_bytes(), &look_ups]),
+        }
+    }
+
+    /// They count only in place of a look-up.
+    fn pinned_images(&self) -> Vec<String> {
+        let images = self.spec.pinned_images.values().cloned();
+        images.filter(|_| self.choices.image.is_some()).collect()
+    }
+
+    /// The zones, unless one is given by an id such as `use1-az1`. A VM shows only its zone's name, so
+    /// that takes a look-up.
+    fn listed_zones(&self) -> &[String] {
+        let is_id = |zone: &String| {
+            zone.ends_with(|last: char| last.is_ascii_digit()) && zone.contains("-az")
+        };
+        if self.choices.zones.iter().any(is_id) { &[] } else { &self.choices.zones }
+    }
+
+    /// The subnets' ids, if the selector is nothing but a list of them.
+    fn listed_subnets(&self) -> &[String] {
+        let selector = self.choices.subnets.as_ref();
+        selector.filter(|it| it.tags.is_empty() && it.filters.is_empty()).map_or(&[], |it| &it.ids)
+    }
+}
+
+/// The `listed` values to try for a VM that shows `shown`. An empty list leaves nothing open, which is
+/// one way to launch.
+fn fitting<'a>(listed: &'a [String], shown: Option<&String>) -> Vec<&'a str> {
+    match listed.iter().find(|&it| Some(it) == shown) {
+        Some(shown) => vec![shown],
+        None if listed.is_empty() => vec![""],
+        None => listed.iter().map(String::as_str).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn edited(changes: Value) -> MachineSpec {
+        let mut spec = json!({ "vm": { "image": "ami-1", "subnet": "subnet-1" } });
+        json_patch::merge(&mut spec, &changes);
+        serde_json::from_value(spec).unwrap()
+    }
+
+    fn with_vm(vm: &Value) -> String {
+        edited(json!({ "vm": vm })).launch_digest(None)
+    }
+
+    #[test]
+    fn both_digests_outlive_releases_and_ignore_time_limits() {
+        let limits = json!({ "drainTimeoutSeconds": 9, "nodeUnhealthyTimeoutSeconds": 9, "volumeDetachTimeoutSeconds": 9 });
+        for spec in [edited(json!({})), edited(limits)] {
+            assert_eq!(spec.literal_digest(), "30fb0fb86060f91e");
+            assert_eq!(spec.launch_digest(None), "46bf8bea3a6231be");
+        }
+    }
+
+    #[test]
+    fn two_spellings_of_one_vm_have_one_digest() {
+        let nic = json!({ "subnet": "subnet-1", "deviceIndex": 0, "interfaceType": "interface", "deleteOnTermination": true });
+        for vm in [
+            json!({ "sourceDestCheck": true, "monitoring": false }),
+            json!({ "keyName": "", "tags": {}, "securityGroups": [], "metadataOptions": {} }),
+            json!({ "market": { "type": "on-demand" }, "placement": { "tenancy": "default" } }),
+            json!({ "blockDevices": [{ "deleteOnTermination": true }] }),
+            json!({ "subnet": null, "networkInterfaces": [nic] }),
+        ] {
+            assert_eq!(with_vm(&vm), with_vm(&json!({})), "{vm}");
+        }
+        let (a, b) = (
+            json!({ "deviceName": "a", "sizeGib": 1 }),
+            json!({ "deviceName": "b", "sizeGib": 2 }),
+        );
+        for (field, one, other) in [
+            ("securityGroups", json!(["sg-1", "sg-2"]), json!(["sg-2", "sg-1"])),
+            ("blockDevices", json!([a, b]), json!([b, a])),
+            ("instanceProfile", json!("nodes"), json!("arn:aws:iam::1:instance-profile/k8s/nodes")),
+        ] {
+            assert_eq!(
+                with_vm(&json!({ field: one })),
+                with_vm(&json!({ field: other })),
+                "{field}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_edit_that_changes_the_vm_changes_the_digest() {
+        for vm in [
+            json!({ "image": "ami-2" }),
+            json!({ "subnet": "subnet-2" }),
+            json!({ "sourceDestCheck": false }),
+            json!({ "tags": { "team": "" } }),
+            json!({ "market": { "type": "spot" } }),
+            json!({ "metadataOptions": { "tokensRequired": false } }),
+            json!({ "blockDevices": [{ "deleteOnTermination": false }] }),
+        ] {
+            assert_ne!(with_vm(&vm), with_vm(&json!({})), "{vm}");
+        }
+        let user_data = edited(json!({ "userDataSecretRef": { "name": "a" } }));
+        assert_ne!(user_data.launch_digest(None), with_vm(&json!({})));
+    }
+}

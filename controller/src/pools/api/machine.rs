@@ -1,0 +1,216 @@
+//! The Machine kind.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{CustomResource, KubeSchema, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use vmdriver::status;
+
+use crate::{
+    pools::drain::DrainLimits,
+    vm::{
+        lifecycle::{Images, VmStatus},
+        secrets::{Account, SecretRef},
+        spec::{Choices, VmSpec},
+    },
+};
+
+/// On a pool's Machines, with the pool's name.
+pub const POOL_LABEL: &str = "vmdriver.internal/pool";
+/// On the Machines that a pool has made, with the UID that the pool had then.
+pub const MADE_BY_ANNOTATION: &str = "vmdriver.internal/made-by";
+/// An operator's: make the next attempt now. The controller removes it.
+pub const RETRY_ANNOTATION: &str = "vmdriver.internal/retry";
+/// An operator's: this machine goes first when its pool has one too many.
+pub const DELETE_FIRST_ANNOTATION: &str = "vmdriver.internal/delete-first";
+/// An operator's: the pool neither replaces nor removes this machine.
+pub const HOLD_ANNOTATION: &str = "vmdriver.internal/hold";
+
+const VOLUME_DETACH_TIMEOUT_SECONDS: i32 = 120;
+
+/// What to launch, where and as whom.
+#[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, KubeSchema)]
+#[kube(group = "vmdriver.internal", version = "v1alpha1", kind = "Machine", namespaced)]
+#[kube(status = "MachineStatus", category = "vmdriver", doc = "One EC2 VM and its Node.")]
+#[kube(validation = Rule::new(
+    "self.spec.region == oldSelf.spec.region || !has(oldSelf.status) || \
+     !(has(oldSelf.status.providerID) || has(oldSelf.status.creates) || has(oldSelf.status.pendingCreate))"
+).message("spec.region cannot change once a VM may exist, since that VM would be lost"))]
+#[kube(
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(name = "VM", type_ = "string", json_path = ".status.vmState"),
+    printcolumn(name = "Code", type_ = "string", json_path = ".status.lastFailure.code"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason"),
+    printcolumn(name = "Retry", type_ = "string", json_path = ".status.lastFailure.retry"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Zone", type_ = "string", json_path = ".status.zone", priority = "1"),
+    printcolumn(
+        name = "Type",
+        type_ = "string",
+        json_path = ".status.instanceType",
+        priority = "1"
+    ),
+    printcolumn(name = "Image", type_ = "string", json_path = ".status.image", priority = "1"),
+    printcolumn(name = "Market", type_ = "string", json_path = ".status.market", priority = "1"),
+    printcolumn(
+        name = "Next-Attempt",
+        type_ = "string",
+        json_path = ".status.nextAttemptTime",
+        priority = "1"
+    ),
+    printcolumn(
+        name = "Finding",
+        type_ = "string",
+        json_path = ".status.finding.reason",
+        priority = "1"
+    ),
+    printcolumn(
+        name = "Notice",
+        type_ = "string",
+        json_path = ".status.notices[0].reason",
+        priority = "1"
+    ),
+    printcolumn(name = "Node", type_ = "string", json_path = ".status.nodeName", priority = "1"),
+    printcolumn(
+        name = "Provider-ID",
+        type_ = "string",
+        json_path = ".status.providerID",
+        priority = "1"
+    ),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.lastFailure.message",
+        priority = "1"
+    )
+)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineSpec {
+    /// The AWS region. The driver's own if empty.
+    #[serde(default)]
+    #[schemars(length(max = 64))]
+    pub region: String,
+    /// A Secret with `accessKeyID` and `secretAccessKey`, or `roleARN`, or both. The driver's own
+    /// credentials unless set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials_secret_ref: Option<SecretRef>,
+    /// The key of a Secret that holds the VM's user data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_data_secret_ref: Option<SecretKeyRef>,
+    /// The VM. A change reaches only a machine that has none yet.
+    pub vm: VmSpec,
+    /// What `vm` leaves open: look-ups, and the instance types, zones and markets to fall back across.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub choices: Option<Choices>,
+    /// An image's id for each architecture (`x86_64`, `arm64`), to launch in place of what
+    /// `choices.image` finds. A pool sets this on its machines, unless its template does.
+    #[serde(default, skip_serializing_if = "Images::is_empty")]
+    #[schemars(extend("maxProperties" = 8))]
+    pub pinned_images: Images,
+    /// How long after the launch the Node may take to become Ready.
+    #[serde(default = "ten_minutes")]
+    #[schemars(range(min = 1, max = 604_800))]
+    pub node_startup_timeout_seconds: i32,
+    /// How long a Node that had joined may be not Ready, or gone, before the machine's pool replaces
+    /// it. For ever unless set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 604_800))]
+    pub node_unhealthy_timeout_seconds: Option<i32>,
+    /// How long a drain may take before the VM is deleted all the same, whatever any
+    /// PodDisruptionBudget says. 0 does not wait at all, and -1 waits for ever.
+    #[serde(default = "ten_minutes")]
+    #[schemars(range(min = -1, max = 604_800))]
+    pub drain_timeout_seconds: i32,
+    /// How long after a drain the Node's volumes may take to detach: 120 unless set. 0 does not wait
+    /// at all, and -1 waits for ever.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = -1, max = 604_800))]
+    pub volume_detach_timeout_seconds: Option<i32>,
+}
+
+/// One key of a Secret in the machine's namespace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKeyRef {
+    /// The Secret's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// The key.
+    #[serde(default = "user_data_key")]
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+}
+
+/// The state of the VM and its Node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineStatus {
+    #[serde(flatten)]
+    pub vm: VmStatus,
+    /// Stands for the spec that the VM was launched from. Unset if that is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launched_from: Option<String>,
+}
+
+impl Machine {
+    pub fn core(&self) -> Option<&status::MachineStatus> {
+        self.status.as_ref().map(|status| &status.vm.core)
+    }
+
+    /// The pool that its label names.
+    pub fn pool(&self) -> Option<&str> {
+        self.labels().get(POOL_LABEL).map(String::as_str)
+    }
+
+    pub fn owning_pool(&self) -> Option<&OwnerReference> {
+        let is_ours = |owner: &&OwnerReference| owner.api_version.starts_with("vmdriver.internal/");
+        self.owner_references().iter().filter(is_ours).find(|owner| owner.kind == "MachinePool")
+    }
+
+    /// Whether it has the annotation, with any value but `false`.
+    pub fn is_marked(&self, annotation: &str) -> bool {
+        self.annotations().get(annotation).is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+    }
+}
+
+impl MachineSpec {
+    pub fn credentials_secret(&self) -> Option<&str> {
+        self.credentials_secret_ref.as_ref().map(|secret| secret.name.as_str())
+    }
+
+    pub fn node_startup_timeout(&self) -> Duration {
+        limit(self.node_startup_timeout_seconds).unwrap_or_default()
+    }
+
+    pub fn node_unhealthy_timeout(&self) -> Option<Duration> {
+        self.node_unhealthy_timeout_seconds.and_then(limit)
+    }
+
+    pub fn drain_limits(&self) -> DrainLimits {
+        let volumes = self.volume_detach_timeout_seconds.unwrap_or(VOLUME_DETACH_TIMEOUT_SECONDS);
+        DrainLimits { pods: limit(self.drain_timeout_seconds), volumes: limit(volumes) }
+    }
+
+    pub(super) fn account(&self, namespace: String) -> Account {
+        let secret = self.credentials_secret().map(str::to_owned);
+        Account { namespace, cluster: None, region: self.region.clone(), secret }
+    }
+}
+
+/// A negative number of seconds is no limit.
+fn limit(seconds: i32) -> Option<Duration> {
+    u64::try_from(seconds).ok().map(Duration::from_secs)
+}
+
+fn ten_minutes() -> i32 {
+    600
+}
+
+fn user_data_key() -> String {
+    "userData".to_owned()
+}

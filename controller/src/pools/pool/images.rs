@@ -1,0 +1,144 @@
+//! The images that a pool keeps to. A look-up finds a newer one whenever someone publishes it, and
+//! that alone must neither replace a machine nor give a pool's machines different images.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use prost_reflect::prost::Message;
+use vmdriver::{Error, v1};
+
+use crate::{
+    pools::api::{
+        ImageUpdates, Machine, MachinePool, MachineSpec, PoolImages, UPDATE_IMAGE_ANNOTATION,
+    },
+    runtime::digest::digest,
+    vm::lifecycle::{Images, Services, VmOwner},
+};
+
+const RECHECK: Duration = Duration::from_mins(10);
+const SOONEST_RETRY: Duration = Duration::from_secs(15);
+/// The rest of the pool's reconcile waits for the answer.
+const CALL_LIMIT: Duration = Duration::from_secs(15);
+
+/// What a pool asks the driver, to learn the newest images.
+pub struct LookUp {
+    request: Result<v1::ResolveSpecRequest, Error>,
+    selector: String,
+    update_asked: bool,
+}
+
+/// The answer to a [`LookUp`].
+#[derive(Clone)]
+pub struct Newest {
+    pub images: Result<Images, Error>,
+    selector: String,
+    /// It was looked up after an operator had asked for an update.
+    update_asked: bool,
+}
+
+impl LookUp {
+    /// `None` for a template that does not look its image up.
+    pub fn of(pool: &MachinePool, services: &Services) -> Option<Self> {
+        let template = &pool.spec.template.spec;
+        let request = || {
+            Ok(v1::ResolveSpecRequest {
+                scope: Some(services.secrets.scope(&pool.account())?),
+                spec: Some(template.vm.to_proto()?),
+                choices: template.choices()?,
+            })
+        };
+        let update_asked = pool.annotations().contains_key(UPDATE_IMAGE_ANNOTATION);
+        Some(Self { selector: selector_digest(template)?, request: request(), update_asked })
+    }
+
+    /// Changes whenever the driver should be asked again at once.
+    pub fn inputs(&self) -> String {
+        let request =
+            self.request.as_ref().map_or_else(|e| e.to_string().into(), Message::encode_to_vec);
+        digest(&[&request, self.selector.as_bytes(), &[self.update_asked.into()]])
+    }
+
+    /// Returns the answer, and how long it holds.
+    pub async fn send(self, services: &Services) -> (Newest, Duration) {
+        let driver = services.driver.clone().with_timeout(CALL_LIMIT);
+        let resolved = async { driver.resolve_spec(self.request?).await }.await;
+        let image = |it: v1::Candidate| Some((it.shape?.architecture, it.choice?.image));
+        let images = resolved.map(|it| it.candidates.into_iter().filter_map(image).collect());
+        let holds_for = match images.as_ref().map_err(Error::retry_after) {
+            Ok(_) => RECHECK,
+            Err(Some(wait)) => wait.max(SOONEST_RETRY),
+            Err(None) => services.rules.permanent_retry,
+        };
+        (Newest { images, selector: self.selector, update_asked: self.update_asked }, holds_for)
+    }
+}
+
+impl Newest {
+    /// Whether it is the answer for the pool's template as that is now.
+    pub fn is_for(&self, pool: &MachinePool) -> bool {
+        selector_digest(&pool.spec.template.spec).as_ref() == Some(&self.selector)
+    }
+
+    pub fn grants_update(&self) -> bool {
+        self.update_asked && self.images.is_ok()
+    }
+}
+
+/// The images to keep to from now on: `None` for a template that does not look its image up, and
+/// none pinned while they are not known.
+///
+/// `may_start` is false while machines may still turn up that say what the pool had pinned.
+pub fn pin(
+    pool: &MachinePool,
+    machines: &[Arc<Machine>],
+    newest: Option<&Newest>,
+    may_start: bool,
+) -> Option<PoolImages> {
+    let template = &pool.spec.template.spec;
+    let found_by = selector_digest(template)?;
+    // Machines come back from a backup in any order, so what the first ones say is not final.
+    let settled = pool.status.as_ref().filter(|status| status.awaits_machines_until.is_none());
+    let stored = settled.and_then(|status| status.images.clone());
+    let stored = stored.filter(|it| it.found_by == found_by && !it.pinned.is_empty());
+    let PoolImages { mut pinned, mut newer, .. } = stored.unwrap_or_else(|| PoolImages {
+        pinned: pinned_on(machines, &found_by),
+        ..PoolImages::default()
+    });
+
+    if let Some(newest @ Newest { images: Ok(images), .. }) = newest {
+        let updates = newest.update_asked
+            && pool.annotations().contains_key(UPDATE_IMAGE_ANNOTATION)
+            || pool.spec.image_updates == Some(ImageUpdates::Automatic);
+        if may_start || !pinned.is_empty() {
+            let takes = |architecture: &String| updates || !pinned.contains_key(architecture);
+            let taken: Images = images.clone().into_iter().filter(|(it, _)| takes(it)).collect();
+            pinned.extend(taken);
+        }
+        newer = images.clone();
+    }
+    if !template.pinned_images.is_empty() {
+        pinned = template.pinned_images.clone();
+    }
+    newer.retain(|architecture, image| pinned.get(architecture).is_some_and(|it| it != image));
+    Some(PoolImages { pinned, newer, found_by })
+}
+
+/// What the latest machine with this look-up has pinned. A backup keeps that, though not the pool's
+/// status.
+fn pinned_on(machines: &[Arc<Machine>], selector: &str) -> Images {
+    let has_it = |machine: &&Arc<Machine>| {
+        !machine.spec.pinned_images.is_empty()
+            && selector_digest(&machine.spec).as_deref() == Some(selector)
+    };
+    let launched =
+        |it: &&Arc<Machine>| it.stored_vm().map_or(Timestamp::MAX, |vm| vm.provisioned_at);
+    let latest = machines.iter().filter(has_it).max_by_key(launched);
+    latest.map(|machine| machine.spec.pinned_images.clone()).unwrap_or_default()
+}
+
+/// An image's id holds in one region only.
+fn selector_digest(spec: &MachineSpec) -> Option<String> {
+    let selector = spec.choices().ok()??.image?;
+    Some(digest(&[spec.region.trim().as_bytes(), &selector.encode_to_vec()]))
+}

@@ -1,0 +1,185 @@
+//! Compares a machine with its pool's template.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use vmdriver::{Error, status::MachineStatus, v1};
+
+use super::plan::Standing;
+use crate::{
+    pools::api::{
+        DELETE_FIRST_ANNOTATION, HOLD_ANNOTATION, Machine, MachinePool, MachineSpec, Wanted,
+    },
+    runtime::{api_server::is_deleting, clock::between},
+    vm::{
+        lifecycle::{Services, VmOwner},
+        secrets::Account,
+        watch::Lookup,
+    },
+};
+
+/// A younger VM may be missing from a listing only because EC2 still hides it.
+const SURELY_VISIBLE: Duration = Duration::from_mins(5);
+
+/// A pool's template, with what is worked out from it once for all machines.
+pub struct Template<'a> {
+    services: &'a Services,
+    pool: &'a MachinePool,
+    /// With the pool's pinned images.
+    spec: &'a MachineSpec,
+    /// `None` if the template cannot be read, and so allows no VM.
+    wanted: Option<Wanted<'a>>,
+    literal_digest: String,
+    account: Account,
+    scope: Result<v1::Scope, Error>,
+    now: Timestamp,
+}
+
+pub struct Comparison {
+    pub standing: Standing,
+    /// The spec that the machine should have, if it has another.
+    pub amended: Option<MachineSpec>,
+    pub reach: Reach,
+}
+
+impl Comparison {
+    /// For a template that is not fully known, and so may yet turn out to allow the machine.
+    pub fn reserve_judgement(&mut self) {
+        // A held machine that was set aside must not come to count again, and crowd out another.
+        self.standing.outdated &= self.standing.held;
+        (self.standing.differs, self.amended) = (false, None);
+    }
+}
+
+/// Whether the template's region and credentials lead to a machine's VM.
+pub enum Reach {
+    Yes,
+    /// The VM is in another account or region.
+    No,
+    /// The template's watch is about to tell.
+    Pending,
+    /// The VM is too new to tell.
+    Later,
+    /// The template's credentials cannot be used.
+    Failed(Error),
+}
+
+impl<'a> Template<'a> {
+    pub fn of(
+        pool: &'a MachinePool,
+        spec: &'a MachineSpec,
+        services: &'a Services,
+        now: Timestamp,
+    ) -> Self {
+        let account = pool.account();
+        Self {
+            services,
+            pool,
+            spec,
+            wanted: spec.wanted().ok(),
+            literal_digest: spec.literal_digest(),
+            scope: services.secrets.scope(&account),
+            account,
+            now,
+        }
+    }
+
+    pub fn compare(&self, machine: &Machine) -> Comparison {
+        let (core, stored) = (machine.core(), machine.stored_vm());
+        let made = machine.creation_timestamp().map(|time| time.0).unwrap_or_default();
+        // A restored object is younger than its VM.
+        let created = stored.as_ref().map_or(made, |vm| vm.provisioned_at.min(made));
+        let provider_id = machine.provider_id();
+        let moves = machine.account() != self.account;
+
+        let (outdated, reach) = match &provider_id {
+            Some(id) => {
+                let reach = if moves { self.reach(machine, id, created) } else { Reach::Yes };
+                (!self.launched(machine) || matches!(reach, Reach::No), reach)
+            }
+            // A VM that may exist can be found only where, and as whom, it was asked for.
+            None => (moves && core.is_some_and(|status| !status.creates.is_empty()), Reach::Yes),
+        };
+        let template = self.spec;
+        let amended = match provider_id {
+            _ if machine.spec == *template => None,
+            // Until the annotation is there, only the spec as it stands tells what was launched.
+            Some(_) => stored.map(|_| amend_with_vm(machine, template, outdated, &reach)),
+            None if moves && (outdated || core.is_none_or(|it| it.pending_create.is_some())) => {
+                None
+            }
+            None => Some(template.clone()),
+        };
+        let amended = amended.filter(|spec| *spec != machine.spec);
+
+        let failure = core.and_then(|status| status.last_failure.as_ref());
+        let broken = failure.filter(|_| core.is_some_and(MachineStatus::needs_replacement));
+        let standing = Standing {
+            created,
+            deleting: is_deleting(machine),
+            outdated,
+            differs: amended.is_some(),
+            has_vm: provider_id.is_some(),
+            ready: core.is_some_and(MachineStatus::is_ready),
+            joined: core.and_then(|status| status.joined_at),
+            broken_since: broken.map(|failure| failure.first_seen),
+            interrupted: broken.is_some_and(|failure| failure.code == "TRANSIENT"),
+            unhealthy_since: core.and_then(MachineStatus::unhealthy_since),
+            held: machine.is_marked(HOLD_ANNOTATION) && !is_deleting(self.pool),
+            goes_first: machine.is_marked(DELETE_FIRST_ANNOTATION),
+            ending: machine.vm_status().and_then(|status| Some(status.ending(self.now)?.0)),
+            ..Standing::default()
+        };
+        Comparison { standing, amended, reach }
+    }
+
+    /// Whether the machine's VM is the one that the template asks for.
+    fn launched(&self, machine: &Machine) -> bool {
+        self.wanted.as_ref().is_some_and(|it| machine.has_vm_of(it, &self.literal_digest))
+    }
+
+    fn reach(&self, machine: &Machine, provider_id: &str, created: Timestamp) -> Reach {
+        let region = self.account.region.trim();
+        if !region.is_empty() {
+            // A zone's name is its region's, and then a letter or a hyphen.
+            let zone = provider_id.trim_start_matches("aws:///").strip_prefix(region);
+            if zone.is_none_or(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
+                return Reach::No;
+            }
+            if machine.spec.credentials_secret() == self.account.secret.as_deref() {
+                return Reach::Yes;
+            }
+        }
+        let lookup = self
+            .scope
+            .as_ref()
+            .map(|scope| self.services.vms.look_up(&self.account, scope, provider_id));
+        match lookup {
+            Ok(Lookup::Found(_)) => Reach::Yes,
+            Ok(Lookup::Missing) if between(created, self.now) >= SURELY_VISIBLE => Reach::No,
+            Ok(Lookup::Missing) => Reach::Later,
+            Ok(Lookup::NoNews) => Reach::Pending,
+            Ok(Lookup::Failed(error)) => Reach::Failed(error),
+            Err(error) => Reach::Failed(error.clone()),
+        }
+    }
+}
+
+/// A machine on its way out keeps its spec, but takes new credentials too: its old ones may be
+/// revoked before its VM has ended.
+fn amend_with_vm(
+    machine: &Machine,
+    template: &MachineSpec,
+    outdated: bool,
+    reach: &Reach,
+) -> MachineSpec {
+    let base = if outdated || is_deleting(machine) { &machine.spec } else { template };
+    let credentials = if matches!(reach, Reach::Yes) { template } else { &machine.spec };
+    MachineSpec {
+        // The schema forbids a change of region once there is a VM.
+        region: machine.spec.region.clone(),
+        credentials_secret_ref: credentials.credentials_secret_ref.clone(),
+        ..base.clone()
+    }
+}

@@ -1,0 +1,95 @@
+//! Reads objects so that one which cannot be read costs only itself.
+//!
+//! A schema lets through more than our types hold, such as a time in the year 9999. Read as a whole,
+//! a listing with one such object would fail, and nothing at all would be reconciled.
+
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, ListParams},
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tracing::warn;
+
+use super::{
+    api_server::{ApiServer, Object},
+    events::Event,
+};
+
+/// Small, since an object takes many times its size while it is being read.
+pub(super) const PAGE_SIZE: u32 = 100;
+/// Marks, in memory only, an object that was read without its status. It holds the reason why.
+const UNREADABLE_STATUS: &str = "vmdriver.internal/unreadable-status";
+
+/// The kind's objects in one namespace, or with `None` in all, before they are given a type.
+pub(super) fn untyped<K: Resource<DynamicType = ()>>(
+    server: &ApiServer,
+    namespace: Option<&str>,
+) -> Api<DynamicObject> {
+    let (client, resource) = (server.client.clone(), ApiResource::erase::<K>(&()));
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+        None => Api::all_with(client, &resource),
+    }
+}
+
+/// The object, without its status if that cannot be read. `None` if even the rest cannot.
+pub(super) fn read<K>(object: DynamicObject) -> Option<K>
+where
+    K: Resource<DynamicType = ()> + DeserializeOwned,
+{
+    let DynamicObject { mut metadata, mut data, .. } = object;
+    metadata.managed_fields = None;
+    if let Some(annotations) = &mut metadata.annotations {
+        // It repeats the whole object.
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        annotations.remove(UNREADABLE_STATUS);
+    }
+    data["metadata"] = json!({});
+    let read = K::deserialize(&data).or_else(|error| {
+        data.as_object_mut().map(|fields| fields.remove("status"));
+        let annotations = metadata.annotations.get_or_insert_default();
+        annotations.insert(UNREADABLE_STATUS.to_owned(), error.to_string());
+        K::deserialize(&data)
+    });
+    match read {
+        Ok(mut object) => {
+            *object.meta_mut() = metadata;
+            Some(object)
+        }
+        Err(error) => {
+            warn!(kind = %K::kind(&()), name = metadata.name, "cannot be read: {error}");
+            None
+        }
+    }
+}
+
+impl ApiServer {
+    /// The namespace's objects as they are now, where a cache may be behind.
+    pub async fn list<K: Object>(
+        &self,
+        namespace: &str,
+        params: ListParams,
+    ) -> kube::Result<Vec<K>> {
+        let (api, mut params) = (untyped::<K>(self, Some(namespace)), params.limit(PAGE_SIZE));
+        let mut objects = Vec::new();
+        loop {
+            let page = api.list(&params).await?;
+            objects.extend(page.items.into_iter().filter_map(read::<K>));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    /// Removes a status that could not be read, and says whether it did. The next reconcile then
+    /// builds it anew, as after a restore from a backup.
+    pub async fn discard_unreadable_status<K: Object>(&self, object: &K) -> kube::Result<bool> {
+        let Some(problem) = object.annotations().get(UNREADABLE_STATUS) else { return Ok(false) };
+        self.patch_status(object, &Value::Null).await?;
+        let note = format!("The status could not be read, and is built anew: {problem}");
+        Event::warning("StatusUnreadable", "Get", note).publish(self, object.object_ref(&())).await;
+        Ok(true)
+    }
+}

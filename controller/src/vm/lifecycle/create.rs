@@ -1,0 +1,210 @@
+//! Making a VM. Each create is written to the status before it is sent.
+
+use std::{sync::Arc, time::Duration};
+
+use kube::ResourceExt;
+use prost_reflect::prost::Message;
+use serde_json::json;
+use vmdriver::{Error, Reason, status::Observation, v1};
+
+use super::{
+    candidates::Images,
+    choose::Chooser,
+    outcome::Outcome,
+    owner::{Choosing, VmOwner},
+    record::Record,
+    schedule::Timer,
+};
+use crate::runtime::digest::digest;
+
+/// What an object asks to have launched.
+pub struct Launch {
+    /// With its user data, or else why it or the choices cannot be put together.
+    pub spec: Result<v1::VmSpec, Error>,
+    /// What the spec leaves open. With none, the driver need not have `ChoiceService`.
+    pub choices: Option<v1::Choices>,
+    /// Unless empty, these stand in for the images that the choices would find.
+    pub pinned_images: Images,
+}
+
+/// Sends a create if one is due, and saves how it went. After a choice that had no room, the next
+/// reconcile sends the next.
+///
+/// `siblings` gives the objects that this one is spread over zones with. It may be among them.
+pub async fn create<K: VmOwner>(
+    record: &mut Record<'_, K>,
+    launch: Launch,
+    siblings: impl Fn() -> Vec<Arc<K>> + Sync,
+) -> kube::Result<()> {
+    let services = record.services;
+    let request = request(record, launch.spec.clone());
+    let inputs = inputs(&record.owner, &request, &launch);
+    if !record.is_due(Timer::Create, &inputs) {
+        return Ok(());
+    }
+    let Some(_slot) = record.take_slot(&services.create_slots) else {
+        let since = record.owner.creation_timestamp().map(|time| time.0);
+        return record.save_soon(since).await;
+    };
+
+    let outcome = match (find_earlier_vm(record).await.transpose(), request, launch.choices) {
+        (Some(Ok(vm)), ..) => Outcome::found(&record.owner, vm),
+        (Some(Err(error)), ..) | (None, Err(error), _) => Outcome::NotSent(error),
+        (None, Ok(request), None) => {
+            record.status.choice = Choosing::default();
+            send(record, request, None).await?
+        }
+        (None, Ok(request), Some(choices)) => {
+            let chooser = Chooser::new(&request, choices, &launch.pinned_images, &siblings);
+            choose_and_send(record, request, &chooser).await?
+        }
+    };
+    let choice = record.status.choice.clone();
+    let change = |record: &mut Record<'_, K>| {
+        record.status.choice = choice.clone();
+        outcome.apply(record)
+    };
+    let retry_after = record.save_change(Timer::Create, change).await?;
+    record.postpone(Timer::Create, inputs, retry_after);
+    Ok(())
+}
+
+async fn choose_and_send<K: VmOwner>(
+    record: &mut Record<'_, K>,
+    request: v1::CreateVmRequest,
+    chooser: &Chooser<'_, K>,
+) -> kube::Result<Outcome> {
+    let (stored, choice) = chooser.before_create(record).await;
+    record.status.choice = stored;
+    let outcome = match choice {
+        Ok(choice) => send(record, request.clone(), Some(choice)).await?,
+        Err(error) => return Ok(Outcome::NotSent(error)),
+    };
+    // With a provider id the create only finishes that VM, which no other choice could.
+    if record.status.provider_id().is_some() {
+        return Ok(outcome);
+    }
+    Ok(match outcome {
+        Outcome::Failed(failure, launched_from) => {
+            let (stored, next) = chooser.after_failure(record, &failure).await;
+            record.status.choice = stored;
+            next.map_or_else(|error| Outcome::Failed(error, launched_from), |_| Outcome::FellBack)
+        }
+        Outcome::Found(vm, None) => {
+            let digest_of = |choice: &v1::Choice| spec_digest(&request, Some(choice));
+            match chooser.earlier_choice_of(record, &vm, digest_of).await {
+                // Only a create with the VM's own choice does the steps that follow its launch.
+                Some(choice) => {
+                    record.status.choice.go_back_to(choice.clone());
+                    send(record, request, Some(choice)).await?
+                }
+                None => Outcome::Found(vm, None),
+            }
+        }
+        other => other,
+    })
+}
+
+/// After a lost status, the VM that the object may have had before. A create would find it too, but
+/// needs the user data, and could not tell it from one that an edited spec has missed.
+async fn find_earlier_vm<K: VmOwner>(record: &Record<'_, K>) -> Result<Option<v1::Vm>, Error> {
+    let core = &record.status.core;
+    if !core.was_lost() || core.provider_id.is_some() || core.pending_create.is_some() {
+        return Ok(None);
+    }
+    match record.services.driver.get_vm(record.get_request(record.scope()?)).await {
+        Err(error) if error.is(Reason::VmNotFound) => Ok(None),
+        answer => answer.map(|found| found.vm),
+    }
+}
+
+async fn send<K: VmOwner>(
+    record: &mut Record<'_, K>,
+    mut request: v1::CreateVmRequest,
+    choice: Option<v1::Choice>,
+) -> kube::Result<Outcome> {
+    let services = record.services;
+    // A create that carries a provider id only finishes that VM.
+    let launches = record.status.provider_id().is_none();
+    let launched_from = launches.then(|| record.owner.launch_digest(choice.as_ref()));
+    let spec = spec_digest(&request, choice.as_ref());
+    record.observe(Observation::CreateStarted { spec: &spec });
+    // This fails if the cache was behind, so nothing is launched from an old view.
+    record.save().await?;
+
+    request.provider_id = record.status.provider_id().unwrap_or_default().to_owned();
+    request.last_create_time = record.status.core.last_create_time(Some(&spec));
+    let sent_another_spec = request.last_create_time.is_some();
+    let answer = match (services.secrets.check_held(&record.owner.account()), choice) {
+        (Err(error), _) => Err(error),
+        (Ok(()), None) => {
+            services.driver.create_vm(request).await.map(|it| (it.vm, it.spec_differs))
+        }
+        (Ok(()), choice) => {
+            let request = v1::CreateChosenVmRequest { create: Some(request), choice };
+            services.driver.create_chosen_vm(request).await.map(|it| (it.vm, it.spec_differs))
+        }
+    };
+    Ok(match answer.map(|(vm, spec_differs)| (vm.unwrap_or_default(), spec_differs)) {
+        Ok((vm, false)) => Outcome::Launched(vm.into(), launched_from),
+        Ok((vm, true)) if sent_another_spec => Outcome::Found(vm.into(), None),
+        // An earlier object of this name launched it.
+        Ok((vm, true)) => Outcome::found(&record.owner, vm),
+        Err(error) => Outcome::Failed(error, launched_from),
+    })
+}
+
+/// Holds back the next create of `launch` as if one had just failed, say after its VM died at launch.
+pub async fn postpone_create<K: VmOwner>(
+    record: &mut Record<'_, K>,
+    launch: Launch,
+    wait: Option<Duration>,
+) -> kube::Result<()> {
+    // Where the dead VM's id is in the spec, its removal makes a new generation. Were that to come
+    // later, it would pass for someone's fix and end the wait.
+    record.store_vm().await?;
+    // Another choice need not wait for room to come back to this one.
+    let wait = wait.filter(|_| record.status.choice.died_of.is_none());
+    let inputs = inputs(&record.owner, &request(record, launch.spec.clone()), &launch);
+    record.postpone(Timer::Create, inputs, wait);
+    record.show_next_attempt(wait);
+    Ok(())
+}
+
+/// The parts of a create that come from the object's spec and its Secrets.
+fn request<K: VmOwner>(
+    record: &Record<'_, K>,
+    spec: Result<v1::VmSpec, Error>,
+) -> Result<v1::CreateVmRequest, Error> {
+    record.services.secrets.check_held(&record.owner.account())?;
+    Ok(v1::CreateVmRequest {
+        scope: Some(record.scope()?),
+        name: record.owner.name_any(),
+        uid: record.owner.uid().unwrap_or_default(),
+        spec: Some(spec?),
+        ..v1::CreateVmRequest::default()
+    })
+}
+
+/// Changes whenever someone may have fixed what a create failed on.
+fn inputs(
+    owner: &impl VmOwner,
+    request: &Result<v1::CreateVmRequest, Error>,
+    launch: &Launch,
+) -> String {
+    let request = request.as_ref().map_or_else(|e| e.to_string().into(), Message::encode_to_vec);
+    let choices = launch.choices.as_ref().map(Message::encode_to_vec).unwrap_or_default();
+    let images = json!(launch.pinned_images).to_string();
+    let generation = owner.meta().generation.unwrap_or_default();
+    digest(&[&generation.to_be_bytes(), &request, &choices, images.as_bytes()])
+}
+
+/// Differs for each choice, so that the driver hears of a launch that another one may have made.
+/// The uid salts it, since it goes into the status and covers the user data.
+fn spec_digest(request: &v1::CreateVmRequest, choice: Option<&v1::Choice>) -> String {
+    let spec = request.spec.as_ref().map(Message::encode_to_vec).unwrap_or_default();
+    match choice {
+        Some(choice) => digest(&[request.uid.as_bytes(), &spec, &choice.encode_to_vec()]),
+        None => digest(&[request.uid.as_bytes(), &spec]),
+    }
+}

@@ -1,0 +1,93 @@
+//! Asking why a VM's Node has not joined: once when it is overdue, and again when its time is up.
+
+use std::time::Duration;
+
+use vmdriver::{
+    Error,
+    status::{Observation, VmState},
+    v1,
+};
+
+use super::{owner::VmOwner, record::Record, schedule::Timer};
+use crate::runtime::{
+    clock::{after, between, in_whole_seconds},
+    events::Event,
+};
+
+/// There from the first diagnosis until the Node joins. False if a check could not be made.
+pub(super) const DIAGNOSED: &str = "Diagnosed";
+/// A Node is overdue after half its startup timeout, or after this if that is sooner.
+const OVERDUE: Duration = Duration::from_mins(5);
+/// The failure of a machine whose time is up waits for the answer, so this is well below a minute.
+const CALL_LIMIT: Duration = Duration::from_secs(20);
+const RETRY: Duration = Duration::from_secs(15);
+/// How long after a diagnosis fell due it is tried again, while it fails for a passing cause.
+const RETRY_FOR: Duration = Duration::from_mins(2);
+
+/// Asks the driver if that is due, and records the answer without saving.
+///
+/// Call it while the Node is not Ready, and before the Node is observed, so that a
+/// `NodeStartupTimeout` names its cause from the start.
+pub async fn diagnose<K: VmOwner>(record: &mut Record<'_, K>, startup_timeout: Duration) {
+    let (services, core) = (record.services, &record.status.core);
+    let may_still_join = matches!(core.vm_state, Some(VmState::Pending | VmState::Running))
+        && core.joined_at.is_none()
+        && !core.deleting;
+    let Some(launched) = core.provisioned_at.filter(|_| may_still_join) else { return };
+
+    let now = services.server.clock.now();
+    let times = [(startup_timeout / 2).min(OVERDUE), startup_timeout]
+        .map(|wait| in_whole_seconds(after(launched, wait)));
+    if let Some(&next) = times.iter().find(|&&time| time > now) {
+        record.come_back_within(between(now, next));
+    }
+    let unanswered = |&due: &_| record.status.diagnosed_at.is_none_or(|asked| asked < due);
+    let Some(due) = times.into_iter().rfind(|&time| time <= now).filter(unanswered) else { return };
+    if !record.is_due(Timer::Diagnose, &due.to_string()) {
+        return;
+    }
+    let Some(_slot) = record.take_slot(&services.diagnose_slots) else { return };
+
+    let (findings, unchecked) = match ask(record).await {
+        Ok(answer) => (answer.findings, answer.unchecked.into_iter().map(Error::from).collect()),
+        Err(error) => (Vec::new(), vec![error]),
+    };
+    let finding = findings.into_iter().next().map(Error::from);
+    let may_pass = finding.is_none() && unchecked.iter().any(Error::is_retryable);
+    if may_pass && between(due, now) < RETRY_FOR {
+        record.postpone(Timer::Diagnose, due.to_string(), Some(RETRY));
+    } else {
+        record.status.diagnosed_at = Some(in_whole_seconds(now));
+    }
+    show(record, finding.as_ref(), &unchecked);
+}
+
+async fn ask<K: VmOwner>(record: &Record<'_, K>) -> Result<v1::DiagnoseVmResponse, Error> {
+    let v1::GetVmRequest { scope, name, provider_id, .. } = record.get_request(record.scope()?);
+    let request = v1::DiagnoseVmRequest { scope, name, provider_id, console_output: false };
+    record.services.driver.clone().with_timeout(CALL_LIMIT).diagnose_vm(request).await
+}
+
+fn show<K: VmOwner>(record: &mut Record<'_, K>, finding: Option<&Error>, unchecked: &[Error]) {
+    match (finding, unchecked.first()) {
+        (Some(finding), _) => {
+            let known = record.status.core.finding.as_ref();
+            if known.is_none_or(|known| known.reason != finding.reason()) {
+                record.announce(Event::of_error(finding, "HealthCheck"));
+            }
+            record.observe(Observation::Diagnosed { finding: Some(finding) });
+            record.set_condition(DIAGNOSED, true, finding.reason(), finding.message());
+        }
+        // A check that could not be made takes back nothing that an earlier one found.
+        (None, Some(_)) if record.status.core.finding.is_some() => {}
+        (None, Some(unchecked)) => {
+            let message = format!("a check could not be made: {}", unchecked.message());
+            record.set_condition(DIAGNOSED, false, unchecked.reason(), &message);
+        }
+        (None, None) => {
+            record.observe(Observation::Diagnosed { finding: None });
+            let message = "neither the VM's console nor its status checks show a known cause";
+            record.set_condition(DIAGNOSED, true, "NothingFound", message);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! What the steps of all objects of one kind share.
+
+use vmdriver::{client::Client, status::Rules};
+
+use super::{schedule::Schedule, slots::Slots};
+use crate::{
+    runtime::{api_server::ApiServer, queue::Queue},
+    vm::{secrets::Secrets, watch::VmWatches},
+};
+
+/// How many of the reconciles under way may be creates, and how many deletes. The driver paces
+/// both, so in a large scale-up they would otherwise leave no room for an object that only has
+/// something to report.
+const CALL_SLOTS: usize = 24;
+/// The Nodes of a whole pool can be overdue at once.
+const DIAGNOSE_SLOTS: usize = 8;
+
+pub struct Services {
+    pub server: ApiServer,
+    pub driver: Client,
+    pub rules: Rules,
+    pub secrets: Secrets,
+    pub vms: VmWatches,
+    pub schedule: Schedule,
+    pub(super) create_slots: Slots,
+    pub(super) delete_slots: Slots,
+    pub(super) diagnose_slots: Slots,
+}
+
+impl Services {
+    /// `queue` is that of the kind's reconciler.
+    pub fn new(
+        server: ApiServer,
+        driver: Client,
+        rules: Rules,
+        secrets: Secrets,
+        queue: &Queue,
+    ) -> Self {
+        Self {
+            server,
+            driver,
+            rules,
+            secrets,
+            vms: VmWatches::default(),
+            schedule: Schedule::default(),
+            create_slots: Slots::new(CALL_SLOTS, queue.clone()),
+            delete_slots: Slots::new(CALL_SLOTS, queue.clone()),
+            diagnose_slots: Slots::new(DIAGNOSE_SLOTS, queue.clone()),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! What the driver's watches show of VMs and their notices, for each account that is in use.
+
+mod follower;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+use vmdriver::{Error, client::Client, v1};
+
+use super::{
+    notices::VmNotice,
+    secrets::{Account, Secrets},
+};
+use crate::runtime::api_server::Key;
+use follower::{Follower, View};
+pub use follower::{Listener, News};
+
+/// A watch outlives its last machine by this much, so that an orphan is still found.
+const LINGER: Duration = Duration::from_hours(1);
+
+#[derive(Default)]
+pub struct VmWatches(Mutex<HashMap<Account, Watch>>);
+
+/// What is known of one VM.
+pub enum Lookup {
+    Found(Box<v1::Vm>),
+    /// The latest listing lacks it, which does not prove it gone.
+    Missing,
+    Failed(Error),
+    /// The watch has no current listing, and no failure worth reporting.
+    NoNews,
+}
+
+struct Watch {
+    scope: v1::Scope,
+    view: Arc<Mutex<View>>,
+    last_needed: Instant,
+    task: AbortOnDropHandle<()>,
+}
+
+impl VmWatches {
+    pub fn look_up(&self, account: &Account, scope: &v1::Scope, provider_id: &str) -> Lookup {
+        let watches = self.0.lock();
+        let Some(watch) = watches.get(account).filter(|watch| watch.scope == *scope) else {
+            return Lookup::NoNews;
+        };
+        let view = watch.view.lock();
+        match (&view.vm_outage.error, view.vms.get(provider_id)) {
+            (Some(error), _) => Lookup::Failed(error.clone()),
+            _ if !view.current => Lookup::NoNews,
+            (None, Some(vm)) => Lookup::Found(Box::new(vm.clone())),
+            (None, None) => Lookup::Missing,
+        }
+    }
+
+    /// The notices that stand for a VM, or `None` if the driver has not told of the account's.
+    pub fn notices(&self, account: &Account, provider_id: &str) -> Option<Vec<VmNotice>> {
+        self.read(account, |view| {
+            Some(view.notices.as_ref()?.get(provider_id).cloned().unwrap_or_default())
+        })
+    }
+
+    /// Why the account's notices cannot be watched: for want of rights, say, or with an older driver.
+    pub fn notice_failure(&self, account: &Account) -> Option<Error> {
+        self.read(account, |view| view.notice_outage.error.clone())
+    }
+
+    /// Whether the account's notices are known to be watched. Just after a start nothing is known.
+    pub fn watches_notices(&self, account: &Account) -> bool {
+        let works = |view: &View| view.notices.is_some() && view.notice_outage.error.is_none();
+        self.read(account, |view| Some(works(view))).unwrap_or_default()
+    }
+
+    fn read<T>(&self, account: &Account, read: impl FnOnce(&View) -> Option<T>) -> Option<T> {
+        read(&self.0.lock().get(account)?.view.lock())
+    }
+
+    /// The VMs that `wanted` picks from every current listing, by provider id. Each comes with
+    /// its namespace and name, and with a scope that reaches it.
+    pub fn select(
+        &self,
+        wanted: impl Fn(&v1::Vm) -> bool,
+    ) -> HashMap<String, (Key, v1::Scope, v1::Vm)> {
+        let mut selected = HashMap::new();
+        for (account, watch) in self.0.lock().iter() {
+            let view = watch.view.lock();
+            for (id, vm) in view.vms.iter().filter(|(_, vm)| view.current && wanted(vm)) {
+                let key = Key::new(&account.namespace, &vm.name);
+                selected.insert(id.clone(), (key, watch.scope.clone(), vm.clone()));
+            }
+        }
+        selected
+    }
+
+    /// Starts and stops watches, for ever, as `accounts` come, go and change their credentials.
+    pub async fn run(
+        &self,
+        driver: &Client,
+        secrets: &Secrets,
+        accounts: impl Fn() -> Vec<Account>,
+        listener: Listener,
+    ) {
+        loop {
+            self.adjust(accounts(), secrets, |account, scope, view| {
+                let (driver, listener) = (driver.clone(), listener.clone());
+                let follower = Follower { driver, listener, account, scope, view };
+                AbortOnDropHandle::new(tokio::spawn(follower.follow()))
+            });
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    fn adjust(
+        &self,
+        needed: Vec<Account>,
+        secrets: &Secrets,
+        mut spawn: impl FnMut(Account, v1::Scope, Arc<Mutex<View>>) -> AbortOnDropHandle<()>,
+    ) {
+        let mut watches = self.0.lock();
+        // A follower never returns, so one that has ended has panicked. Its view would pass for
+        // current for ever, and this ends the process instead.
+        assert!(
+            !watches.values().any(|watch| watch.task.is_finished()),
+            "a watch of VMs has ended"
+        );
+        watches.retain(|account, watch| {
+            watch.last_needed.elapsed() < LINGER
+                && secrets.scope(account).is_ok_and(|scope| scope == watch.scope)
+        });
+        for account in needed {
+            if let Some(watch) = watches.get_mut(&account) {
+                watch.last_needed = Instant::now();
+            } else if let Ok(scope) = secrets.scope(&account) {
+                let view = Arc::<Mutex<View>>::default();
+                let task = spawn(account.clone(), scope.clone(), view.clone());
+                watches.insert(account, Watch { scope, view, last_needed: Instant::now(), task });
+            }
+        }
+    }
+}

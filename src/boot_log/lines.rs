@@ -1,0 +1,65 @@
+//! Undoes what a serial console or a terminal does to text: colour codes, carriage returns and
+//! wrapped lines.
+
+use std::sync::LazyLock;
+
+use anstream::adapter::strip_str;
+use regex::Regex;
+
+use crate::pattern::regex;
+
+/// Where a serial console wraps its lines, if it does.
+const CONSOLE_WIDTH: usize = 80;
+/// A log with a longer line than this was not copied from a terminal.
+const WIDEST_TERMINAL: usize = 240;
+
+/// How a line of a log may begin, and the rest of a wrapped one does not: with the kernel's time,
+/// systemd's verdict, a date as syslog, Kubernetes or ISO 8601 writes it, or a program's name.
+static STAMP: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"(?x)^\ *(?:
+            \[[\ 0-9A-Z]
+          | [A-Z][a-z]{2}\ +[0-9]+\ [0-9]{2}: | [IWEF][0-9]{4}\  | [0-9]{4}-[0-9]{2}-[0-9]{2}[T\ ]
+          | [a-z0-9-]+\[[0-9]+\]: | Cloud-init\ v\.
+        )",
+    )
+});
+
+/// The console with one line for each line that a program wrote, [`squeezed`], and begun with `^`
+/// so that a phrase can ask for the start of a line.
+pub(super) fn normalized(console: &[u8]) -> String {
+    // Line by line, so that an escape sequence that never ends swallows no more than its line.
+    let lines: Vec<_> = String::from_utf8_lossy(console)
+        .split(['\r', '\n'])
+        .filter(|line| !line.is_empty())
+        .map(|line| strip_str(line).to_string())
+        .collect();
+    let longest = lines.iter().map(|line| line.chars().count()).max().unwrap_or_default();
+    let width = longest.max(CONSOLE_WIDTH);
+
+    let mut text = String::with_capacity(console.len());
+    let (mut width_above, mut began_with_a_stamp) = (0, false);
+    for line in &lines {
+        // Some line is always the longest. That shows a terminal's width only where it is followed
+        // by a line that lacks the stamp.
+        let may_wrap = width == CONSOLE_WIDTH || (began_with_a_stamp && width <= WIDEST_TERMINAL);
+        let first_word = line.split(' ').next().unwrap_or_default().chars().count();
+        let had_no_room = may_wrap && width_above > width / 2 && width_above + first_word >= width;
+        let has_a_stamp = STAMP.is_match(line);
+        let goes_on = (width_above == CONSOLE_WIDTH || had_no_room) && !has_a_stamp;
+        if !goes_on {
+            text.push_str("\n^");
+            began_with_a_stamp = has_a_stamp;
+        }
+        text.push_str(&squeezed(line));
+        width_above = line.chars().count();
+    }
+    text
+}
+
+/// In lower case, and without white space, quotes and backslashes. A wrap may add a space or take
+/// one, and each program quotes and escapes in its own way.
+pub(super) fn squeezed(text: &str) -> String {
+    let counts = |c: &char| !c.is_whitespace() && !"\"'`‘’“”\\".contains(*c);
+    text.chars().filter(counts).map(|c| c.to_ascii_lowercase()).collect()
+}

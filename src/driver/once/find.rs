@@ -1,0 +1,166 @@
+//! Finds the VM that a call names, and knows when "not found" does not mean "none".
+
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
+
+use super::ledger::Entry;
+use crate::{
+    Error, Reason,
+    driver::{Driver, checks, provider_id, scope::Scope},
+    ec2::Instance,
+};
+
+/// How a get or a delete names its VM.
+pub(in crate::driver) enum Target<'a> {
+    Name(&'a str),
+    Id { id: &'a str, name: Option<&'a str> },
+}
+
+impl<'a> Target<'a> {
+    pub fn new(scope: &Scope, name: &'a str, provider_id: &'a str) -> Result<Self, Error> {
+        let name = (!name.is_empty()).then_some(name);
+        name.map(checks::name).transpose()?;
+        match (name, provider_id) {
+            (None, "") => Err(Error::invalid("name", "is required, unless provider_id is set")),
+            (Some(name), "") => Ok(Self::Name(name)),
+            _ => Ok(Self::Id { id: provider_id::instance_id(provider_id, &scope.region)?, name }),
+        }
+    }
+}
+
+/// What one look-up showed of a name, in the whole cluster.
+pub(in crate::driver) struct NameLookup<'a> {
+    name: &'a str,
+    pub asked: Instant,
+    pub live: Vec<Instance>,
+    pub dead: Vec<Instance>,
+    /// Until when the VM of the caller's last create may be hidden, if it may have been missed.
+    pub callers_launch: Option<Instant>,
+}
+
+impl Driver {
+    /// The instance with this id, in any state; `None` only if there is known to be none in the scope.
+    pub(in crate::driver) async fn find_by_id(
+        &self,
+        scope: &Scope,
+        (id, name): (&str, Option<&str>),
+        last_create: Option<SystemTime>,
+        deadline: Instant,
+    ) -> Result<Option<Instance>, Error> {
+        let asked = Instant::now();
+        let Some(instance) = scope.session.by_id(id, deadline).await? else {
+            // The ledger forgets a launch when its window ends, which a slow look-up can outlast.
+            let slow = (asked.elapsed() > self.window.time_to_send()).then(Instant::now);
+            let remembered = self.ledger.hidden_until(scope, (id, name), asked);
+            let recent = last_create.and_then(|time| self.recent_create(scope, id, time, asked));
+            let callers_launch = recent.map(|create| create.window_ends);
+            return match callers_launch.max(remembered).or(slow) {
+                None => Ok(None),
+                Some(until) => {
+                    let message =
+                        format!("EC2 does not show {id}, which may be too new to be seen");
+                    Err(Error::new(Reason::VmNotVisible, message).with_retry_after(pause(until)))
+                }
+            };
+        };
+        self.ledger.saw(scope, &instance);
+
+        let named = name.is_none_or(|name| name == instance.vm.name);
+        match (scope.contains(&instance) && named, instance.is_live()) {
+            (true, _) => Ok(Some(instance)),
+            // A dead VM loses its tags.
+            (false, false) => Ok(None),
+            (false, true) => {
+                let how = if scope.contains(&instance) {
+                    "has another name"
+                } else {
+                    "is outside the scope"
+                };
+                Err(Error::new(Reason::VmNotOwned, format!("the live VM {id} {how}"))
+                    .with_field("provider_id"))
+            }
+        }
+    }
+
+    /// Looks up by cluster and name alone: a name is taken even by a VM without the scope's tags.
+    pub(in crate::driver) async fn find_by_name<'a>(
+        &self,
+        scope: &Scope,
+        (name, entry): (&'a str, &Entry),
+        last_create: Option<SystemTime>,
+        deadline: Instant,
+    ) -> Result<NameLookup<'a>, Error> {
+        let asked = Instant::now();
+        let mut found = scope.session.by_name(&scope.cluster_tag, name, deadline).await?;
+        found.sort_by(|a, b| a.id().cmp(b.id()));
+        found.iter().for_each(|instance| entry.saw(instance));
+        let (live, dead): (Vec<_>, Vec<_>) = found.into_iter().partition(Instance::is_live);
+
+        // A VM that was launched since the create began is taken to be that create's. It is dead, so
+        // there is nothing left to be hidden. docs/guarantees.md says when this can be mistaken.
+        let callers_launch = last_create
+            .and_then(|time| self.recent_create(scope, name, time, asked))
+            .filter(|create| !dead.iter().any(|instance| instance.launched_since(create.began)))
+            .map(|create| create.window_ends);
+        Ok(NameLookup { name, asked, live, dead, callers_launch })
+    }
+}
+
+impl NameLookup<'_> {
+    /// Takes the name's one live VM, if it has one.
+    pub fn take_live(&mut self, scope: &Scope) -> Result<Option<Instance>, Error> {
+        self.check_owned(scope)?;
+        if self.live.len() > 1 { Err(self.duplicates()) } else { Ok(self.live.pop()) }
+    }
+
+    /// Fails if a live VM with the name is outside the scope.
+    pub fn check_owned(&self, scope: &Scope) -> Result<(), Error> {
+        match self.live.iter().filter(|instance| scope.contains(instance)).count() {
+            owned if owned == self.live.len() => Ok(()),
+            0 => {
+                let message =
+                    format!("a live VM outside the scope's tags has the name {}", self.name);
+                Err(Error::new(Reason::VmNotOwned, message).with_field("name"))
+            }
+            _ => Err(self.duplicates()),
+        }
+    }
+
+    pub fn duplicates(&self) -> Error {
+        let ids: Vec<_> =
+            self.live.iter().map(|instance| instance.vm.provider_id.as_str()).collect();
+        let message =
+            format!("{} live VMs have the name {}: {}", ids.len(), self.name, ids.join(", "));
+        Error::new(Reason::DuplicateVms, message).with_metadata("provider_ids", ids.join(","))
+    }
+
+    /// Fails if the name may have a VM that this look-up missed.
+    pub fn check_settled(&self, entry: &Entry) -> Result<(), Error> {
+        let launching = entry.is_launching().then(|| Instant::now() + MAX_PAUSE);
+        let remembered = entry.read(|memory| memory.unsettled(self.asked).map(|it| it.until));
+        // A name has one live VM, so one that shows is the one that the caller's create came to.
+        let callers = self.callers_launch.filter(|_| self.live.is_empty());
+        launching
+            .max(remembered)
+            .max(callers)
+            .map_or(Ok(()), |until| Err(unsettled(self.name, until)))
+    }
+}
+
+pub(in crate::driver) fn unsettled(name: &str, until: Instant) -> Error {
+    let message =
+        format!("an earlier create of {name} may have launched a VM that EC2 does not show yet");
+    Error::new(Reason::LaunchUnsettled, message).with_retry_after(pause(until))
+}
+
+pub(in crate::driver) fn not_found(what: &str) -> Error {
+    Error::new(Reason::VmNotFound, format!("the scope has no VM {what}"))
+}
+
+/// Most VMs show within seconds, long before their window ends.
+const MAX_PAUSE: Duration = Duration::from_secs(2);
+
+fn pause(until: Instant) -> Duration {
+    until.saturating_duration_since(Instant::now()).clamp(Duration::from_millis(100), MAX_PAUSE)
+}

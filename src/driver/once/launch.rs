@@ -1,0 +1,210 @@
+//! Carries out the steps of a launch. Which step comes next is decided in `exactly_once`.
+
+use std::sync::Arc;
+
+use tokio::time::{Instant, timeout_at};
+use tracing::Instrument;
+
+use super::{
+    attempt::{Attempt, Evidence, Step},
+    find::{NameLookup, unsettled},
+    ledger::LaunchLock,
+    token::{SpecHash, Token},
+};
+use crate::{
+    Error, Reason,
+    driver::{
+        Driver,
+        capacity::Needs,
+        scope::{Scope, tags},
+    },
+    ec2::{Action, Instance, Launch, LaunchAnswer, Resends, resource::Image},
+    v1::VmSpec,
+};
+
+/// One create call, checked.
+pub(in crate::driver) struct Create<'a> {
+    pub scope: &'a Scope,
+    pub name: &'a str,
+    pub spec: &'a VmSpec,
+    pub hash: SpecHash,
+    /// Set if the caller can fall back, and so may be refused from memory. The zone may be empty.
+    pub chosen_zone: Option<&'a str>,
+    pub began: Instant,
+    /// A launch that is sent any later could stay hidden beyond the call's visibility window.
+    pub launch_by: Instant,
+    pub deadline: Instant,
+}
+
+impl Driver {
+    /// Launches, after `lookup` has shown no live VM. The instance is dead if it died at once.
+    pub(in crate::driver) async fn launch(
+        &self,
+        call: &Create<'_>,
+        lock: LaunchLock,
+        lookup: &NameLookup<'_>,
+    ) -> Result<Instance, Error> {
+        let NameLookup { asked, callers_launch, .. } = *lookup;
+        let evidence = Evidence { asked, dead: &lookup.dead, callers_launch };
+        let began = self.ec2_time_at(call.began);
+        let (mut attempt, mut step) =
+            lock.entry().read(|memory| Attempt::begin(call.hash, memory, &evidence, began));
+
+        if call.chosen_zone.is_some() {
+            call.scope.session.find_account(call.launch_by).await;
+        }
+        let mut sender = Sender {
+            driver: self,
+            call,
+            lock: Arc::new(lock),
+            needs: Needs::of(call.scope, call.spec, call.chosen_zone.unwrap_or_default()),
+            image: None,
+            resends: Resends::until(call.launch_by),
+        };
+        loop {
+            step = match step {
+                Step::Send(token) => {
+                    sender.resends = Resends::until(call.launch_by);
+                    attempt.after(sender.send(token).await?)
+                }
+                Step::Resend(token, error) => {
+                    sender.resends.after(error).await?;
+                    attempt.after(sender.send(token).await?)
+                }
+                Step::FindDeadVm(token) => attempt.after_finding(find_dead_vm(call, token).await?),
+                Step::Return(instance) if instance.is_live() => {
+                    let instance = self.check_still_owned(call, *instance).await?;
+                    self.grace.launched(call.scope, call.spec);
+                    self.pollers.nudge(call.scope);
+                    return Ok(instance);
+                }
+                Step::Return(dead) => return Ok(*dead),
+                Step::Wait => {
+                    let own = sender.lock.entry().read(|it| it.unsettled(asked).map(|it| it.until));
+                    let error = unsettled(call.name, callers_launch.or(own).unwrap_or(asked));
+                    return Err(error.with_outcome_unknown(attempt.outcome_unknown()));
+                }
+                Step::Fail(error) => return Err(error),
+            };
+        }
+    }
+
+    /// A token returns its VM even after someone has renamed that, or moved it out of the scope.
+    async fn check_still_owned(
+        &self,
+        call: &Create<'_>,
+        mut instance: Instance,
+    ) -> Result<Instance, Error> {
+        // A VM this old is not hidden, so the look-up by name should have found it. A repeated
+        // launch's reply may list no tags, so ask for the real ones.
+        if !instance.is_younger_than(self.window.0, self.ec2_time_at(call.began)) {
+            let shown = call.scope.session.by_id(instance.id(), call.deadline).await;
+            instance = shown.map_err(|error| error.with_outcome_unknown(true))?.unwrap_or(instance);
+        }
+        if call.scope.contains(&instance) && instance.vm.name == call.name {
+            return Ok(instance);
+        }
+        let message = format!(
+            "this request launched the live VM {}, which has since lost its name or its scope's tags",
+            instance.id()
+        );
+        Err(Error::new(Reason::VmNotOwned, message).with_field("name"))
+    }
+}
+
+/// Sends one call's tokens.
+struct Sender<'a> {
+    driver: &'a Driver,
+    call: &'a Create<'a>,
+    lock: Arc<LaunchLock>,
+    needs: Needs,
+    /// Looked up before the first send.
+    image: Option<Arc<Image>>,
+    resends: Resends,
+}
+
+impl Sender<'_> {
+    /// Waits for a turn and sends `token` once. An error means that the call has to end unanswered.
+    async fn send(&mut self, token: Token) -> Result<LaunchAnswer, Error> {
+        let Create { scope, name, spec, began, launch_by, deadline, .. } = *self.call;
+        let image = match &self.image {
+            Some(image) => Arc::clone(image),
+            None => {
+                let image = scope.session.image(&spec.image, launch_by).await;
+                Arc::clone(
+                    self.image.insert(image.map_err(|it| map_launch_timeout(self.call, it))?),
+                )
+            }
+        };
+        let resend = self.resends.has_failed();
+        let turn = scope.session.launch_turn((&scope.cluster, name), spec, resend, launch_by);
+        let turn = tokio::select! {
+            biased;
+            refusal = self.driver.shortages.until_refused(&self.needs), if self.may_refuse() => {
+                return Ok(LaunchAnswer::Refused(refusal));
+            }
+            turn = turn => turn,
+        };
+        turn.map_err(|no_turn| self.resends.cut_short(map_launch_timeout(self.call, no_turn)))?;
+
+        // In a task of its own, the send is seen through and recorded even if the caller hangs up.
+        let tags = tags::for_launch(scope, name, spec, token);
+        let (session, lock, spec) =
+            (Arc::clone(&scope.session), Arc::clone(&self.lock), spec.clone());
+        let send = async move {
+            let answer =
+                session.launch(Launch::new(&spec, &tags, &image), &token.to_string()).await;
+            lock.record(token, &answer, began);
+            answer
+        };
+        match timeout_at(deadline, self.driver.launches.spawn(send.in_current_span())).await {
+            Ok(Ok(answer)) => {
+                self.note_room(&answer);
+                Ok(answer)
+            }
+            Ok(Err(_)) => {
+                let error = Error::new(Reason::DriverPanicked, "the driver failed on a launch");
+                let answer = LaunchAnswer::Unknown(error.with_outcome_unknown(true));
+                self.lock.record(token, &answer, began);
+                Ok(answer)
+            }
+            Err(_) => Err(self.resends.cut_short(scope.session.unanswered(Action::RunInstances))),
+        }
+    }
+
+    /// Whether the launch may be refused from memory. An unsettled one may not: it may have its VM
+    /// already, which EC2 would answer with however little room there is.
+    fn may_refuse(&self) -> bool {
+        self.call.chosen_zone.is_some()
+            && self.lock.entry().read(|memory| memory.unsettled(self.call.began).is_none())
+    }
+
+    fn note_room(&self, answer: &LaunchAnswer) {
+        let (Driver { shortages, grace, .. }, Create { scope, spec, .. }) =
+            (self.driver, self.call);
+        match answer {
+            LaunchAnswer::Live(_) => shortages.launched(&self.needs),
+            LaunchAnswer::Refused(refusal) if refusal.is_lack_of_room() => {
+                shortages.refused(&self.needs, &grace.judge(scope, spec, refusal.clone()));
+            }
+            _ => {}
+        }
+    }
+}
+
+async fn find_dead_vm(call: &Create<'_>, token: Token) -> Result<Option<Instance>, Error> {
+    let found =
+        call.scope.session.by_name(&call.scope.cluster_tag, call.name, call.deadline).await?;
+    Ok(found.into_iter().find(|it| tags::token_of(it) == Some(token) && !it.is_live()))
+}
+
+/// If the time to send a launch ran out before the caller's deadline did, "use a longer deadline"
+/// would be the wrong advice.
+fn map_launch_timeout(call: &Create<'_>, error: Error) -> Error {
+    if !error.is(Reason::DeadlineExceeded) || call.launch_by >= call.deadline {
+        return error;
+    }
+    let message =
+        "EC2's look-ups left no time to launch in the first fifth of the visibility window";
+    Error::new(Reason::LaunchTooLate, message)
+}

@@ -1,0 +1,117 @@
+//! What a driver remembers of one name's launches, for as long as EC2 may hide their VMs.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::token::{SpecHash, Token};
+use crate::{
+    driver::scope::tags,
+    ec2::{Instance, LaunchAnswer},
+};
+
+/// The visibility window: how long after a create began its VM may still be hidden.
+///
+/// The first fifth is for sending the launch, and the rest for EC2 to show the VM.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::driver) struct Window(pub Duration);
+
+impl Window {
+    pub fn time_to_send(self) -> Duration {
+        self.0 / 5
+    }
+
+    pub fn time_to_show(self) -> Duration {
+        self.0 - self.time_to_send()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(in crate::driver) struct Memory {
+    /// A name has at most one, since any other spec has to wait for it.
+    unsettled: Option<Unsettled>,
+    /// For each spec, the highest token that was found spent, and until when that is remembered.
+    spent: Vec<(Token, Instant)>,
+}
+
+/// A launch that made a VM or may have. It is settled when that VM shows dead, or when a look-up
+/// that began after `until` has found nothing.
+#[derive(Debug)]
+pub(in crate::driver) struct Unsettled {
+    pub token: Token,
+    pub until: Instant,
+    /// False if another release sent it with different parameters, so that EC2 refuses our resend.
+    pub can_be_repeated: bool,
+    /// `None` if the latest send that was not refused got no answer.
+    pub instance_id: Option<String>,
+}
+
+impl Memory {
+    /// The launch whose VM a look-up that began at `asked` may have missed.
+    pub fn unsettled(&self, asked: Instant) -> Option<&Unsettled> {
+        self.unsettled.as_ref().filter(|launch| launch.until > asked)
+    }
+
+    pub fn highest_spent(&self, hash: SpecHash, now: Instant) -> Option<Token> {
+        let remembered =
+            self.spent.iter().find(|(token, until)| token.hash == hash && *until > now);
+        remembered.map(|(token, _)| *token)
+    }
+
+    /// Whether forgetting it all would change no decision.
+    pub fn has_expired(&self, now: Instant) -> bool {
+        self.unsettled(now).is_none() && self.spent.iter().all(|(_, until)| *until <= now)
+    }
+
+    /// Takes note of the answer that came `now` for `token`, in a call that began at `began`.
+    pub fn record(
+        &mut self,
+        token: Token,
+        answer: &LaunchAnswer,
+        (began, now): (Instant, Instant),
+        window: Window,
+    ) {
+        // EC2 may have acted at any time up to its answer, so a slow send extends the window.
+        let until = (began + window.0).max(now + window.time_to_show());
+        match answer {
+            // One look-up can show a new VM and the next miss it, so even a known one is unsettled.
+            LaunchAnswer::Live(instance) => self.launched(token, until, Some(instance.id())),
+            // An id from an earlier answer does not hold for this send. If that VM has died unseen and
+            // EC2 has forgotten the token, the same token has now launched another.
+            LaunchAnswer::Unknown(_) => self.launched(token, until, None),
+            LaunchAnswer::Dead(_) => {
+                self.unsettled.take_if(|launch| launch.token == token);
+                self.spend(token, now, now + window.0);
+            }
+            // The other release may have sent it just now. If no VM shows in a whole window, there is
+            // none, but the token stays useless to us: so it counts as spent for a window after that.
+            LaunchAnswer::Mismatch => {
+                let until = now + window.0;
+                self.unsettled =
+                    Some(Unsettled { token, until, can_be_repeated: false, instance_id: None });
+                self.spend(token, now, until + window.0);
+            }
+            // This send launched nothing, and an earlier one stays as unsettled as it was.
+            LaunchAnswer::Refused(_) => {}
+        }
+    }
+
+    /// Settles the launch, if `instance` is its VM and is dead.
+    pub fn saw(&mut self, instance: &Instance) {
+        let is_its_vm = |launch: &Unsettled| match &launch.instance_id {
+            Some(id) => id == instance.id(),
+            None => tags::token_of(instance) == Some(launch.token),
+        };
+        self.unsettled.take_if(|launch| !instance.is_live() && is_its_vm(launch));
+    }
+
+    fn launched(&mut self, token: Token, until: Instant, instance_id: Option<&str>) {
+        let instance_id = instance_id.map(str::to_owned);
+        self.unsettled = Some(Unsettled { token, until, can_be_repeated: true, instance_id });
+    }
+
+    fn spend(&mut self, token: Token, now: Instant, until: Instant) {
+        self.spent.retain(|(other, until)| other.hash != token.hash && *until > now);
+        self.spent.push((token, until));
+    }
+}

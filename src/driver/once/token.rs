@@ -1,0 +1,118 @@
+//! Client tokens, which every driver derives alike. The derivation is a stored format, set out in
+//! docs/guarantees.md: a change would let a new release launch a second VM.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use prost::Message;
+use prost_reflect::{DynamicMessage, MapKey, Value};
+use sha2::{Digest, Sha256};
+
+use crate::v1;
+
+/// Stands for a cluster, name, uid, scope tags and spec.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(in crate::driver) struct SpecHash([u8; 16]);
+
+/// The `n`th launch of a spec.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(in crate::driver) struct Token {
+    pub hash: SpecHash,
+    pub n: u64,
+}
+
+impl SpecHash {
+    pub fn of(
+        cluster: &str,
+        scope_tags: &BTreeMap<String, String>,
+        name: &str,
+        uid: &str,
+        spec: &v1::VmSpec,
+    ) -> Self {
+        let scope =
+            v1::Scope { cluster: cluster.into(), tags: scope_tags.clone(), ..Default::default() };
+        let request = v1::CreateVmRequest {
+            scope: Some(scope),
+            name: name.into(),
+            uid: uid.into(),
+            spec: Some(spec.clone()),
+            ..Default::default()
+        };
+        // Walking the contract, rather than the struct, leaves no field to be forgotten.
+        let request =
+            DynamicMessage::decode(v1::descriptor("CreateVmRequest"), &*request.encode_to_vec());
+        let request = request.expect("a message fits its own descriptor");
+
+        let mut hasher = Sha256::new();
+        feed(&mut hasher, "", &Value::Message(request));
+        let mut hash = Self::default();
+        hash.0.copy_from_slice(&hasher.finalize()[..16]);
+        hash
+    }
+}
+
+/// Feeds each value that is set, after its path of field numbers. An unset field adds nothing, so
+/// a field that a later release adds changes no hash.
+fn feed(hasher: &mut Sha256, path: &str, value: &Value) {
+    let mut leaf = |bytes: &[u8]| {
+        hasher.update(format!("{}:{path}{}:", path.len(), bytes.len()));
+        hasher.update(bytes);
+    };
+    match value {
+        Value::Message(message) => {
+            for (field, value) in message.fields() {
+                feed(hasher, &format!("{path}/{}", field.number()), value);
+            }
+        }
+        Value::List(items) => {
+            // The length tells an item with nothing set from no item.
+            leaf(items.len().to_string().as_bytes());
+            for (index, item) in items.iter().enumerate() {
+                feed(hasher, &format!("{path}/{index}"), item);
+            }
+        }
+        Value::Map(entries) => {
+            let mut entries: Vec<(&MapKey, &Value)> = entries.iter().collect();
+            entries.sort_by_key(|(key, _)| *key);
+            for (key, value) in entries {
+                feed(hasher, &format!("{path}/{}", key.as_str().unwrap_or_default()), value);
+            }
+        }
+        Value::String(text) => leaf(text.as_bytes()),
+        Value::Bytes(bytes) => leaf(bytes),
+        // Numbers in decimal, and "true" or "false".
+        scalar => leaf(scalar.to_string().as_bytes()),
+    }
+}
+
+impl Token {
+    /// From the two parts as they are written in a token or in tags.
+    pub fn from_parts(hex_hash: &str, n: &str) -> Option<Self> {
+        let mut hash = SpecHash::default();
+        hex::decode_to_slice(hex_hash, &mut hash.0).ok()?;
+        Some(Self { hash, n: n.parse().ok()? })
+    }
+
+    pub fn next(self) -> Self {
+        Self { n: self.n.wrapping_add(1), ..self }
+    }
+}
+
+impl fmt::Display for SpecHash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.hash, self.n)
+    }
+}
+
+impl FromStr for Token {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        text.split_once('-').and_then(|(hash, n)| Self::from_parts(hash, n)).ok_or(())
+    }
+}

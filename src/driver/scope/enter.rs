@@ -1,0 +1,38 @@
+//! Checks a request's scope, and finds the session that acts for it.
+
+use std::sync::Arc;
+
+use super::{Scope, tags};
+use crate::{
+    Error,
+    driver::{Driver, checks},
+    ec2::{Session, session::credentials::Identity},
+    v1,
+};
+
+impl Driver {
+    /// The session that acts for `scope`, and its region.
+    pub(crate) fn session(&self, scope: &v1::Scope) -> Result<(Arc<Session>, String), Error> {
+        self.enter(Some(scope.clone())).map(|scope| (scope.session, scope.region))
+    }
+
+    /// Makes no cloud call.
+    pub(in crate::driver) fn enter(&self, scope: Option<v1::Scope>) -> Result<Scope, Error> {
+        let v1::Scope { region, cluster, credentials, tags } = scope.unwrap_or_default();
+        checks::cluster(&cluster)?;
+        let region = match (region.is_empty(), self.default_region()) {
+            (false, _) => region,
+            (true, Some(own)) => own.to_owned(),
+            (true, None) => {
+                return Err(Error::invalid(
+                    "scope.region",
+                    "is required: the driver has no region of its own",
+                ));
+            }
+        };
+        checks::region(&region)?;
+        checks::first(tags::scope_problems(&tags))?;
+        let session = self.sessions.get(Identity::new(credentials)?, &region);
+        Ok(Scope { session, region, cluster_tag: tags::cluster_key(&cluster), cluster, tags })
+    }
+}

@@ -1,0 +1,140 @@
+//! The tags that make a VM findable. They are a stored format, and travel in the launch itself.
+
+use std::collections::BTreeMap;
+
+use super::Scope;
+use crate::{Error, driver::once::token::Token, ec2::Instance, v1::VmSpec};
+
+pub(in crate::driver) type Tags = BTreeMap<String, String>;
+
+const NAME: &str = "Name";
+pub(in crate::driver) const CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
+const SPEC: &str = "vmdriver:spec";
+const LAUNCH: &str = "vmdriver:launch";
+
+const MAX_TAGS: usize = 50;
+/// With more than this many other tags, a VM has no room for the two that hold its token.
+const MAX_TAGS_BESIDE_TOKEN: usize = MAX_TAGS - 2;
+const MAX_KEY_CHARS: usize = 128;
+const MAX_VALUE_CHARS: usize = 256;
+pub(in crate::driver) const MAX_CLUSTER_CHARS: usize = MAX_KEY_CHARS - CLUSTER_PREFIX.len();
+/// Leaves room, among EC2's 50 filters, for those of the cluster and the state.
+const MAX_SCOPE_TAGS: usize = 48;
+
+pub(in crate::driver) fn cluster_key(cluster: &str) -> String {
+    format!("{CLUSTER_PREFIX}{cluster}")
+}
+
+pub(in crate::driver) fn for_launch(
+    scope: &Scope,
+    name: &str,
+    spec: &VmSpec,
+    token: Token,
+) -> Tags {
+    let mut tags = spec.tags.clone();
+    let scoped = scope.tags.iter().filter(|(key, _)| !spec.tags.contains_key(*key));
+    tags.extend(scoped.map(|(key, value)| (key.clone(), value.clone())));
+    let ownership = tags.entry(scope.cluster_tag.clone()).or_default();
+    if ownership.is_empty() {
+        *ownership = "owned".to_owned();
+    }
+    tags.insert(NAME.to_owned(), name.to_owned());
+    if tags.len() <= MAX_TAGS_BESIDE_TOKEN {
+        tags.extend(of_token(token));
+    }
+    tags
+}
+
+pub(in crate::driver) fn of_token(token: Token) -> [(String, String); 2] {
+    [(SPEC.to_owned(), token.hash.to_string()), (LAUNCH.to_owned(), token.n.to_string())]
+}
+
+/// The token that a vmdriver launched `instance` with.
+pub(in crate::driver) fn token_of(instance: &Instance) -> Option<Token> {
+    match (instance.tag(SPEC), instance.tag(LAUNCH)) {
+        (Some(hash), Some(n)) => Token::from_parts(hash, n),
+        // Other programs set client tokens too, so one counts only where the tags had no room.
+        _ if instance.vm.tags.len() > MAX_TAGS_BESIDE_TOKEN => instance.client_token.parse().ok(),
+        _ => None,
+    }
+}
+
+pub(in crate::driver) fn scope_problems(tags: &Tags) -> Vec<Error> {
+    if tags.len() > MAX_SCOPE_TAGS {
+        let problem =
+            format!("{} tags are too many: a scope has at most {MAX_SCOPE_TAGS}", tags.len());
+        return vec![Error::invalid("scope.tags", problem)];
+    }
+    size_problems("scope.tags", tags)
+}
+
+/// Tags that no VM can have.
+pub(in crate::driver) fn size_problems(field: &str, tags: &Tags) -> Vec<Error> {
+    if tags.len() > MAX_TAGS {
+        return vec![too_many(field, tags.len())];
+    }
+    let problem = |(key, value): (&String, &String)| match key.chars().count() {
+        0 => Some("a key is empty".to_owned()),
+        length if length > MAX_KEY_CHARS => {
+            Some(format!("a key has {length} characters, and at most {MAX_KEY_CHARS} fit"))
+        }
+        _ if value.chars().count() > MAX_VALUE_CHARS => {
+            Some(format!("the value of {key:?} is over {MAX_VALUE_CHARS} characters"))
+        }
+        _ if !key.chars().chain(value.chars()).all(fits_in_xml) => {
+            Some(format!("the tag {key:?} has a control character"))
+        }
+        _ => None,
+    };
+    tags.iter().filter_map(problem).map(|problem| Error::invalid(field, problem)).collect()
+}
+
+/// EC2 answers in XML. A tag that XML cannot carry would spoil every reply that lists its VM.
+fn fits_in_xml(c: char) -> bool {
+    matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..)
+}
+
+/// Tags that this launch cannot have.
+pub(in crate::driver) fn launch_problems(scope: &Scope, name: &str, spec: &VmSpec) -> Vec<Error> {
+    let mut problems = size_problems("spec.tags", &spec.tags);
+    if !problems.is_empty() {
+        return problems;
+    }
+    for (field, tags) in [("scope.tags", &scope.tags), ("spec.tags", &spec.tags)] {
+        let found = tags.iter().filter_map(|(key, value)| contradiction(scope, name, key, value));
+        problems.extend(found.map(|problem| Error::invalid(field, problem)));
+    }
+    if for_launch(scope, name, spec, Token::default()).len() > MAX_TAGS {
+        let field = if spec.tags.is_empty() { "scope.tags" } else { "spec.tags" };
+        let more = scope.tags.keys().filter(|key| !spec.tags.contains_key(*key)).count();
+        problems.push(too_many(field, spec.tags.len() + more));
+    }
+    problems
+}
+
+fn contradiction(scope: &Scope, name: &str, key: &str, value: &str) -> Option<String> {
+    let lower = key.to_ascii_lowercase();
+    let scoped = scope.tags.get(key).filter(|wanted| !wanted.is_empty());
+    let problem = if lower.starts_with("aws:") || lower.starts_with("vmdriver:") {
+        "has a reserved prefix"
+    } else if key == NAME && value != name && !value.is_empty() {
+        "contradicts the VM's name"
+    } else if key.starts_with(CLUSTER_PREFIX)
+        && key != scope.cluster_tag
+        && !scope.tags.contains_key(key)
+    {
+        "names a cluster that neither scope.cluster nor scope.tags does"
+    } else if scoped.is_some_and(|wanted| wanted != value) {
+        "has another value in scope.tags, which would leave the VM outside its scope"
+    } else {
+        return None;
+    };
+    Some(format!("the tag {key:?} {problem}"))
+}
+
+fn too_many(field: &str, count: usize) -> Error {
+    let problem = format!(
+        "{count} tags are too many: a VM has at most {MAX_TAGS}, with its name and its cluster's tag"
+    );
+    Error::invalid(field, problem)
+}

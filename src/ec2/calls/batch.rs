@@ -1,0 +1,123 @@
+//! Gathers concurrent questions of one kind into one request.
+//!
+//! A lone question goes at once. Those that come while a request is under way form the next one,
+//! so an answer is never older than its question. A batch runs in a task of its own, until the
+//! latest of its deadlines: no caller's cancellation or deadline fails another's.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+use crate::{
+    Error, Reason,
+    ec2::{action::Action, pace::Meter, session::Session},
+};
+
+/// How long a slow request may hold back the next.
+const MAX_HOLD: Duration = Duration::from_millis(200);
+
+pub(in crate::ec2) trait Batched: Sized + 'static {
+    type Key: Ord + Send + Sync;
+    type Answer: Clone + Send;
+    const ACTION: Action;
+    /// The smallest of the buckets that a batch draws on.
+    const METER: Meter = Meter::Requests(Self::ACTION);
+    const MAX_KEYS: usize;
+
+    fn queue(session: &Session) -> &Queue<Self>;
+
+    /// One answer for each of `keys`, which are sorted and distinct.
+    fn run(
+        session: &Session,
+        keys: &[Self::Key],
+        deadline: Instant,
+    ) -> impl Future<Output = Vec<Result<Self::Answer, Error>>> + Send;
+}
+
+pub(in crate::ec2) struct Queue<B: Batched>(Mutex<Waiting<B>>);
+
+struct Waiting<B: Batched> {
+    questions: Questions<B>,
+    /// Whether a task is sending batches.
+    dispatching: bool,
+}
+
+type Questions<B> = BTreeMap<<B as Batched>::Key, Vec<Asker<<B as Batched>::Answer>>>;
+
+struct Asker<A> {
+    deadline: Instant,
+    reply: oneshot::Sender<Result<A, Error>>,
+}
+
+impl<B: Batched> Default for Queue<B> {
+    fn default() -> Self {
+        Self(Mutex::new(Waiting { questions: BTreeMap::new(), dispatching: false }))
+    }
+}
+
+pub(in crate::ec2) async fn ask<B: Batched>(
+    session: &Arc<Session>,
+    key: B::Key,
+    deadline: Instant,
+) -> Result<B::Answer, Error> {
+    session.find_pacer(deadline).await.admit(B::METER, deadline)?;
+    let (reply, answer) = oneshot::channel();
+    {
+        let mut waiting = B::queue(session).0.lock();
+        waiting.questions.entry(key).or_default().push(Asker { deadline, reply });
+        if !std::mem::replace(&mut waiting.dispatching, true) {
+            tokio::spawn(dispatch::<B>(Arc::clone(session)));
+        }
+    }
+    match timeout_at(deadline, answer).await {
+        Ok(Ok(answer)) => answer,
+        Ok(Err(_)) => Err(Error::new(Reason::DriverPanicked, "the driver failed on a batch")),
+        Err(_) => Err(session.unanswered(B::ACTION)),
+    }
+}
+
+/// Sends what is waiting, again and again, until nothing is.
+async fn dispatch<B: Batched>(session: Arc<Session>) {
+    loop {
+        // Wait for the rate limit first, so that the batch grows meanwhile.
+        let wait = session.pacer().wait(B::METER);
+        if !wait.is_zero() {
+            sleep(wait).await;
+        }
+        let questions = {
+            let mut waiting = B::queue(&session).0.lock();
+            if waiting.questions.is_empty() {
+                waiting.dispatching = false;
+                return;
+            }
+            std::mem::take(&mut waiting.questions)
+        };
+        let under_way = tokio::spawn(answer::<B>(Arc::clone(&session), questions));
+        let _ = timeout(MAX_HOLD, under_way).await;
+    }
+}
+
+async fn answer<B: Batched>(session: Arc<Session>, mut questions: Questions<B>) {
+    questions.retain(|_, askers| askers.iter().any(|asker| !asker.reply.is_closed()));
+    let (keys, mut askers): (Vec<_>, Vec<_>) = questions.into_iter().unzip();
+
+    let session = &session;
+    let batches = keys.chunks(B::MAX_KEYS).zip(askers.chunks_mut(B::MAX_KEYS));
+    let batches = batches.map(|(keys, askers)| async move {
+        let latest = askers.iter().flatten().map(|asker| asker.deadline).max();
+        session.metrics.batched(B::ACTION, keys.len());
+        let answers = B::run(session, keys, latest.unwrap_or_else(Instant::now)).await;
+        for (askers, answer) in askers.iter_mut().zip(answers) {
+            let copies = std::iter::repeat_n(answer, askers.len());
+            for (asker, answer) in askers.drain(..).zip(copies) {
+                // The asker may have hung up.
+                let _ = asker.reply.send(answer);
+            }
+        }
+    });
+    futures::future::join_all(batches.collect::<Vec<_>>()).await;
+}

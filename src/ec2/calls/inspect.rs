@@ -1,0 +1,167 @@
+//! Look-ups of what a spec refers to, and dry runs. Nothing here is cached, and nothing changes anything.
+//!
+//! Each look-up names one resource, since EC2 fails a request for several at the first bad id.
+
+use std::collections::BTreeSet;
+
+use aws_sdk_ec2::{
+    Client,
+    error::{ProvideErrorMetadata, SdkError},
+};
+use tokio::time::Instant;
+
+use super::{launch::Launch, search};
+use crate::{
+    Error, Reason,
+    ec2::{
+        action::Action,
+        instance::unreadable,
+        resource::{ExistingInterface, Image, InstanceType, SecurityGroup, Snapshot, Subnet},
+        session::Session,
+    },
+};
+
+/// A session, and the time by which each of its answers is due.
+#[derive(Clone, Copy)]
+pub(crate) struct Inspector<'a> {
+    pub session: &'a Session,
+    pub deadline: Instant,
+}
+
+impl Inspector<'_> {
+    pub async fn image(self, id: &str) -> Result<Image, Error> {
+        let request =
+            |ec2: &Client| ec2.describe_images().image_ids(id).include_deprecated(true).send();
+        self.one(Action::DescribeImages, request, |reply| reply.images, Reason::ImageNotFound, id)
+            .await
+            .map(Image)
+    }
+
+    pub async fn subnet(self, id: &str) -> Result<Subnet, Error> {
+        let request = |ec2: &Client| ec2.describe_subnets().subnet_ids(id).send();
+        self.one(
+            Action::DescribeSubnets,
+            request,
+            |reply| reply.subnets,
+            Reason::SubnetNotFound,
+            id,
+        )
+        .await
+        .map(Into::into)
+    }
+
+    pub async fn security_group(self, id: &str) -> Result<SecurityGroup, Error> {
+        let request = |ec2: &Client| ec2.describe_security_groups().group_ids(id).send();
+        let absent = Reason::SecurityGroupNotFound;
+        self.one(Action::DescribeSecurityGroups, request, |reply| reply.security_groups, absent, id)
+            .await
+            .map(Into::into)
+    }
+
+    pub async fn network_interface(self, id: &str) -> Result<ExistingInterface, Error> {
+        let request =
+            |ec2: &Client| ec2.describe_network_interfaces().network_interface_ids(id).send();
+        let absent = Reason::NetworkInterfaceNotFound;
+        self.one(
+            Action::DescribeNetworkInterfaces,
+            request,
+            |reply| reply.network_interfaces,
+            absent,
+            id,
+        )
+        .await
+        .map(Into::into)
+    }
+
+    pub async fn snapshot(self, id: &str) -> Result<Snapshot, Error> {
+        let request = |ec2: &Client| ec2.describe_snapshots().snapshot_ids(id).send();
+        self.one(
+            Action::DescribeSnapshots,
+            request,
+            |reply| reply.snapshots,
+            Reason::SnapshotNotFound,
+            id,
+        )
+        .await
+        .map(Into::into)
+    }
+
+    pub async fn key_pair(self, name: &str) -> Result<(), Error> {
+        let request = |ec2: &Client| ec2.describe_key_pairs().key_names(name).send();
+        let found = self.one(
+            Action::DescribeKeyPairs,
+            request,
+            |reply| reply.key_pairs,
+            Reason::KeyPairNotFound,
+            name,
+        );
+        found.await.map(drop)
+    }
+
+    pub async fn instance_type(self, name: &str) -> Result<InstanceType, Error> {
+        let request =
+            |ec2: &Client| ec2.describe_instance_types().instance_types(name.into()).send();
+        let absent = Reason::InstanceTypeUnsupported;
+        self.one(Action::DescribeInstanceTypes, request, |reply| reply.instance_types, absent, name)
+            .await
+            .map(Into::into)
+    }
+
+    /// The zones that offer the instance type.
+    pub async fn zones(self, instance_type: &str) -> Result<BTreeSet<String>, Error> {
+        let names = [instance_type.to_owned()];
+        let offerings = search::offerings(self.session, &names, self.deadline).await?;
+        Ok(offerings.into_iter().map(|(_, zone)| zone).collect())
+    }
+
+    /// Whether the identity may look for VMs, as every create does first.
+    pub async fn may_describe_instances(self) -> Result<(), Error> {
+        let request =
+            |ec2: &Client| passed(ec2.describe_instances().max_results(5).dry_run(true).send());
+        self.session.call(Action::DescribeInstances, self.deadline, request).await.map(drop)
+    }
+
+    /// Whether EC2 would accept the launch, as far as it checks that in a dry run.
+    pub async fn may_launch(self, launch: Launch<'_>) -> Result<(), Error> {
+        let request = |ec2: &Client| passed(launch.request(ec2).dry_run(true).send());
+        match self.session.call(Action::RunInstances, self.deadline, request).await {
+            Ok(true) => Ok(()),
+            Ok(false) => {
+                Err(unreadable(Action::RunInstances, "a success, which a dry run never gets")
+                    .with_outcome_unknown(true))
+            }
+            // A dry run changes nothing, even if its reply is lost.
+            Err(error) => Err(launch.redact(error).with_definite_outcome()),
+        }
+    }
+
+    async fn one<T, R, E, F>(
+        self,
+        action: Action,
+        request: impl Fn(&Client) -> F,
+        items: impl FnOnce(R) -> Option<Vec<T>>,
+        absent: Reason,
+        id: &str,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<R, SdkError<E>>>,
+        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
+    {
+        let reply = self.session.call(action, self.deadline, request).await?;
+        let items = items(reply).ok_or_else(|| unreadable(action, "no list"))?;
+        items.into_iter().next().ok_or_else(|| {
+            let message = format!("{id} does not exist, or this account may not use it");
+            Error::new(absent, message).with_metadata("resource", id)
+        })
+    }
+}
+
+/// True for the error by which EC2 says that a dry run passed, and false for a plain success.
+pub(in crate::ec2) async fn passed<T, E: ProvideErrorMetadata>(
+    reply: impl Future<Output = Result<T, SdkError<E>>>,
+) -> Result<bool, SdkError<E>> {
+    match reply.await {
+        Err(error) if error.code() == Some("DryRunOperation") => Ok(true),
+        other => other.map(|_| false),
+    }
+}

@@ -1,0 +1,129 @@
+//! The changes to a VM's network interfaces that a launch cannot ask for.
+
+use aws_sdk_ec2::{
+    Client,
+    error::{ProvideErrorMetadata, SdkError},
+    types::{self as sdk, AttributeBooleanValue},
+};
+use ipnet::Ipv6Net;
+use tokio::time::Instant;
+
+use super::query::Query;
+use crate::{
+    Error, Reason,
+    ec2::{
+        action::Action,
+        session::{Session, resends::Resends},
+    },
+};
+
+const PAGE_SIZE: i32 = 500;
+
+/// What a subnet's interfaces show of one IPv6 prefix.
+#[derive(Default)]
+pub(crate) struct PrefixUse {
+    /// All prefixes of the interface that was asked about.
+    pub own: Vec<Ipv6Net>,
+    /// Another interface has the prefix, or any interface has an address inside it.
+    pub taken: bool,
+}
+
+impl Session {
+    /// Turns the source and destination check of one of a VM's own interfaces on or off.
+    pub async fn set_source_dest_check(
+        &self,
+        interface: &str,
+        on: bool,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let request = |ec2: &Client| {
+            ec2.modify_network_interface_attribute()
+                .network_interface_id(interface)
+                .source_dest_check(AttributeBooleanValue::builder().value(on).build())
+                .send()
+        };
+        self.change_interface(Action::ModifyNetworkInterfaceAttribute, deadline, request).await
+    }
+
+    /// Gives one of a VM's own interfaces this very prefix. EC2 refuses one that is in use.
+    pub async fn assign_ipv6_prefix(
+        &self,
+        interface: &str,
+        prefix: Ipv6Net,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let request = |ec2: &Client| {
+            ec2.assign_ipv6_addresses()
+                .network_interface_id(interface)
+                .ipv6_prefixes(prefix.to_string())
+                .send()
+        };
+        self.change_interface(Action::AssignIpv6Addresses, deadline, request).await
+    }
+
+    /// Who has `prefix`. EC2 has no filter for that, so this reads all interfaces of the subnet.
+    pub async fn prefix_use(
+        &self,
+        (subnet, interface): (&str, &str),
+        prefix: Ipv6Net,
+        deadline: Instant,
+    ) -> Result<PrefixUse, Error> {
+        let query = Query::default().and("subnet-id", [subnet]);
+        let request = |ec2: &Client, token| {
+            let request = ec2.describe_network_interfaces().set_filters(query.filters());
+            request.max_results(PAGE_SIZE).set_next_token(token).send()
+        };
+        let mut found = PrefixUse::default();
+        let keep = |shown: sdk::NetworkInterface| {
+            found.add(&shown, interface, prefix);
+            Ok(())
+        };
+        self.read_pages(deadline.into(), request, keep).await?;
+        Ok(found)
+    }
+
+    async fn change_interface<T, E, F>(
+        &self,
+        action: Action,
+        deadline: Instant,
+        request: impl Fn(&Client) -> F,
+    ) -> Result<(), Error>
+    where
+        F: Future<Output = Result<T, SdkError<E>>>,
+        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
+    {
+        let mut resends = Resends::until(deadline);
+        loop {
+            let Err(error) = self.call(action, deadline, &request).await else { return Ok(()) };
+            // EC2 itself has just named this interface, so "not found" can only be lag.
+            let Some(said) = error.cloud().filter(|said| said.code.ends_with(".NotFound")) else {
+                return Err(error);
+            };
+            let message = "EC2 does not show the new VM's network interface yet";
+            let lag = Error::new(Reason::VmNotVisible, message).with_cloud(said.clone());
+            resends.after_if(true, lag).await?;
+        }
+    }
+}
+
+/// AWS does not document its wording for a prefix that is taken, so this accepts the likely ones.
+pub(crate) fn says_prefix_is_taken(refusal: &Error) -> bool {
+    let said = refusal.cloud().map(|said| said.message.to_lowercase()).unwrap_or_default();
+    refusal.is(Reason::ResourceInUse)
+        || ["in use", "overlap", "already"].iter().any(|words| said.contains(words))
+}
+
+impl PrefixUse {
+    fn add(&mut self, shown: &sdk::NetworkInterface, own_id: &str, prefix: Ipv6Net) {
+        let mut addresses =
+            shown.ipv6_addresses().iter().filter_map(|it| it.ipv6_address()?.parse().ok());
+        self.taken |= addresses.any(|address: std::net::Ipv6Addr| prefix.contains(&address));
+
+        let mut prefixes =
+            shown.ipv6_prefixes().iter().filter_map(|it| it.ipv6_prefix()?.parse::<Ipv6Net>().ok());
+        match shown.network_interface_id() == Some(own_id) {
+            true => self.own = prefixes.collect(),
+            false => self.taken |= prefixes.any(|theirs| theirs == prefix),
+        }
+    }
+}

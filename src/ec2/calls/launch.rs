@@ -1,0 +1,130 @@
+//! Launches.
+
+mod request;
+
+use std::collections::BTreeMap;
+
+use aws_sdk_ec2::{
+    Client,
+    operation::{RequestId, run_instances::builders::RunInstancesFluentBuilder},
+    types as sdk,
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use prost::Message;
+use tokio::time::Instant;
+
+use crate::{
+    Error, Reason, classify,
+    ec2::{
+        action::Action,
+        digest::digest,
+        instance::{Instance, unreadable},
+        pace::Ticket,
+        resource::Image,
+        session::Session,
+    },
+    v1::VmSpec,
+};
+
+const ACTION: Action = Action::RunInstances;
+
+/// What to launch. The same parts give the same request, byte for byte.
+#[derive(Clone, Copy)]
+pub(crate) struct Launch<'a> {
+    spec: &'a VmSpec,
+    tags: &'a BTreeMap<String, String>,
+    image: &'a sdk::Image,
+}
+
+/// What one send of a client token came to.
+#[derive(Clone, Debug)]
+pub(crate) enum LaunchAnswer {
+    /// The token's VM, which this send or an earlier one launched.
+    Live(Instance),
+    /// The token's VM has ended. EC2 once returned that VM, and now answers with an error.
+    Dead(Option<Instance>),
+    /// The token was sent before, with other parameters. That send may or may not have launched a VM.
+    Mismatch,
+    /// This send launched nothing. That says nothing of earlier ones.
+    Refused(Error),
+    /// This send may have launched a VM.
+    Unknown(Error),
+}
+
+impl From<Result<Instance, Error>> for LaunchAnswer {
+    fn from(result: Result<Instance, Error>) -> Self {
+        match result {
+            Ok(instance) if instance.is_live() => Self::Live(instance),
+            Ok(instance) => Self::Dead(Some(instance)),
+            Err(error) if error.is(Reason::TokenSpent) => Self::Dead(None),
+            Err(error) if error.is(Reason::TokenMismatch) => Self::Mismatch,
+            Err(error) if error.outcome_unknown() => Self::Unknown(error),
+            Err(error) => Self::Refused(error),
+        }
+    }
+}
+
+impl<'a> Launch<'a> {
+    pub fn new(spec: &'a VmSpec, tags: &'a BTreeMap<String, String>, image: &'a Image) -> Self {
+        Self { spec, tags, image: &image.0 }
+    }
+
+    pub(in crate::ec2) fn request(self, ec2: &Client) -> RunInstancesFluentBuilder {
+        request::build(ec2.run_instances(), self)
+    }
+
+    /// Wipes the user data from an error in which EC2 has echoed it.
+    pub(in crate::ec2) fn redact(self, error: Error) -> Error {
+        let data = &self.spec.user_data;
+        error.redact(&[&BASE64_STANDARD.encode(data), &String::from_utf8_lossy(data)])
+    }
+}
+
+impl Session {
+    /// Waits until the rate limit allows one [`launch`](Self::launch) of `spec`, as the VM `name`.
+    pub async fn launch_turn(
+        &self,
+        (cluster, name): (&str, &str),
+        spec: &VmSpec,
+        resend: bool,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let caller = Some(digest((cluster, name)));
+        self.turn(ACTION, Ticket { pool: self.pool(spec), resend, caller }, deadline.into()).await
+    }
+
+    /// Sends a launch once.
+    pub async fn launch(&self, launch: Launch<'_>, token: &str) -> LaunchAnswer {
+        let result = self.run_instance(launch, token).await;
+        result.map_err(|error| classify::locate(error, launch.spec)).into()
+    }
+
+    async fn run_instance(&self, launch: Launch<'_>, token: &str) -> Result<Instance, Error> {
+        let pool = self.pool(launch.spec);
+        let sent = self.send(ACTION, |ec2| launch.request(ec2).client_token(token).send()).await;
+        let output = sent.map_err(|error| launch.redact(error)).inspect_err(|error| {
+            if !classify::worth_resending(error) && !error.is(Reason::TokenSpent) {
+                self.pacer().set_failing(ACTION, pool, true);
+            }
+        })?;
+        self.allowance.learn(output.owner_id());
+        self.pacer().set_failing(ACTION, pool, false);
+        tracing::Span::current().record("aws_request_id", output.request_id());
+
+        let raw = output.instances.into_iter().flatten().next();
+        let instance = raw.ok_or_else(|| unreadable(ACTION, "no instance"));
+        let instance = instance.and_then(|raw| Instance::from_sdk(ACTION, raw));
+        let mut instance = instance.map_err(|error| error.with_outcome_unknown(true))?;
+        // The tags are on the instance from its start, but a reply does not always list them.
+        if instance.vm.tags.is_empty() {
+            instance.vm.set_tags(launch.tags.clone());
+        }
+        Ok(instance)
+    }
+
+    /// The machines of one pool have one principal, and differ in their user data and tags at most.
+    fn pool(&self, spec: &VmSpec) -> u64 {
+        let shared = VmSpec { user_data: Vec::new(), tags: BTreeMap::new(), ..spec.clone() };
+        digest((self.principal(), shared.encode_to_vec()))
+    }
+}

@@ -1,0 +1,164 @@
+//! Which account's allowance an identity draws on.
+//!
+//! EC2's rate limits belong to an account and a region, whoever signs. So all identities of one
+//! account share one [`Pacer`], and a rotated key or token finds the allowance as it was left. They
+//! share no look-up: what one of them may see is never served to another.
+//!
+//! A role's ARN names its account, and so do most of EC2's replies, but an access key does not. The
+//! first identity in a region has nobody to share with, so it just starts. For later ones STS is
+//! asked. One whose account stays unknown draws on the pacer of the region's first account, which is
+//! right for every driver that serves one account.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use crate::ec2::pace::{Pacer, RateLimits};
+
+/// How long requests wait for STS to name the account. A private network may have no way to STS.
+const STS_PATIENCE: Duration = Duration::from_secs(1);
+const ASK_STS_AGAIN_AFTER: Duration = Duration::from_secs(600);
+
+/// The twelve digits of an AWS account.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct AccountId(u64);
+
+impl AccountId {
+    pub fn parse(text: &str) -> Option<Self> {
+        text.parse().ok().filter(|_| text.len() == 12).map(Self)
+    }
+
+    /// From `arn:<partition>:iam::<account>:role/<name>`.
+    pub fn of_arn(arn: &str) -> Option<Self> {
+        Self::parse(arn.split(':').nth(4)?)
+    }
+}
+
+/// The pacers of all accounts. One is dropped only when no identity holds it and its buckets have
+/// refilled, so an allowance is never granted twice.
+pub(in crate::ec2) struct Accounts {
+    limits: RateLimits,
+    regions: Mutex<HashMap<String, Arc<Mutex<Region>>>>,
+}
+
+struct Region {
+    limits: RateLimits,
+    /// For the first account that became known, and for the identities whose account is not.
+    first: Arc<Pacer>,
+    first_account: Option<AccountId>,
+    others: HashMap<AccountId, Arc<Pacer>>,
+    identities_seen: usize,
+}
+
+/// One identity's access to its account's pacer.
+pub(in crate::ec2) struct Allowance {
+    region: Arc<Mutex<Region>>,
+    state: Mutex<State>,
+}
+
+struct State {
+    account: Option<AccountId>,
+    pacer: Arc<Pacer>,
+    /// When STS was last asked for the account, and a signal for the end of that request.
+    asked: Option<(Instant, CancellationToken)>,
+}
+
+impl Accounts {
+    pub fn new(limits: RateLimits) -> Self {
+        Self { limits, regions: Mutex::default() }
+    }
+
+    /// The allowance for a new identity, whose account may be known already.
+    pub fn join(&self, region: &str, account: Option<AccountId>) -> Arc<Allowance> {
+        let mut regions = self.regions.lock();
+        if !regions.contains_key(region) {
+            regions.retain(|_, region| Arc::strong_count(region) > 1 || !region.lock().is_idle());
+        }
+        let new_region = || Arc::new(Mutex::new(Region::new(self.limits.clone())));
+        let region = Arc::clone(regions.entry(region.to_owned()).or_insert_with(new_region));
+        let pacer = {
+            let mut region = region.lock();
+            region.identities_seen += 1;
+            region.pacer_of(account)
+        };
+        Arc::new(Allowance { region, state: Mutex::new(State { account, pacer, asked: None }) })
+    }
+}
+
+impl Region {
+    fn new(limits: RateLimits) -> Self {
+        let first = Arc::new(Pacer::new(&limits));
+        Self { limits, first, first_account: None, others: HashMap::new(), identities_seen: 0 }
+    }
+
+    fn pacer_of(&mut self, account: Option<AccountId>) -> Arc<Pacer> {
+        let Some(other) = account.filter(|&it| it != *self.first_account.get_or_insert(it)) else {
+            return Arc::clone(&self.first);
+        };
+        if !self.others.contains_key(&other) {
+            self.others.retain(|_, pacer| Arc::strong_count(pacer) > 1 || !pacer.is_idle());
+        }
+        Arc::clone(self.others.entry(other).or_insert_with(|| Arc::new(Pacer::new(&self.limits))))
+    }
+
+    fn is_idle(&self) -> bool {
+        self.first.is_idle() && self.others.values().all(|pacer| pacer.is_idle())
+    }
+}
+
+impl Allowance {
+    pub fn pacer(&self) -> Arc<Pacer> {
+        Arc::clone(&self.state.lock().pacer)
+    }
+
+    /// Takes note of the account that a reply names. The driver's own credentials can be replaced by
+    /// another account's while it runs, so the latest reply counts.
+    pub fn learn(&self, account: Option<&str>) {
+        let account = account.and_then(AccountId::parse);
+        let mut state = self.state.lock();
+        if account.is_some() && account != state.account {
+            (state.account, state.pacer) = (account, self.region.lock().pacer_of(account));
+        }
+    }
+
+    pub fn account(&self) -> Option<AccountId> {
+        self.state.lock().account
+    }
+
+    /// Whether there is no other identity to share a pacer with.
+    pub fn is_alone_in_region(&self) -> bool {
+        self.region.lock().identities_seen == 1
+    }
+
+    /// Runs `ask_sts` in the background, if the account is unknown.
+    pub fn identify<F>(self: &Arc<Self>, ask_sts: impl FnOnce() -> F)
+    where
+        F: Future<Output = Option<String>> + Send + 'static,
+    {
+        let mut state = self.state.lock();
+        let asked_lately =
+            state.asked.as_ref().is_some_and(|(at, _)| at.elapsed() < ASK_STS_AGAIN_AFTER);
+        if state.account.is_some() || asked_lately {
+            return;
+        }
+        let done = CancellationToken::new();
+        state.asked = Some((Instant::now(), done.clone()));
+        let (allowance, answer) = (Arc::clone(self), ask_sts());
+        tokio::spawn(async move {
+            allowance.learn(answer.await.as_deref());
+            done.cancel();
+        });
+    }
+
+    /// Waits briefly for an answer that STS still owes, leaving most of the time before `deadline`.
+    pub async fn until_identified(&self, deadline: Instant) {
+        let Some((asked, done)) = self.state.lock().asked.clone() else { return };
+        let now = Instant::now();
+        let give_up = (asked + STS_PATIENCE).min(now + deadline.saturating_duration_since(now) / 4);
+        if give_up > now {
+            let _ = timeout_at(give_up, done.cancelled()).await;
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What the trial has launched or may have, and the ending of it.
+//!
+//! Volumes, interfaces and a spot request end with their VM, so VMs are all there is to keep track of.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use tokio::time::{Instant, sleep};
+
+use super::{MUST_SHOW_WITHIN, POLL_PERIOD, launcher::CLUSTER_TAG};
+use crate::{
+    Error,
+    ec2::{LaunchAnswer, Session},
+    tools::doctor::{CLUSTER, report::Report, soon},
+    v1::ErrorCode,
+};
+
+const SUBJECT: &str = "clean-up";
+
+#[derive(Default)]
+pub(in crate::tools::doctor) struct Made(RefCell<State>);
+
+#[derive(Default)]
+struct State {
+    region: String,
+    /// Each name that a launch was sent for, and the time of its last send whose outcome is unknown.
+    names: BTreeMap<String, Option<Instant>>,
+    live: BTreeSet<String>,
+    ended: BTreeSet<String>,
+}
+
+impl Made {
+    pub(super) fn set_region(&self, region: String) {
+        self.0.borrow_mut().region = region;
+    }
+
+    /// Notes a launch that is about to leave, and returns the doubt that there was before.
+    pub(super) fn sending(&self, name: &str, now: Instant) -> Option<Instant> {
+        self.0.borrow_mut().names.insert(name.to_owned(), Some(now)).flatten()
+    }
+
+    pub(super) fn answered(
+        &self,
+        name: &str,
+        answer: &LaunchAnswer,
+        earlier_doubt: Option<Instant>,
+    ) {
+        let mut state = self.0.borrow_mut();
+        if let LaunchAnswer::Live(vm) = answer {
+            state.live.insert(vm.id().to_owned());
+        }
+        // An answer says nothing of an earlier send, since the trial cannot rely on the client token
+        // that it is testing. Only time settles that one.
+        if !matches!(answer, LaunchAnswer::Unknown(_)) {
+            state.names.insert(name.to_owned(), earlier_doubt);
+        }
+    }
+
+    pub(super) fn ended(&self, id: &str) {
+        let mut state = self.0.borrow_mut();
+        state.live.remove(id);
+        state.ended.insert(id.to_owned());
+    }
+
+    /// Terminates every VM of the trial. It keeps at it for as long as EC2 may be hiding one.
+    pub(super) async fn end_all(&self, session: &Arc<Session>, report: &Report<'_>) {
+        let give_up = Instant::now() + MUST_SHOW_WITHIN;
+        loop {
+            let is_last_try = Instant::now() > give_up;
+            let mut faults = Vec::from_iter(self.find_by_name(session).await.err());
+            let live = self.0.borrow().live.clone();
+            for id in live {
+                match session.terminate(&id, soon()).await {
+                    Ok(_) => self.ended(&id),
+                    Err(error) => faults.push(error),
+                }
+            }
+            if self.what_is_left().is_empty() {
+                return;
+            }
+            let is_hopeless = !faults.is_empty() && !faults.iter().any(Error::is_retryable);
+            if is_hopeless || is_last_try {
+                return faults.iter().for_each(|fault| report.failed(SUBJECT, fault));
+            }
+            sleep(POLL_PERIOD).await;
+        }
+    }
+
+    /// Finds the VMs that no reply has named. The names are random, so all that have them are ours.
+    async fn find_by_name(&self, session: &Arc<Session>) -> Result<(), Error> {
+        let names = self.0.borrow().names.clone();
+        for (name, doubt) in names {
+            let would_show = doubt.is_some_and(|sent| sent.elapsed() >= MUST_SHOW_WITHIN);
+            let vms = session.by_name(CLUSTER_TAG, &name, soon()).await?;
+            let mut state = self.0.borrow_mut();
+            if would_show {
+                state.names.insert(name, None);
+            }
+            for vm in vms.iter().filter(|vm| vm.is_live()) {
+                if !state.ended.contains(vm.id()) {
+                    state.live.insert(vm.id().to_owned());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn what_is_left(&self) -> Vec<String> {
+        let state = self.0.borrow();
+        let in_doubt = state.names.iter().filter(|(_, doubt)| doubt.is_some());
+        let in_doubt = in_doubt.map(|(name, _)| format!("perhaps a VM named {name}"));
+        state.live.iter().cloned().chain(in_doubt).collect()
+    }
+
+    pub fn report_what_is_left(&self, report: &Report) {
+        let (left, state) = (self.what_is_left(), self.0.borrow());
+        if !left.is_empty() {
+            let message = format!("left in {}: {}", state.region, left.join(", "));
+            let remedy =
+                format!("Terminate it yourself. It has the tag kubernetes.io/cluster/{CLUSTER}.");
+            let error = Error::custom(ErrorCode::FailedDependency, "VmLeftBehind", message);
+            report.failed(SUBJECT, &error.with_remedy(remedy));
+        } else if !state.names.is_empty() {
+            let ended = Vec::from_iter(state.ended.iter().map(String::as_str)).join(", ");
+            let ended = if ended.is_empty() { ended } else { format!("; terminated {ended}") };
+            report.passed(SUBJECT, &format!("nothing is left{ended}"));
+        }
+    }
+}

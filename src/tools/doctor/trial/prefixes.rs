@@ -1,0 +1,56 @@
+//! What the driver relies on when it assigns IPv6 prefixes.
+
+use tokio::time::Instant;
+
+use super::{MUST_SHOW_WITHIN, Trial};
+use crate::{
+    ec2::{Instance, says_prefix_is_taken},
+    tools::doctor::soon,
+};
+
+const PREFIX_SHOWS: &str = "an IPv6 prefix shows in time";
+const PREFIX_IS_EXCLUSIVE: &str = "an IPv6 prefix has one holder";
+
+impl Trial<'_> {
+    pub(super) async fn test_prefixes(&self, vm: &Instance, prefixes: &[String]) -> Option<()> {
+        if prefixes.is_empty() {
+            for assumption in [PREFIX_SHOWS, PREFIX_IS_EXCLUSIVE] {
+                self.report.unchecked(assumption, "the spec asks for no prefix");
+            }
+            return Some(());
+        }
+        let has_all = |it: &Instance| prefixes.iter().all(|one| it.vm.ipv6_prefixes.contains(one));
+        let shown = self.until(vm, Instant::now() + MUST_SHOW_WITHIN, has_all);
+        let Some(Instance { interfaces, .. }) = self.step(PREFIX_SHOWS, shown).await? else {
+            self.broken(
+                PREFIX_SHOWS,
+                format!("it did not within {} s", MUST_SHOW_WITHIN.as_secs()),
+            );
+            return Some(());
+        };
+        self.report.passed(PREFIX_SHOWS, "a look-up has all of the VM's prefixes");
+
+        let prefix_and_rival = interfaces.iter().find_map(|holder| {
+            let rival =
+                interfaces.iter().find(|it| it.id != holder.id && it.subnet == holder.subnet)?;
+            Some((*holder.ipv6_prefixes.first()?, rival))
+        });
+        let Some((prefix, rival)) = prefix_and_rival else {
+            self.report.unchecked(PREFIX_IS_EXCLUSIVE, "it takes two interfaces in one subnet");
+            return Some(());
+        };
+        let assign = Box::pin(self.session.assign_ipv6_prefix(&rival.id, prefix, soon()));
+        match self.stop.run_until_cancelled(assign).await? {
+            Ok(()) => {
+                self.broken(PREFIX_IS_EXCLUSIVE, format!("a second interface got {prefix} too"))
+            }
+            Err(error) => match error.cloud().filter(|_| says_prefix_is_taken(&error)) {
+                Some(said) => self
+                    .report
+                    .passed(PREFIX_IS_EXCLUSIVE, &format!("a second interface got {}", said.code)),
+                None => self.report.failed(PREFIX_IS_EXCLUSIVE, &error),
+            },
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,167 @@
+//! The reasons that `status`, the controllers and `doctor` show, beside the driver's own.
+//!
+//! A test looks through their source for any that is missing here.
+
+use std::time::Duration;
+
+use crate::{
+    Error,
+    v1::{
+        self,
+        ErrorCode::{self, *},
+        Retry,
+    },
+};
+use Kind::{Permanent, Progress, Retried};
+
+/// Whether a reason is a failure, and if so who must act.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    /// It stands until someone changes something.
+    Permanent(ErrorCode),
+    /// The controller tries again by itself.
+    Retried(ErrorCode),
+    /// It tells how far things have come, and is no failure.
+    Progress,
+}
+
+/// A reason, its kind, what it means and what to do.
+#[rustfmt::skip]
+pub(crate) const SHOWN: &[(&str, Kind, &str, &str)] = &[
+    // A Machine's failures.
+    ("NodeStartupTimeout", Permanent(FailedDependency), "the VM runs, but no Node became Ready in time",
+        "Act on the finding beside it. If there is none, read the kubelet's log on the VM, and check its route to the API server."),
+    ("NodeWithoutVm", Retried(FailedDependency), "the credentials show no such VM, yet its Node is Ready",
+        "Use credentials of the VM's account. If the VM is gone, delete the Node."),
+    ("NodeWithoutProviderID", Retried(FailedDependency), "the Machine's Node is Ready, but does not have the VM's provider id",
+        "Run the AWS cloud controller manager, or start the kubelet with --provider-id."),
+    ("SecretNotFound", Retried(FailedDependency), "a Secret that the Machine names does not exist, or is being deleted",
+        "Create the Secret in the machine's namespace, or name another one."),
+    ("InvalidSecret", Permanent(InvalidParameter), "a Secret that the Machine names lacks a key, or has a wrong one",
+        "Correct the Secret's keys."),
+
+    // A Machine's conditions and events.
+    ("Creating", Progress, "the Machine has no VM yet", "Wait. If the launch fails, the Machine shows why."),
+    ("WaitingForNode", Progress, "the VM exists, and no Node has joined yet", "Wait for the VM to boot and its kubelet to register."),
+    ("NodeReady", Progress, "the Machine's Node is Ready", "Nothing."),
+    ("NodeNotReady", Retried(FailedDependency), "the Machine's Node is not Ready",
+        "Read the Node's conditions, and check its kubelet and network plugin."),
+    ("NodeNotFound", Retried(FailedDependency), "the Machine's Node had joined, and was deleted",
+        "Restart the kubelet so that it registers again, or delete the Machine."),
+    ("SpecMatches", Progress, "the VM was launched from the Machine's current spec", "Nothing."),
+    ("SpecDiffers", Progress, "the Machine's spec has changed since its VM was launched", "Replace the Machine to apply the change."),
+    ("Recovered", Progress, "an operation that had failed has succeeded", "Nothing."),
+    ("Deleting", Progress, "the Machine is being deleted", "Wait for its Node to drain and its VM to end."),
+    ("Draining", Progress, "pods are leaving the Machine's Node", "Wait for them to end."),
+    ("Drained", Progress, "no pod is left to evict from the Machine's Node", "Nothing."),
+    ("DrainBlocked", Retried(FailedDependency), "a pod cannot be evicted from the Machine's Node",
+        "Make room in the PodDisruptionBudget that the message names, or delete the pod."),
+    ("DrainTimedOut", Progress, "the drain reached its time limit, and the VM is deleted with pods on it",
+        "If the pods need longer, raise the drain's time limit."),
+    ("WaitingForVolumes", Progress, "the Machine's Node is drained, and still has volumes attached",
+        "Wait for them to detach. If it lasts, check the CSI driver."),
+    ("VolumesDetached", Progress, "no volume is attached to the Machine's Node", "Nothing."),
+    ("VolumeDetachTimedOut", Progress, "the wait for volumes reached its time limit, and the VM is deleted with them attached",
+        "If they need longer, raise volumeDetachTimeoutSeconds."),
+    ("StatusUnreadable", Progress, "an object's status could not be read, and the controller builds it anew",
+        "If it recurs, find out who else writes that status."),
+    ("FellBack", Progress, "EC2 had no room for an earlier choice, so the VM was launched with a later one",
+        "Nothing, unless the first choice matters: the event says why it failed."),
+    ("NothingFound", Progress, "the Node is overdue, but neither the VM's console nor its status checks show a known cause",
+        "Read the kubelet's log on the VM."),
+
+    // A pool's conditions and events.
+    ("EnoughMachinesReady", Progress, "the pool has as many Ready Machines as it needs", "Nothing."),
+    ("TooFewMachinesReady", Progress, "the pool has fewer Ready Machines than it needs", "Read the pool's MachinesReady condition for the cause."),
+    ("AllMachinesReady", Progress, "none of the pool's Machines is waiting or broken", "Nothing."),
+    ("MachinesMissing", Progress, "the pool has yet to make some of its Machines", "Wait. If it lasts, read the pool's events."),
+    ("UpToDate", Progress, "none of the pool's Machines is from an earlier template", "Nothing."),
+    ("MachinesOutdated", Progress, "some of the pool's Machines are from an earlier template", "Wait for the rollout to replace them."),
+    ("ReplacingMachine", Progress, "the pool is replacing a Machine that failed", "If it recurs, cure the failure that the event names."),
+    ("MachineRefused", Retried(FailedDependency), "the API server refused to create one of the pool's Machines",
+        "Raise the quota, or satisfy the admission policy, that the event names."),
+    ("ScalingUp", Progress, "the pool is to have more Machines", "Nothing."),
+    ("ScalingDown", Progress, "the pool is to have fewer Machines, and some have yet to go",
+        "Wait. If it lasts, see what holds up their drains, or whether they are held."),
+    ("RolloutStarted", Progress, "the pool has begun to replace Machines from an earlier template", "Nothing."),
+    ("RollingOut", Progress, "the pool is replacing Machines from an earlier template",
+        "Wait. If it lasts, look for a Machine that is not ready, is draining or is held."),
+    ("RolloutFinished", Progress, "the last Machine from an earlier template is gone", "Nothing."),
+    ("FewUnhealthy", Progress, "no more of the pool's Machines are unhealthy than maxUnhealthy allows", "Nothing."),
+    ("TooManyUnhealthy", Retried(FailedDependency), "so many of the pool's Nodes are unhealthy that none is replaced for it",
+        "Look for a cause that they share, such as the network. To replace them all the same, raise maxUnhealthy."),
+    ("RepairResumed", Progress, "the pool replaces unhealthy Machines again", "Nothing."),
+    ("Paused", Progress, "the pool makes, changes and deletes no Machine",
+        "Set its spec.paused to false when it is to go on."),
+    ("AwaitingRestore", Progress, "a restored pool is waiting for its Machines before it makes new ones",
+        "Restore them. If that takes more than a minute, pause the pool."),
+    ("MachinesAdopted", Progress, "the pool has taken over Machines that had its label and no owner", "Nothing."),
+    ("NoticesNotWatched", Permanent(Unauthorized), "the pool cannot see spot interruptions and scheduled events",
+        "Add the statement OnlyForNotices to the IAM policy, or upgrade the driver: the message says which."),
+    ("ImagePinned", Progress, "the pool keeps to the image that its look-up found", "Nothing."),
+    ("NewestImage", Progress, "the pool keeps to the newest image that its look-up finds", "Nothing."),
+    ("NewerImageExists", Progress, "the look-up finds a newer image than the one that the pool keeps to",
+        "Annotate the pool with vmdriver.internal/update-image to roll it out, or set spec.imageUpdates to Automatic."),
+
+    // VMs that no Machine has.
+    ("OrphanedVm", Permanent(FailedDependency), "a VM with the cluster's tag belongs to no Machine",
+        "Delete the VM, or run the controller with --delete-orphans."),
+    ("OrphanDeleted", Progress, "a VM that belonged to no Machine was deleted", "Nothing."),
+
+    // The Cluster API provider's conditions and events.
+    ("WaitingForClusterInfrastructure", Progress, "the Cluster has no infrastructure yet",
+        "Wait, or read the conditions of the Cluster's infrastructure object."),
+    ("WaitingForBootstrapData", Progress, "the Machine has no bootstrap data yet",
+        "Wait, or read the conditions of the Machine's bootstrap configuration."),
+    ("VmStarting", Progress, "the VM is starting", "Nothing."),
+    ("VmRunning", Progress, "the VM runs", "Nothing."),
+    ("VmNotSeen", Progress, "the object's status was lost, and its VM has not been seen since",
+        "Wait for the provider's next look at the VM."),
+    ("NotPaused", Progress, "neither the object nor its Cluster is paused", "Nothing."),
+    ("Resolved", Progress, "the template's look-ups give at least one way to launch", "Nothing."),
+    ("ReplacementRequested", Progress, "the Machine is marked for its MachineHealthCheck to replace",
+        "Check that a MachineHealthCheck selects the Machine."),
+    ("BootstrapDataTooLarge", Permanent(InvalidParameter), "the bootstrap data is over EC2's limit of 16 KiB",
+        "Move large files into the image, or have the VM fetch them."),
+    ("BootstrapDataUnavailable", Retried(FailedDependency), "the Machine's bootstrap Secret is missing, cannot be read or lacks its key",
+        "Check the bootstrap provider, or the Secret that dataSecretName names."),
+    ("ControlPlaneNotSupported", Permanent(InvalidParameter), "the provider makes workers only",
+        "Give the control plane an AWSMachineTemplate, or use a managed one."),
+    ("ClusterInfrastructureUnusable", Retried(FailedDependency), "the cluster's infrastructure object cannot be read, or lacks its region, its name or a security group",
+        "Read that object's conditions, and check that CAPA is reconciling it."),
+    ("ClusterHasNoSubnet", Retried(FailedDependency), "the template names no subnet, and the cluster has none for workers",
+        "Add one to the cluster's network, or name subnets in the template."),
+    ("ClusterIdentityNotInherited", Permanent(InvalidParameter), "the cluster has an AWS identity of its own, which workers do not inherit",
+        "Name a Secret with a key or a roleARN of the cluster's account."),
+    ("OwnIdentityNotAllowed", Permanent(Unauthorized), "objects in this namespace may not use the driver's own AWS identity",
+        "Name a Secret in credentialsSecretRef, or have the operator add the namespace to --own-identity-namespaces."),
+    // The failures of `vmdriver doctor`.
+    ("WrongAccount", Permanent(Unauthorized), "the credentials are in another account than doctor's --account",
+        "Use that account's credentials, or assume a role in it."),
+    ("AssumptionBroken", Permanent(FailedDependency), "doctor found that the endpoint does not behave as the driver assumes of EC2",
+        "Do not trust the driver's guarantees on this endpoint. If it is AWS itself, please report this."),
+    ("VmLeftBehind", Permanent(FailedDependency), "doctor could not end a VM that its trial launched",
+        "Terminate it yourself. It has the tag kubernetes.io/cluster/vmdriver-doctor."),
+];
+
+/// What the reason `name` means. One that is no failure has no verdict on retrying.
+pub(super) fn meaning(name: &str) -> Option<Error> {
+    // `google.rpc.ErrorInfo` spells a reason in UPPER_SNAKE case.
+    let name = name.replace('_', "");
+    let &(reason, kind, message, remedy) =
+        SHOWN.iter().find(|row| row.0.eq_ignore_ascii_case(&name))?;
+    let (code, retry) = match kind {
+        Permanent(code) => (code, Retry::Permanent),
+        Retried(code) => (code, Retry::Retryable),
+        Progress => (Transient, Retry::Unspecified),
+    };
+    Some(Error::from(v1::Error {
+        code: code.into(),
+        retry: retry.into(),
+        retry_after: Duration::from_secs(5).try_into().ok(),
+        reason: reason.to_owned(),
+        message: message.to_owned(),
+        remedy: remedy.to_owned(),
+        ..v1::Error::default()
+    }))
+}
