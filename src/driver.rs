@@ -30,7 +30,7 @@ use ipnet::Ipv6Net;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-use crate::ec2::{Aws, ClockReading, Metrics, RateLimits, Sessions};
+use crate::ec2::{Aws, Clients, ClockReading, Metrics, RateLimits};
 use capacity::Shortages;
 pub(crate) use checks::cluster as check_cluster;
 use first_seen::FirstSeen;
@@ -59,7 +59,7 @@ impl Default for Config {
 
 #[derive(Clone)]
 pub struct Driver {
-    sessions: Arc<Sessions>,
+    clients: Arc<Clients>,
     window: Window,
     ledger: Ledger,
     grace: Arc<Grace>,
@@ -78,12 +78,12 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(aws: impl Into<Aws>, config: Config) -> Self {
-        let sessions = Arc::new(Sessions::new(aws.into(), config.rate_limits));
+        let clients = Arc::new(Clients::new(aws.into(), config.rate_limits));
         let window = Window(config.visibility_window);
         Self {
-            pollers: Arc::new(Pollers::new(sessions.clocks().clone(), window.0)),
+            pollers: Arc::new(Pollers::new(clients.clocks().clone(), window.0)),
             notice_pollers: Arc::default(),
-            sessions,
+            clients,
             window,
             ledger: Ledger::new(window),
             grace: Arc::new(Grace::new(config.dependency_grace)),
@@ -102,21 +102,21 @@ impl Driver {
 
     /// What EC2's clock shows at `instant`. Launch times are by that clock.
     pub(crate) fn ec2_time_at(&self, instant: Instant) -> SystemTime {
-        self.sessions.clocks().ec2().at(instant)
+        self.clients.clocks().ec2().at(instant)
     }
 
     /// The seconds by which the host's clock is ahead of EC2's, once a reply has shown that.
     pub(crate) fn clock_skew(&self) -> Option<i64> {
-        self.sessions.clocks().skew()
+        self.clients.clocks().skew()
     }
 
     /// The region of a scope that names none.
     pub fn default_region(&self) -> Option<&str> {
-        self.sessions.default_region()
+        self.clients.default_region()
     }
 
     pub fn metrics(&self) -> &Metrics {
-        self.sessions.metrics()
+        self.clients.metrics()
     }
 
     /// Resolves once no launch is under way.

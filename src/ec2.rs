@@ -15,6 +15,7 @@ pub use pace::{RateLimit, RateLimits};
 pub use session::{config, credentials, metrics::Metrics};
 pub(crate) use {
     calls::{
+        Ec2,
         describe::MAX_PAGE,
         inspect::Inspector,
         interface::says_prefix_is_taken,
@@ -24,12 +25,12 @@ pub(crate) use {
         query::Query,
         search::{Named, Search},
     },
-    clients::Sessions,
+    clients::Clients,
     digest::digest,
     instance::{Instance, Interface},
     pace::Poll,
     session::{
-        Due, Session,
+        Due,
         clock::{ClockReading, Clocks},
         resends::Resends,
     },

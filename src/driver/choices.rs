@@ -51,10 +51,10 @@ impl Driver {
         choices: &Choices,
         deadline: Instant,
     ) -> Result<ResolveSpecResponse, Error> {
-        let search = Search { session: &scope.session, deadline };
+        let search = Search { ec2: &scope.ec2, deadline };
         let (found, ()) = tokio::join!(
             Box::pin(find::all(search, spec, choices)),
-            scope.session.find_account(deadline)
+            scope.ec2.session.find_account(deadline)
         );
         let mut resolved = candidates::list(spec, choices, &found?)?;
 

@@ -78,7 +78,7 @@ impl Driver {
     ) -> Result<Vec<Instance>, Error> {
         let results = join_all(instances.into_iter().map(|mut instance| async move {
             if instance.is_live() {
-                let terminated = scope.session.terminate(instance.id(), deadline).await;
+                let terminated = scope.ec2.terminate(instance.id(), deadline).await;
                 let id = &instance.vm.provider_id;
                 let state = terminated.map_err(|error| error.with_metadata("provider_id", id))?;
                 instance.vm.set_state(state);

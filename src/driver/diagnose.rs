@@ -81,7 +81,7 @@ async fn console(
     instance: &Instance,
     deadline: Instant,
 ) -> Result<(Vec<u8>, Vec<Error>), Error> {
-    let text = scope.session.console(instance.id(), deadline).await;
+    let text = scope.ec2.console(instance.id(), deadline).await;
     let text = text.map_err(|error| error.prefixed("cannot read the VM's console"))?;
     if text.is_empty() {
         return Err(Error::new(Reason::ConsoleEmpty, "EC2 has no console output of the VM"));
@@ -97,7 +97,7 @@ async fn health(scope: &Scope, instance: &Instance, deadline: Instant) -> Result
     if !instance.is_live() {
         return Ok(Health::default());
     }
-    let health = scope.session.health(instance.id(), deadline).await;
+    let health = scope.ec2.health(instance.id(), deadline).await;
     health.map_err(|error| error.prefixed("cannot read the VM's status checks and events"))
 }
 
@@ -109,7 +109,7 @@ async fn interruption(
     if !instance.is_up() || instance.vm.market != "spot" {
         return Ok(Vec::new());
     }
-    let found = scope.session.interruptions(Some(instance.id()), deadline.into()).await;
+    let found = scope.ec2.interruptions(Some(instance.id()), deadline.into()).await;
     let mut found = found.map_err(|error| error.prefixed("cannot read the VM's Spot request"))?;
     Ok(found.remove(instance.id()).unwrap_or_default())
 }

@@ -54,10 +54,7 @@ impl Driver {
             let differing =
                 instance.interfaces.iter_mut().filter(|it| it.source_dest_check == Some(!wanted));
             for interface in differing {
-                call.scope
-                    .session
-                    .set_source_dest_check(&interface.id, wanted, call.deadline)
-                    .await?;
+                call.scope.ec2.set_source_dest_check(&interface.id, wanted, call.deadline).await?;
                 interface.source_dest_check = Some(wanted);
             }
         }

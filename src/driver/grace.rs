@@ -63,7 +63,7 @@ impl Grace {
         }
         let fault = Fault {
             region: scope.region.clone(),
-            principal: scope.session.principal().to_owned(),
+            principal: scope.ec2.session.principal().to_owned(),
             reason: error.reason().to_owned(),
             resources: at_fault(&error),
             after_launch: error.is_state_reason(),
@@ -105,7 +105,7 @@ impl Grace {
 
     fn forget_if(&self, scope: &Scope, is_cured: impl Fn(&Fault, &Seen) -> bool) {
         let is_ours = |fault: &Fault| {
-            fault.region == scope.region && fault.principal == scope.session.principal()
+            fault.region == scope.region && fault.principal == scope.ec2.session.principal()
         };
         let mut faults = self.faults.lock();
         let cured = faults.iter().filter(|(fault, seen)| is_ours(fault) && is_cured(fault, seen));

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Driver, list::page_token::PageToken};
 use crate::{
     Error, Reason,
-    ec2::{Instance, MAX_PAGE, Query, Session},
+    ec2::{Ec2, Instance, MAX_PAGE, Query},
     v1::{self, ListVmsRequest, ListVmsResponse, VmState},
 };
 
@@ -47,13 +47,13 @@ impl Driver {
             scope.contains(it) && (include_terminated || it.vm.state() != VmState::Terminated)
         };
         // Replies that are asked for before there is memory to read them would time out waiting.
-        let _turn = timeout_at(deadline, scope.session.listings.acquire()).await.map_err(|_| {
+        let _turn = timeout_at(deadline, scope.ec2.listings.acquire()).await.map_err(|_| {
             let problem = "the identity's other listings took until this call's deadline";
             Error::new(Reason::Overloaded, problem)
         })?;
         let mut found = Vec::new();
         for _ in 0..MAX_READS_PER_CALL {
-            found = read_on(&scope.session, &query, size, &mut token, deadline).await?;
+            found = read_on(&scope.ec2, &query, size, &mut token, deadline).await?;
             found.retain(wanted);
             if !found.is_empty() || token.is_at_the_end() {
                 break;
@@ -78,7 +78,7 @@ impl Driver {
 
 /// Reads about `size` more VMs: those left over from EC2's last page, or else its next page.
 async fn read_on(
-    session: &Arc<Session>,
+    ec2: &Arc<Ec2>,
     query: &Query,
     size: usize,
     token: &mut PageToken,
@@ -86,13 +86,13 @@ async fn read_on(
 ) -> Result<Vec<Instance>, Error> {
     if !token.left_over.is_empty() {
         let ids: Vec<_> = token.left_over.drain(..size.min(token.left_over.len())).collect();
-        return session.by_ids(&ids, deadline).await;
+        return ec2.by_ids(&ids, deadline).await;
     }
     if token.empty_pages >= MAX_EMPTY_PAGES_IN_A_ROW || token.asked_for >= MAX_ASKED_FOR {
         let problem = "the reply to DescribeInstances held pages without end";
         return Err(Error::new(Reason::UnreadableReply, problem));
     }
-    let page = session.page(query, size, token.next.as_deref(), deadline).await?;
+    let page = ec2.page(query, size, token.next.as_deref(), deadline).await?;
     token.next = page.next;
     token.asked_for += size as u32;
     token.empty_pages = if page.instances.is_empty() { token.empty_pages + 1 } else { 0 };

@@ -5,11 +5,11 @@ pub(super) mod tags;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::ec2::{Instance, Session};
+use crate::ec2::{Ec2, Instance};
 
 /// A request's scope, checked.
 pub(super) struct Scope {
-    pub session: Arc<Session>,
+    pub ec2: Arc<Ec2>,
     pub region: String,
     pub cluster: String,
     /// The key of the tag that makes a VM the cluster's.

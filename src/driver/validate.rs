@@ -41,7 +41,7 @@ impl Driver {
         }
         let Some(spec) = spec else { return Ok(report.finish(|problem| problem)) };
 
-        let ec2 = Inspector { session: &scope.session, deadline };
+        let ec2 = Inspector { ec2: &scope.ec2, deadline };
         let facts = Box::pin(Facts::gather(ec2, &spec, &mut report)).await;
         fit::check(&spec, &facts, &mut report);
         self.check_name(&scope, &name, deadline, &mut report).await;

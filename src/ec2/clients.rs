@@ -1,4 +1,4 @@
-//! The sessions: one for each identity and region.
+//! Keeps one [`Ec2`] client for each identity and region.
 
 use std::{
     collections::HashMap,
@@ -11,6 +11,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::{
+    calls::Ec2,
     pace::RateLimits,
     session::{
         Session,
@@ -22,7 +23,7 @@ use super::{
     },
 };
 
-const MAX_IDLE_SESSIONS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+const MAX_IDLE_CLIENTS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 /// The way to AWS: endpoints, HTTP client, and the driver's own region and credentials.
 pub struct Aws(SdkConfig);
@@ -33,7 +34,7 @@ impl From<SdkConfig> for Aws {
     }
 }
 
-pub(crate) struct Sessions {
+pub(crate) struct Clients {
     aws: SdkConfig,
     clocks: Clocks,
     accounts: Accounts,
@@ -45,16 +46,16 @@ pub(crate) struct Sessions {
 type Key = (Identity, String);
 
 struct Cache {
-    /// Keeps the latest sessions alive between calls.
-    recent: LruCache<Key, Arc<Session>>,
+    /// Keeps the latest clients alive between calls.
+    recent: LruCache<Key, Arc<Ec2>>,
     /// Those that dropped out of `recent`. A call or a watch that still uses one keeps it alive.
-    displaced: HashMap<Key, Weak<Session>>,
+    displaced: HashMap<Key, Weak<Ec2>>,
 }
 
-impl Sessions {
+impl Clients {
     pub fn new(Aws(aws): Aws, limits: RateLimits) -> Self {
         let metrics = Metrics::default();
-        let cache = Cache { recent: LruCache::new(MAX_IDLE_SESSIONS), displaced: HashMap::new() };
+        let cache = Cache { recent: LruCache::new(MAX_IDLE_CLIENTS), displaced: HashMap::new() };
         Self {
             clocks: Clocks::new(aws.time_source().unwrap_or_default(), metrics.clock_skew()),
             aws: reply::bounded(aws),
@@ -64,26 +65,26 @@ impl Sessions {
         }
     }
 
-    pub fn get(&self, identity: Identity, region: &str) -> Arc<Session> {
+    pub fn get(&self, identity: Identity, region: &str) -> Arc<Ec2> {
         let key = (identity, region.to_owned());
         let mut cache = self.cache.lock();
-        if let Some(session) = cache.recent.get(&key) {
-            return Arc::clone(session);
+        if let Some(client) = cache.recent.get(&key) {
+            return Arc::clone(client);
         }
-        let still_in_use = cache.displaced.remove(&key).and_then(|session| session.upgrade());
-        let session = still_in_use.unwrap_or_else(|| self.open(key.0.clone(), region));
-        if let Some((key, oldest)) = cache.recent.push(key, Arc::clone(&session)) {
+        let still_in_use = cache.displaced.remove(&key).and_then(|client| client.upgrade());
+        let client = still_in_use.unwrap_or_else(|| self.open(key.0.clone(), region));
+        if let Some((key, oldest)) = cache.recent.push(key, Arc::clone(&client)) {
             cache.displaced.insert(key, Arc::downgrade(&oldest));
             drop(oldest);
-            cache.displaced.retain(|_, session| session.strong_count() > 0);
+            cache.displaced.retain(|_, client| client.strong_count() > 0);
         }
-        session
+        client
     }
 
-    fn open(&self, identity: Identity, region: &str) -> Arc<Session> {
+    fn open(&self, identity: Identity, region: &str) -> Arc<Ec2> {
         let connection = identity.connect_with(&self.aws, region, Some(self.clocks.clone()));
         let allowance = self.accounts.join(region, AccountId::of_arn(identity.principal()));
-        Arc::new(Session::new(identity, connection, allowance, self.metrics.clone()))
+        Arc::new(Ec2::new(Session::new(identity, connection, allowance, self.metrics.clone())))
     }
 
     pub fn default_region(&self) -> Option<&str> {

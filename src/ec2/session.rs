@@ -1,4 +1,6 @@
 //! One identity in one region: the way by which every request reaches EC2.
+//!
+//! A session signs, paces, resends and classifies any request. It knows none of the calls that use it.
 
 pub(super) mod account;
 pub(super) mod clock;
@@ -17,31 +19,18 @@ use aws_sdk_ec2::{
     error::{ProvideErrorMetadata, SdkError},
 };
 use parking_lot::Mutex;
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     action::Action,
-    calls::{
-        batch,
-        describe::{ById, ByName},
-        image::Images,
-        search::Searches,
-        terminate::{Refused, Terminate},
-    },
     pace::{Meter, Pacer, Poll, Ticket},
-    session::{
-        account::{AccountId, Allowance},
-        credentials::{Caller, Connection, Identity},
-        metrics::Metrics,
-        resends::Resends,
-    },
 };
 use crate::{Error, Reason, classify};
+use account::{AccountId, Allowance};
+use credentials::{Caller, Connection, Identity};
+use metrics::Metrics;
+use resends::Resends;
 
-const LISTINGS_AT_ONCE: usize = 16;
 /// A fault older than this is not given as the cause of a time-out.
 const FAULT_EXPLAINS_TIMEOUT_FOR: Duration = Duration::from_secs(60);
 /// A poll's failure is news for its listeners, and the next poll is a retry anyway. So a poll is
@@ -68,14 +57,6 @@ pub(crate) struct Session {
     latest_faults: Mutex<HashMap<Action, (Error, Instant)>>,
     pub(super) allowance: Arc<Allowance>,
     pub(super) metrics: Metrics,
-    pub(super) images: Images,
-    pub(super) searches: Searches,
-    pub(super) by_id: batch::Queue<ById>,
-    pub(super) by_name: batch::Queue<ByName>,
-    pub(super) terminations: batch::Queue<Terminate>,
-    pub(super) refused: Refused,
-    /// Turns for ListVms. Each session has its own, so that one that is slow holds up no other.
-    pub listings: Semaphore,
 }
 
 impl Session {
@@ -85,20 +66,7 @@ impl Session {
         allowance: Arc<Allowance>,
         metrics: Metrics,
     ) -> Self {
-        Self {
-            identity,
-            connection,
-            latest_faults: Mutex::default(),
-            allowance,
-            metrics,
-            images: Images::default(),
-            searches: Searches::default(),
-            by_id: batch::Queue::default(),
-            by_name: batch::Queue::default(),
-            terminations: batch::Queue::default(),
-            refused: Refused::default(),
-            listings: Semaphore::new(LISTINGS_AT_ONCE),
-        }
+        Self { identity, connection, latest_faults: Mutex::default(), allowance, metrics }
     }
 
     /// The role or access key id that signs.

@@ -53,8 +53,8 @@ impl Supply {
 
 impl Demand {
     pub fn of(scope: &Scope, spec: &VmSpec) -> Self {
-        let account = scope.session.account().map(|account| digest((&scope.region, account)));
-        let identity = digest((&scope.region, scope.session.principal()));
+        let account = scope.ec2.session.account().map(|account| digest((&scope.region, account)));
+        let identity = digest((&scope.region, scope.ec2.session.principal()));
         let placement = spec.placement.clone().unwrap_or_default();
         let reservation = spec.capacity_reservation.clone().unwrap_or_default();
 

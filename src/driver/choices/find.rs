@@ -84,7 +84,7 @@ async fn images(
     choices: &Choices,
 ) -> Result<Arc<[Image]>, Error> {
     let Some(selector) = &choices.image else {
-        let image = search.session.image(&spec.image, search.deadline).await?;
+        let image = search.ec2.image(&spec.image, search.deadline).await?;
         return image.check_available().map(|()| Arc::from([Image::clone(&image)]));
     };
     let sought = || format!("no available image has {}", selector::describe_image(selector));
@@ -143,7 +143,7 @@ async fn anchor(search: Search<'_>, spec: &VmSpec) -> Result<Option<Anchor>, Err
     let Some(existing) = spec.network_interfaces.iter().find(|nic| !nic.id.is_empty()) else {
         return Ok(None);
     };
-    let inspector = Inspector { session: search.session, deadline: search.deadline };
+    let inspector = Inspector { ec2: search.ec2, deadline: search.deadline };
     let zone = inspector.network_interface(&existing.id).await?.zone;
     Ok(Some(Anchor { subnet: String::new(), vpc: None, zone }))
 }

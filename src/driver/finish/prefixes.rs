@@ -40,7 +40,7 @@ impl Driver {
                 .with_field(format!("spec.network_interfaces[{}].subnet", wanted.index))
                 .with_metadata("resource", &subnet)
         };
-        let ec2 = Inspector { session: &call.scope.session, deadline: call.deadline };
+        let ec2 = Inspector { ec2: &call.scope.ec2, deadline: call.deadline };
         let block = ec2.subnet(&subnet).await?.ipv6_block.filter(|it| it.prefix_len() <= 64);
         let block =
             block.ok_or_else(|| subnet_error(Reason::SubnetUnusable, "has no IPv6 block"))?;
@@ -69,8 +69,8 @@ impl Driver {
         interface: &mut Interface,
         prefix: Ipv6Net,
     ) -> Result<(), Error> {
-        let session = &call.scope.session;
-        let refusal = match session.assign_ipv6_prefix(&interface.id, prefix, call.deadline).await {
+        let ec2 = &call.scope.ec2;
+        let refusal = match ec2.assign_ipv6_prefix(&interface.id, prefix, call.deadline).await {
             Ok(()) => {
                 interface.ipv6_prefixes.push(prefix);
                 return Ok(());
@@ -87,7 +87,7 @@ impl Driver {
         // send, and then moving on to the next candidate would add one too many.
         let asked = Instant::now();
         let shown =
-            session.prefix_use((&interface.subnet, &interface.id), prefix, call.deadline).await?;
+            ec2.prefix_use((&interface.subnet, &interface.id), prefix, call.deadline).await?;
         for own in shown.own {
             if !interface.ipv6_prefixes.contains(&own) {
                 interface.ipv6_prefixes.push(own);

@@ -49,7 +49,7 @@ impl Driver {
         deadline: Instant,
     ) -> Result<Option<Instance>, Error> {
         let asked = Instant::now();
-        let Some(instance) = scope.session.by_id(id, deadline).await? else {
+        let Some(instance) = scope.ec2.by_id(id, deadline).await? else {
             // The ledger forgets a launch when its window ends, which a slow look-up can outlast.
             let slow = (asked.elapsed() > self.window.time_to_send()).then(Instant::now);
             let remembered = self.ledger.hidden_until(scope, (id, name), asked);
@@ -92,7 +92,7 @@ impl Driver {
         deadline: Instant,
     ) -> Result<NameLookup<'a>, Error> {
         let asked = Instant::now();
-        let mut found = scope.session.by_name(&scope.cluster_tag, name, deadline).await?;
+        let mut found = scope.ec2.by_name(&scope.cluster_tag, name, deadline).await?;
         found.sort_by(|a, b| a.id().cmp(b.id()));
         found.iter().for_each(|instance| entry.saw(instance));
         let (live, dead): (Vec<_>, Vec<_>) = found.into_iter().partition(Instance::is_live);

@@ -32,7 +32,7 @@ impl Driver {
         time: SystemTime,
         asked: Instant,
     ) -> Option<RecentCreate> {
-        let clocks = self.sessions.clocks();
+        let clocks = self.clients.clocks();
         let callers_lag = self.callers_clock.map(|clock| clocks.lag_of(clock));
         let lag = clocks.lag_of(clocks.host()).max(callers_lag.unwrap_or_default());
         let began = time.checked_add(lag).unwrap_or(time);

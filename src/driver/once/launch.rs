@@ -51,7 +51,7 @@ impl Driver {
             lock.entry().read(|memory| Attempt::begin(call.hash, memory, &evidence, began));
 
         if call.chosen_zone.is_some() {
-            call.scope.session.find_account(call.launch_by).await;
+            call.scope.ec2.session.find_account(call.launch_by).await;
         }
         let mut sender = Sender {
             driver: self,
@@ -98,7 +98,7 @@ impl Driver {
         // A VM this old is not hidden, so the look-up by name should have found it. A repeated
         // launch's reply may list no tags, so ask for the real ones.
         if !instance.is_younger_than(self.window.0, self.ec2_time_at(call.began)) {
-            let shown = call.scope.session.by_id(instance.id(), call.deadline).await;
+            let shown = call.scope.ec2.by_id(instance.id(), call.deadline).await;
             instance = shown.map_err(|error| error.with_outcome_unknown(true))?.unwrap_or(instance);
         }
         if call.scope.contains(&instance) && instance.vm.name == call.name {
@@ -130,14 +130,14 @@ impl Sender<'_> {
         let image = match &self.image {
             Some(image) => Arc::clone(image),
             None => {
-                let image = scope.session.image(&spec.image, launch_by).await;
+                let image = scope.ec2.image(&spec.image, launch_by).await;
                 Arc::clone(
                     self.image.insert(image.map_err(|it| map_launch_timeout(self.call, it))?),
                 )
             }
         };
         let resend = self.resends.has_failed();
-        let turn = scope.session.launch_turn((&scope.cluster, name), spec, resend, launch_by);
+        let turn = scope.ec2.launch_turn((&scope.cluster, name), spec, resend, launch_by);
         let turn = tokio::select! {
             biased;
             refusal = self.driver.shortages.until_refused(&self.needs), if self.may_refuse() => {
@@ -149,11 +149,9 @@ impl Sender<'_> {
 
         // In a task of its own, the send is seen through and recorded even if the caller hangs up.
         let tags = tags::for_launch(scope, name, spec, token);
-        let (session, lock, spec) =
-            (Arc::clone(&scope.session), Arc::clone(&self.lock), spec.clone());
+        let (ec2, lock, spec) = (Arc::clone(&scope.ec2), Arc::clone(&self.lock), spec.clone());
         let send = async move {
-            let answer =
-                session.launch(Launch::new(&spec, &tags, &image), &token.to_string()).await;
+            let answer = ec2.launch(Launch::new(&spec, &tags, &image), &token.to_string()).await;
             lock.record(token, &answer, began);
             answer
         };
@@ -168,7 +166,9 @@ impl Sender<'_> {
                 self.lock.record(token, &answer, began);
                 Ok(answer)
             }
-            Err(_) => Err(self.resends.cut_short(scope.session.unanswered(Action::RunInstances))),
+            Err(_) => {
+                Err(self.resends.cut_short(scope.ec2.session.unanswered(Action::RunInstances)))
+            }
         }
     }
 
@@ -193,8 +193,7 @@ impl Sender<'_> {
 }
 
 async fn find_dead_vm(call: &Create<'_>, token: Token) -> Result<Option<Instance>, Error> {
-    let found =
-        call.scope.session.by_name(&call.scope.cluster_tag, call.name, call.deadline).await?;
+    let found = call.scope.ec2.by_name(&call.scope.cluster_tag, call.name, call.deadline).await?;
     Ok(found.into_iter().find(|it| tags::token_of(it) == Some(token) && !it.is_live()))
 }
 

@@ -6,14 +6,14 @@ use super::{Scope, tags};
 use crate::{
     Error,
     driver::{Driver, checks},
-    ec2::{Session, session::credentials::Identity},
+    ec2::{Ec2, credentials::Identity},
     v1,
 };
 
 impl Driver {
     /// The session that acts for `scope`, and its region.
-    pub(crate) fn session(&self, scope: &v1::Scope) -> Result<(Arc<Session>, String), Error> {
-        self.enter(Some(scope.clone())).map(|scope| (scope.session, scope.region))
+    pub(crate) fn ec2(&self, scope: &v1::Scope) -> Result<(Arc<Ec2>, String), Error> {
+        self.enter(Some(scope.clone())).map(|scope| (scope.ec2, scope.region))
     }
 
     /// Makes no cloud call.
@@ -32,7 +32,7 @@ impl Driver {
         };
         checks::region(&region)?;
         checks::first(tags::scope_problems(&tags))?;
-        let session = self.sessions.get(Identity::new(credentials)?, &region);
-        Ok(Scope { session, region, cluster_tag: tags::cluster_key(&cluster), cluster, tags })
+        let ec2 = self.clients.get(Identity::new(credentials)?, &region);
+        Ok(Scope { ec2, region, cluster_tag: tags::cluster_key(&cluster), cluster, tags })
     }
 }

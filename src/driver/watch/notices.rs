@@ -47,7 +47,7 @@ impl Driver {
         request: WatchNoticesRequest,
     ) -> Result<BoxStream<'static, Result<WatchNoticesResponse, Error>>, Error> {
         let scope = self.enter(request.scope)?;
-        let subscription = self.notice_pollers.subscribe(&scope, &self.sessions);
+        let subscription = self.notice_pollers.subscribe(&scope, &self.clients);
         let patience_ends = Instant::now() + FIRST_MESSAGE_PATIENCE;
         let watcher =
             Watcher { scope, subscription, sent: None, was_complete: false, patience_ends };

@@ -118,7 +118,7 @@ impl Pollers {
         }
         let source = Source {
             clocks: self.clocks.clone(),
-            session: Arc::clone(&scope.session),
+            ec2: Arc::clone(&scope.ec2),
             cluster_tag: cluster_tag.map(str::to_owned),
             window: self.window,
         };
@@ -134,7 +134,7 @@ impl Pollers {
 }
 
 fn key(scope: &Scope, cluster_tag: Option<&str>) -> Key {
-    (Arc::as_ptr(&scope.session).addr(), cluster_tag.map(str::to_owned))
+    (Arc::as_ptr(&scope.ec2).addr(), cluster_tag.map(str::to_owned))
 }
 
 async fn poll(source: Source, shared: Arc<Shared>, publish: watch::Sender<Round>) {

@@ -12,15 +12,16 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
+use super::Ec2;
 use crate::{
     Error, Reason,
-    ec2::{action::Action, pace::Meter, session::Session},
+    ec2::{action::Action, pace::Meter},
 };
 
 /// How long a slow request may hold back the next.
 const MAX_HOLD: Duration = Duration::from_millis(200);
 
-pub(in crate::ec2) trait Batched: Sized + 'static {
+pub(super) trait Batched: Sized + 'static {
     type Key: Ord + Send + Sync;
     type Answer: Clone + Send;
     const ACTION: Action;
@@ -28,17 +29,17 @@ pub(in crate::ec2) trait Batched: Sized + 'static {
     const METER: Meter = Meter::Requests(Self::ACTION);
     const MAX_KEYS: usize;
 
-    fn queue(session: &Session) -> &Queue<Self>;
+    fn queue(ec2: &Ec2) -> &Queue<Self>;
 
     /// One answer for each of `keys`, which are sorted and distinct.
     fn run(
-        session: &Session,
+        ec2: &Ec2,
         keys: &[Self::Key],
         deadline: Instant,
     ) -> impl Future<Output = Vec<Result<Self::Answer, Error>>> + Send;
 }
 
-pub(in crate::ec2) struct Queue<B: Batched>(Mutex<Waiting<B>>);
+pub(super) struct Queue<B: Batched>(Mutex<Waiting<B>>);
 
 struct Waiting<B: Batched> {
     questions: Questions<B>,
@@ -59,58 +60,58 @@ impl<B: Batched> Default for Queue<B> {
     }
 }
 
-pub(in crate::ec2) async fn ask<B: Batched>(
-    session: &Arc<Session>,
+pub(super) async fn ask<B: Batched>(
+    ec2: &Arc<Ec2>,
     key: B::Key,
     deadline: Instant,
 ) -> Result<B::Answer, Error> {
-    session.find_pacer(deadline).await.admit(B::METER, deadline)?;
+    ec2.session.find_pacer(deadline).await.admit(B::METER, deadline)?;
     let (reply, answer) = oneshot::channel();
     {
-        let mut waiting = B::queue(session).0.lock();
+        let mut waiting = B::queue(ec2).0.lock();
         waiting.questions.entry(key).or_default().push(Asker { deadline, reply });
         if !std::mem::replace(&mut waiting.dispatching, true) {
-            tokio::spawn(dispatch::<B>(Arc::clone(session)));
+            tokio::spawn(dispatch::<B>(Arc::clone(ec2)));
         }
     }
     match timeout_at(deadline, answer).await {
         Ok(Ok(answer)) => answer,
         Ok(Err(_)) => Err(Error::new(Reason::DriverPanicked, "the driver failed on a batch")),
-        Err(_) => Err(session.unanswered(B::ACTION)),
+        Err(_) => Err(ec2.session.unanswered(B::ACTION)),
     }
 }
 
 /// Sends what is waiting, again and again, until nothing is.
-async fn dispatch<B: Batched>(session: Arc<Session>) {
+async fn dispatch<B: Batched>(ec2: Arc<Ec2>) {
     loop {
         // Wait for the rate limit first, so that the batch grows meanwhile.
-        let wait = session.pacer().wait(B::METER);
+        let wait = ec2.session.pacer().wait(B::METER);
         if !wait.is_zero() {
             sleep(wait).await;
         }
         let questions = {
-            let mut waiting = B::queue(&session).0.lock();
+            let mut waiting = B::queue(&ec2).0.lock();
             if waiting.questions.is_empty() {
                 waiting.dispatching = false;
                 return;
             }
             std::mem::take(&mut waiting.questions)
         };
-        let under_way = tokio::spawn(answer::<B>(Arc::clone(&session), questions));
+        let under_way = tokio::spawn(answer::<B>(Arc::clone(&ec2), questions));
         let _ = timeout(MAX_HOLD, under_way).await;
     }
 }
 
-async fn answer<B: Batched>(session: Arc<Session>, mut questions: Questions<B>) {
+async fn answer<B: Batched>(ec2: Arc<Ec2>, mut questions: Questions<B>) {
     questions.retain(|_, askers| askers.iter().any(|asker| !asker.reply.is_closed()));
     let (keys, mut askers): (Vec<_>, Vec<_>) = questions.into_iter().unzip();
 
-    let session = &session;
+    let ec2 = &ec2;
     let batches = keys.chunks(B::MAX_KEYS).zip(askers.chunks_mut(B::MAX_KEYS));
     let batches = batches.map(|(keys, askers)| async move {
         let latest = askers.iter().flatten().map(|asker| asker.deadline).max();
-        session.metrics.batched(B::ACTION, keys.len());
-        let answers = B::run(session, keys, latest.unwrap_or_else(Instant::now)).await;
+        ec2.session.metrics.batched(B::ACTION, keys.len());
+        let answers = B::run(ec2, keys, latest.unwrap_or_else(Instant::now)).await;
         for (askers, answer) in askers.iter_mut().zip(answers) {
             let copies = std::iter::repeat_n(answer, askers.len());
             for (asker, answer) in askers.drain(..).zip(copies) {

@@ -4,9 +4,10 @@ use aws_sdk_ec2::Client;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use tokio::time::Instant;
 
+use super::Ec2;
 use crate::{
     Error, Reason,
-    ec2::{action::Action, instance::unreadable, session::Session},
+    ec2::{action::Action, instance::unreadable},
     v1::ErrorCode,
 };
 
@@ -14,7 +15,7 @@ const ACTION: Action = Action::GetConsoleOutput;
 /// EC2 gives the last 64 KB. Of a reply that holds far more, the end is kept.
 const MAX_BYTES: usize = 256 << 10;
 
-impl Session {
+impl Ec2 {
     /// The end of the console, which is empty if EC2 has none yet.
     ///
     /// Only a Nitro VM's console can be read live. Of the others, and of a VM that has stopped, EC2
@@ -33,10 +34,10 @@ impl Session {
         live: bool,
         deadline: Instant,
     ) -> Result<Vec<u8>, Error> {
-        let request = |ec2: &Client| {
-            ec2.get_console_output().instance_id(id).set_latest(live.then_some(true)).send()
+        let request = |client: &Client| {
+            client.get_console_output().instance_id(id).set_latest(live.then_some(true)).send()
         };
-        let mut encoded = match self.call(ACTION, deadline, request).await {
+        let mut encoded = match self.session.call(ACTION, deadline, request).await {
             Ok(reply) => reply.output.unwrap_or_default(),
             // One of EC2's servers can show a new VM that another has not heard of.
             Err(error) if error.is(Reason::VmNotVisible) => String::new(),

@@ -9,6 +9,7 @@ use aws_sdk_ec2::operation::describe_instances::DescribeInstancesOutput;
 use tokio::time::Instant;
 
 use super::{
+    Ec2,
     batch::{self, Batched},
     pages::Pages,
     query::Query,
@@ -19,7 +20,7 @@ use crate::{
         action::Action,
         instance::{Instance, unreadable},
         pace::{Meter, Ticket},
-        session::{Due, Session},
+        session::Due,
     },
 };
 
@@ -34,7 +35,7 @@ pub(crate) struct Page {
     pub next: Option<String>,
 }
 
-impl Session {
+impl Ec2 {
     /// The instance with this id, if EC2 shows one.
     pub async fn by_id(
         self: &Arc<Self>,
@@ -78,14 +79,15 @@ impl Session {
         let due = due.into();
         let mut size = size.clamp(MIN_PAGE, MAX_PAGE);
         let mut output = loop {
-            let request = |ec2: &aws_sdk_ec2::Client| {
-                ec2.describe_instances()
+            let request = |client: &aws_sdk_ec2::Client| {
+                client
+                    .describe_instances()
                     .set_filters(query.filters())
                     .max_results(size as i32)
                     .set_next_token(token.map(str::to_owned))
                     .send()
             };
-            match self.call(ACTION, due, request).await {
+            match self.session.call(ACTION, due, request).await {
                 Err(error) if classify::is_reply_too_large(&error) && size > MIN_PAGE => {
                     size = MIN_PAGE.max(size / 4);
                 }
@@ -118,11 +120,11 @@ impl Session {
     /// Asks by id, the form that is fastest and that outlasts an outage of another zone. One unknown
     /// id fails that form, so a filter, which leaves unknown ids out, is the second try.
     async fn describe_ids(&self, ids: &[String], due: Due) -> Result<Vec<Instance>, Error> {
-        let request = |ec2: &aws_sdk_ec2::Client| {
-            ec2.describe_instances().set_instance_ids(Some(ids.to_vec())).send()
+        let request = |client: &aws_sdk_ec2::Client| {
+            client.describe_instances().set_instance_ids(Some(ids.to_vec())).send()
         };
-        self.take_token(Meter::UnfilteredDescribes, Ticket::default(), due).await?;
-        let error = match self.call(ACTION, due, request).await {
+        self.session.take_token(Meter::UnfilteredDescribes, Ticket::default(), due).await?;
+        let error = match self.session.call(ACTION, due, request).await {
             Ok(output) => return self.instances(output),
             Err(error) => error,
         };
@@ -147,13 +149,15 @@ impl Session {
         // EC2 sends the set even when it is empty. Without it, "no VM" would be a guess.
         let reservations =
             output.reservations.ok_or_else(|| unreadable(ACTION, "no reservation set"))?;
-        self.allowance.learn(reservations.first().and_then(|reservation| reservation.owner_id()));
+        self.session
+            .allowance
+            .learn(reservations.first().and_then(|reservation| reservation.owner_id()));
         let raw = reservations.into_iter().flat_map(|reservation| reservation.instances).flatten();
         raw.map(|raw| Instance::from_sdk(ACTION, raw)).collect()
     }
 }
 
-pub(in crate::ec2) struct ById;
+pub(super) struct ById;
 
 impl Batched for ById {
     type Key = String;
@@ -162,16 +166,12 @@ impl Batched for ById {
     const METER: Meter = Meter::UnfilteredDescribes;
     const MAX_KEYS: usize = 1000;
 
-    fn queue(session: &Session) -> &batch::Queue<Self> {
-        &session.by_id
+    fn queue(ec2: &Ec2) -> &batch::Queue<Self> {
+        &ec2.by_id
     }
 
-    async fn run(
-        session: &Session,
-        ids: &[String],
-        deadline: Instant,
-    ) -> Vec<Result<Self::Answer, Error>> {
-        let found = match session.describe_ids(ids, deadline.into()).await {
+    async fn run(ec2: &Ec2, ids: &[String], deadline: Instant) -> Vec<Result<Self::Answer, Error>> {
+        let found = match ec2.describe_ids(ids, deadline.into()).await {
             Ok(found) => found,
             Err(error) => return vec![Err(error); ids.len()],
         };
@@ -181,7 +181,7 @@ impl Batched for ById {
     }
 }
 
-pub(in crate::ec2) struct ByName;
+pub(super) struct ByName;
 
 impl Batched for ByName {
     /// The cluster's tag key, and the name.
@@ -190,12 +190,12 @@ impl Batched for ByName {
     const ACTION: Action = ACTION;
     const MAX_KEYS: usize = MAX_FILTER_VALUES - 1;
 
-    fn queue(session: &Session) -> &batch::Queue<Self> {
-        &session.by_name
+    fn queue(ec2: &Ec2) -> &batch::Queue<Self> {
+        &ec2.by_name
     }
 
     async fn run(
-        session: &Session,
+        ec2: &Ec2,
         keys: &[Self::Key],
         deadline: Instant,
     ) -> Vec<Result<Self::Answer, Error>> {
@@ -208,7 +208,7 @@ impl Batched for ByName {
         };
         let mut answers = Vec::with_capacity(keys.len());
         for keys in keys.chunks(fits) {
-            match describe_names(session, keys, deadline).await {
+            match describe_names(ec2, keys, deadline).await {
                 Ok(found) => answers.extend(found.into_iter().map(Ok)),
                 Err(error) => answers.extend(vec![Err(error); keys.len()]),
             }
@@ -218,7 +218,7 @@ impl Batched for ByName {
 }
 
 async fn describe_names(
-    session: &Session,
+    ec2: &Ec2,
     keys: &[(String, String)],
     deadline: Instant,
 ) -> Result<Vec<Vec<Instance>>, Error> {
@@ -238,6 +238,6 @@ async fn describe_names(
             }
         }
     };
-    session.for_each(&query, deadline.into(), deal).await?;
+    ec2.for_each(&query, deadline.into(), deal).await?;
     Ok(found)
 }

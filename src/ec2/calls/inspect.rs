@@ -10,35 +10,35 @@ use aws_sdk_ec2::{
 };
 use tokio::time::Instant;
 
-use super::{launch::Launch, search};
+use super::{Ec2, launch::Launch, search};
 use crate::{
     Error, Reason,
     ec2::{
         action::Action,
         instance::unreadable,
         resource::{ExistingInterface, Image, InstanceType, SecurityGroup, Snapshot, Subnet},
-        session::Session,
     },
 };
 
 /// A session, and the time by which each of its answers is due.
 #[derive(Clone, Copy)]
 pub(crate) struct Inspector<'a> {
-    pub session: &'a Session,
+    pub ec2: &'a Ec2,
     pub deadline: Instant,
 }
 
 impl Inspector<'_> {
     pub async fn image(self, id: &str) -> Result<Image, Error> {
-        let request =
-            |ec2: &Client| ec2.describe_images().image_ids(id).include_deprecated(true).send();
+        let request = |client: &Client| {
+            client.describe_images().image_ids(id).include_deprecated(true).send()
+        };
         self.one(Action::DescribeImages, request, |reply| reply.images, Reason::ImageNotFound, id)
             .await
             .map(Image)
     }
 
     pub async fn subnet(self, id: &str) -> Result<Subnet, Error> {
-        let request = |ec2: &Client| ec2.describe_subnets().subnet_ids(id).send();
+        let request = |client: &Client| client.describe_subnets().subnet_ids(id).send();
         self.one(
             Action::DescribeSubnets,
             request,
@@ -51,7 +51,7 @@ impl Inspector<'_> {
     }
 
     pub async fn security_group(self, id: &str) -> Result<SecurityGroup, Error> {
-        let request = |ec2: &Client| ec2.describe_security_groups().group_ids(id).send();
+        let request = |client: &Client| client.describe_security_groups().group_ids(id).send();
         let absent = Reason::SecurityGroupNotFound;
         self.one(Action::DescribeSecurityGroups, request, |reply| reply.security_groups, absent, id)
             .await
@@ -60,7 +60,7 @@ impl Inspector<'_> {
 
     pub async fn network_interface(self, id: &str) -> Result<ExistingInterface, Error> {
         let request =
-            |ec2: &Client| ec2.describe_network_interfaces().network_interface_ids(id).send();
+            |client: &Client| client.describe_network_interfaces().network_interface_ids(id).send();
         let absent = Reason::NetworkInterfaceNotFound;
         self.one(
             Action::DescribeNetworkInterfaces,
@@ -74,7 +74,7 @@ impl Inspector<'_> {
     }
 
     pub async fn snapshot(self, id: &str) -> Result<Snapshot, Error> {
-        let request = |ec2: &Client| ec2.describe_snapshots().snapshot_ids(id).send();
+        let request = |client: &Client| client.describe_snapshots().snapshot_ids(id).send();
         self.one(
             Action::DescribeSnapshots,
             request,
@@ -87,7 +87,7 @@ impl Inspector<'_> {
     }
 
     pub async fn key_pair(self, name: &str) -> Result<(), Error> {
-        let request = |ec2: &Client| ec2.describe_key_pairs().key_names(name).send();
+        let request = |client: &Client| client.describe_key_pairs().key_names(name).send();
         let found = self.one(
             Action::DescribeKeyPairs,
             request,
@@ -100,7 +100,7 @@ impl Inspector<'_> {
 
     pub async fn instance_type(self, name: &str) -> Result<InstanceType, Error> {
         let request =
-            |ec2: &Client| ec2.describe_instance_types().instance_types(name.into()).send();
+            |client: &Client| client.describe_instance_types().instance_types(name.into()).send();
         let absent = Reason::InstanceTypeUnsupported;
         self.one(Action::DescribeInstanceTypes, request, |reply| reply.instance_types, absent, name)
             .await
@@ -110,21 +110,22 @@ impl Inspector<'_> {
     /// The zones that offer the instance type.
     pub async fn zones(self, instance_type: &str) -> Result<BTreeSet<String>, Error> {
         let names = [instance_type.to_owned()];
-        let offerings = search::offerings(self.session, &names, self.deadline).await?;
+        let offerings = search::offerings(self.ec2, &names, self.deadline).await?;
         Ok(offerings.into_iter().map(|(_, zone)| zone).collect())
     }
 
     /// Whether the identity may look for VMs, as every create does first.
     pub async fn may_describe_instances(self) -> Result<(), Error> {
-        let request =
-            |ec2: &Client| passed(ec2.describe_instances().max_results(5).dry_run(true).send());
-        self.session.call(Action::DescribeInstances, self.deadline, request).await.map(drop)
+        let request = |client: &Client| {
+            passed(client.describe_instances().max_results(5).dry_run(true).send())
+        };
+        self.ec2.session.call(Action::DescribeInstances, self.deadline, request).await.map(drop)
     }
 
     /// Whether EC2 would accept the launch, as far as it checks that in a dry run.
     pub async fn may_launch(self, launch: Launch<'_>) -> Result<(), Error> {
-        let request = |ec2: &Client| passed(launch.request(ec2).dry_run(true).send());
-        match self.session.call(Action::RunInstances, self.deadline, request).await {
+        let request = |client: &Client| passed(launch.request(client).dry_run(true).send());
+        match self.ec2.session.call(Action::RunInstances, self.deadline, request).await {
             Ok(true) => Ok(()),
             Ok(false) => {
                 Err(unreadable(Action::RunInstances, "a success, which a dry run never gets")
@@ -147,7 +148,7 @@ impl Inspector<'_> {
         F: Future<Output = Result<R, SdkError<E>>>,
         E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
-        let reply = self.session.call(action, self.deadline, request).await?;
+        let reply = self.ec2.session.call(action, self.deadline, request).await?;
         let items = items(reply).ok_or_else(|| unreadable(action, "no list"))?;
         items.into_iter().next().ok_or_else(|| {
             let message = format!("{id} does not exist, or this account may not use it");
@@ -157,7 +158,7 @@ impl Inspector<'_> {
 }
 
 /// True for the error by which EC2 says that a dry run passed, and false for a plain success.
-pub(in crate::ec2) async fn passed<T, E: ProvideErrorMetadata>(
+pub(super) async fn passed<T, E: ProvideErrorMetadata>(
     reply: impl Future<Output = Result<T, SdkError<E>>>,
 ) -> Result<bool, SdkError<E>> {
     match reply.await {

@@ -8,13 +8,10 @@ use aws_sdk_ec2::{
 use ipnet::Ipv6Net;
 use tokio::time::Instant;
 
-use super::query::Query;
+use super::{Ec2, query::Query};
 use crate::{
     Error, Reason,
-    ec2::{
-        action::Action,
-        session::{Session, resends::Resends},
-    },
+    ec2::{action::Action, session::resends::Resends},
 };
 
 const PAGE_SIZE: i32 = 500;
@@ -28,7 +25,7 @@ pub(crate) struct PrefixUse {
     pub taken: bool,
 }
 
-impl Session {
+impl Ec2 {
     /// Turns the source and destination check of one of a VM's own interfaces on or off.
     pub async fn set_source_dest_check(
         &self,
@@ -36,8 +33,9 @@ impl Session {
         on: bool,
         deadline: Instant,
     ) -> Result<(), Error> {
-        let request = |ec2: &Client| {
-            ec2.modify_network_interface_attribute()
+        let request = |client: &Client| {
+            client
+                .modify_network_interface_attribute()
                 .network_interface_id(interface)
                 .source_dest_check(AttributeBooleanValue::builder().value(on).build())
                 .send()
@@ -52,8 +50,9 @@ impl Session {
         prefix: Ipv6Net,
         deadline: Instant,
     ) -> Result<(), Error> {
-        let request = |ec2: &Client| {
-            ec2.assign_ipv6_addresses()
+        let request = |client: &Client| {
+            client
+                .assign_ipv6_addresses()
                 .network_interface_id(interface)
                 .ipv6_prefixes(prefix.to_string())
                 .send()
@@ -69,8 +68,8 @@ impl Session {
         deadline: Instant,
     ) -> Result<PrefixUse, Error> {
         let query = Query::default().and("subnet-id", [subnet]);
-        let request = |ec2: &Client, token| {
-            let request = ec2.describe_network_interfaces().set_filters(query.filters());
+        let request = |client: &Client, token| {
+            let request = client.describe_network_interfaces().set_filters(query.filters());
             request.max_results(PAGE_SIZE).set_next_token(token).send()
         };
         let mut found = PrefixUse::default();
@@ -94,7 +93,9 @@ impl Session {
     {
         let mut resends = Resends::until(deadline);
         loop {
-            let Err(error) = self.call(action, deadline, &request).await else { return Ok(()) };
+            let Err(error) = self.session.call(action, deadline, &request).await else {
+                return Ok(());
+            };
             // EC2 itself has just named this interface, so "not found" can only be lag.
             let Some(said) = error.cloud().filter(|said| said.code.ends_with(".NotFound")) else {
                 return Err(error);

@@ -13,6 +13,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
 use tokio::time::Instant;
 
+use super::Ec2;
 use crate::{
     Error, Reason, classify,
     ec2::{
@@ -21,7 +22,6 @@ use crate::{
         instance::{Instance, unreadable},
         pace::Ticket,
         resource::Image,
-        session::Session,
     },
     v1::VmSpec,
 };
@@ -69,18 +69,18 @@ impl<'a> Launch<'a> {
         Self { spec, tags, image: &image.0 }
     }
 
-    pub(in crate::ec2) fn request(self, ec2: &Client) -> RunInstancesFluentBuilder {
-        request::build(ec2.run_instances(), self)
+    pub(super) fn request(self, client: &Client) -> RunInstancesFluentBuilder {
+        request::build(client.run_instances(), self)
     }
 
     /// Wipes the user data from an error in which EC2 has echoed it.
-    pub(in crate::ec2) fn redact(self, error: Error) -> Error {
+    pub(super) fn redact(self, error: Error) -> Error {
         let data = &self.spec.user_data;
         error.redact(&[&BASE64_STANDARD.encode(data), &String::from_utf8_lossy(data)])
     }
 }
 
-impl Session {
+impl Ec2 {
     /// Waits until the rate limit allows one [`launch`](Self::launch) of `spec`, as the VM `name`.
     pub async fn launch_turn(
         &self,
@@ -90,7 +90,9 @@ impl Session {
         deadline: Instant,
     ) -> Result<(), Error> {
         let caller = Some(digest((cluster, name)));
-        self.turn(ACTION, Ticket { pool: self.pool(spec), resend, caller }, deadline.into()).await
+        self.session
+            .turn(ACTION, Ticket { pool: self.pool(spec), resend, caller }, deadline.into())
+            .await
     }
 
     /// Sends a launch once.
@@ -101,14 +103,17 @@ impl Session {
 
     async fn run_instance(&self, launch: Launch<'_>, token: &str) -> Result<Instance, Error> {
         let pool = self.pool(launch.spec);
-        let sent = self.send(ACTION, |ec2| launch.request(ec2).client_token(token).send()).await;
+        let sent = self
+            .session
+            .send(ACTION, |client| launch.request(client).client_token(token).send())
+            .await;
         let output = sent.map_err(|error| launch.redact(error)).inspect_err(|error| {
             if !classify::worth_resending(error) && !error.is(Reason::TokenSpent) {
-                self.pacer().set_failing(ACTION, pool, true);
+                self.session.pacer().set_failing(ACTION, pool, true);
             }
         })?;
-        self.allowance.learn(output.owner_id());
-        self.pacer().set_failing(ACTION, pool, false);
+        self.session.allowance.learn(output.owner_id());
+        self.session.pacer().set_failing(ACTION, pool, false);
         tracing::Span::current().record("aws_request_id", output.request_id());
 
         let raw = output.instances.into_iter().flatten().next();
@@ -125,6 +130,6 @@ impl Session {
     /// The machines of one pool have one principal, and differ in their user data and tags at most.
     fn pool(&self, spec: &VmSpec) -> u64 {
         let shared = VmSpec { user_data: Vec::new(), tags: BTreeMap::new(), ..spec.clone() };
-        digest((self.principal(), shared.encode_to_vec()))
+        digest((self.session.principal(), shared.encode_to_vec()))
     }
 }

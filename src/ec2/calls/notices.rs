@@ -16,26 +16,15 @@ use aws_sdk_ec2::{
 };
 use tokio::time::Instant;
 
-use super::{describe::MAX_PAGE, query::Query};
+use super::{Ec2, describe::MAX_PAGE, query::Query};
 use crate::{
     Error, Reason,
-    ec2::{
-        action::Action,
-        instance::unreadable,
-        session::{Due, Session},
-    },
+    ec2::{action::Action, instance::unreadable, session::Due},
     v1::Notice,
 };
 
 /// By instance id.
 pub(crate) type Notices = BTreeMap<String, Vec<Notice>>;
-
-pub(in crate::ec2) const NOTICE_REASONS: [Reason; 4] = [
-    Reason::SpotInterruptionAnnounced,
-    Reason::RetirementScheduled,
-    Reason::MaintenanceScheduled,
-    Reason::StatusCheckFailed,
-];
 
 const STATUS: Action = Action::DescribeInstanceStatus;
 
@@ -73,12 +62,12 @@ pub(crate) struct Health {
     pub is_checked: bool,
 }
 
-impl Session {
+impl Ec2 {
     pub async fn health(&self, id: &str, deadline: Instant) -> Result<Health, Error> {
-        let request = |ec2: &Client| {
-            ec2.describe_instance_status().instance_ids(id).include_all_instances(true).send()
+        let request = |client: &Client| {
+            client.describe_instance_status().instance_ids(id).include_all_instances(true).send()
         };
-        let statuses = match self.call(STATUS, deadline, request).await {
+        let statuses = match self.session.call(STATUS, deadline, request).await {
             Ok(reply) => reply.instance_statuses.ok_or_else(|| unreadable(STATUS, "no list"))?,
             // One of EC2's servers can show a new VM that another has not heard of.
             Err(error) if error.is(Reason::VmNotVisible) => Vec::new(),
@@ -92,8 +81,9 @@ impl Session {
     pub async fn unhealthy(&self, due: Due) -> Result<Notices, Error> {
         let mut found = Notices::new();
         for (name, values) in UNHEALTHY {
-            let request = |ec2: &Client, token| {
-                ec2.describe_instance_status()
+            let request = |client: &Client, token| {
+                client
+                    .describe_instance_status()
                     .set_filters(Query::default().and(name, values).filters())
                     .include_all_instances(true)
                     .max_results(MAX_PAGE as i32)
@@ -114,8 +104,8 @@ impl Session {
     /// VM has gone.
     pub async fn interruptions(&self, id: Option<&str>, due: Due) -> Result<Notices, Error> {
         let query = Query::default().and("status-code", INTERRUPTED).and("instance-id", id);
-        let request = |ec2: &Client, token| {
-            let request = ec2.describe_spot_instance_requests().set_filters(query.filters());
+        let request = |client: &Client, token| {
+            let request = client.describe_spot_instance_requests().set_filters(query.filters());
             request.max_results(MAX_PAGE as i32).set_next_token(token).send()
         };
         let mut found = Notices::new();

@@ -6,20 +6,17 @@ use aws_sdk_ec2::{
     operation, types as sdk,
 };
 
+use super::Ec2;
 use crate::{
     Error,
-    ec2::{
-        action::Action,
-        instance::unreadable,
-        session::{Due, Session},
-    },
+    ec2::{action::Action, instance::unreadable, session::Due},
 };
 
 /// EC2 filters each page after it has cut it, so a search among many images has many empty ones.
 const MAX_PAGES: usize = 500;
 
 /// A reply that holds one page of a list.
-pub(in crate::ec2) trait Paged {
+pub(super) trait Paged {
     const ACTION: Action;
     type Item;
 
@@ -51,9 +48,9 @@ paged! {
     DescribeSubnets => describe_subnets::DescribeSubnetsOutput { subnets: Subnet }
 }
 
-impl Session {
+impl Ec2 {
     /// Hands each item of each page to `keep`. `request` asks for the page that a token names.
-    pub(in crate::ec2) async fn read_pages<Reply, E, F>(
+    pub(super) async fn read_pages<Reply, E, F>(
         &self,
         due: Due,
         request: impl Fn(&Client, Option<String>) -> F,
@@ -66,7 +63,10 @@ impl Session {
     {
         let mut pages = Pages::at_most(MAX_PAGES, Reply::ACTION);
         while pages.has_more()? {
-            let reply = self.call(Reply::ACTION, due, |ec2| request(ec2, pages.token())).await?;
+            let reply = self
+                .session
+                .call(Reply::ACTION, due, |client| request(client, pages.token()))
+                .await?;
             let (items, next) = reply.into_parts();
             let items = items.ok_or_else(|| unreadable(Reply::ACTION, "no list"))?;
             items.into_iter().try_for_each(&mut keep)?;
@@ -77,7 +77,7 @@ impl Session {
 }
 
 /// Where a look-up has got to. EC2 may send an empty page that is not the last.
-pub(in crate::ec2) struct Pages {
+pub(super) struct Pages {
     action: Action,
     left: usize,
     token: Option<String>,

@@ -6,10 +6,10 @@ use aws_sdk_ec2::{
 };
 use tokio::time::Instant;
 
-use super::inspect::passed;
+use super::{Ec2, inspect::passed};
 use crate::{
     Error,
-    ec2::{action::Action, instance::Instance, session::Session},
+    ec2::{action::Action, instance::Instance},
 };
 
 /// SSM has no dry run, so a public parameter is read. Whether it exists does not matter.
@@ -29,7 +29,7 @@ pub(crate) enum Probe {
     Needless,
 }
 
-impl Session {
+impl Ec2 {
     /// `vm` is any live VM of the cluster.
     pub async fn probe(
         &self,
@@ -39,8 +39,8 @@ impl Session {
     ) -> Result<Probe, Error> {
         macro_rules! dry_run {
             ($($request:tt)*) => {{
-                let request = |ec2: &Client| passed(ec2.$($request)*.dry_run(true).send());
-                self.call(action, deadline, request).await.map(drop)
+                let request = |client: &Client| passed(client.$($request)*.dry_run(true).send());
+                self.session.call(action, deadline, request).await.map(drop)
             }};
         }
         // The whole catalogue is megabytes, should an endpoint ignore the dry run and answer.
@@ -91,9 +91,9 @@ impl Session {
     }
 
     async fn read_public_parameter(&self, deadline: Instant) -> Result<(), Error> {
-        let ssm = self.ssm();
+        let ssm = self.session.ssm();
         let request = |_: &Client| ssm.get_parameter().name(PUBLIC_PARAMETER).send();
-        match self.call(Action::GetParameter, deadline, request).await {
+        match self.session.call(Action::GetParameter, deadline, request).await {
             Err(error) if error.cloud().is_some_and(|it| it.code == "ParameterNotFound") => Ok(()),
             answer => answer.map(drop),
         }

@@ -1,4 +1,4 @@
-//! Look-ups by selector, name or parameter. Each is paged, and shared as `recent` describes.
+//! Look-ups by selector, name or parameter. Each is paged, and shared as `cache` describes.
 
 mod images;
 
@@ -12,15 +12,15 @@ use prost::Message;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
+    Ec2,
+    cache::{Cache, Found},
     query::Query,
-    recent::{Found, Recent},
 };
 use crate::{
     Error, Reason,
     ec2::{
         action::Action,
         resource::{Image, InstanceType, SecurityGroup, Subnet},
-        session::Session,
     },
     v1::Selector,
 };
@@ -33,12 +33,12 @@ const MAX_MATCHES: usize = 128;
 
 /// What a session has looked up lately.
 #[derive(Default)]
-pub(in crate::ec2) struct Searches {
-    images: Recent<Image>,
-    subnets: Recent<Named<Subnet>>,
-    groups: Recent<Named<SecurityGroup>>,
-    instance_types: Recent<Named<InstanceType>>,
-    offerings: Recent<Named<String>>,
+pub(super) struct Searches {
+    images: Cache<Image>,
+    subnets: Cache<Named<Subnet>>,
+    groups: Cache<Named<SecurityGroup>>,
+    instance_types: Cache<Named<InstanceType>>,
+    offerings: Cache<Named<String>>,
 }
 
 /// Something that was found, after its id or its name.
@@ -47,17 +47,17 @@ pub(crate) type Named<T> = (String, T);
 /// A session, and the time by which the caller needs each answer.
 #[derive(Clone, Copy)]
 pub(crate) struct Search<'a> {
-    pub session: &'a Arc<Session>,
+    pub ec2: &'a Arc<Ec2>,
     pub deadline: Instant,
 }
 
 impl Search<'_> {
     pub async fn subnets(self, selector: &Selector) -> Found<Named<Subnet>> {
-        let (session, wanted) = (Arc::clone(self.session), selector.clone());
+        let (ec2, wanted) = (Arc::clone(self.ec2), selector.clone());
         let look_up = move |deadline: Instant| async move {
             let query = Query::selecting(&wanted, "subnet-id");
-            let request = |ec2: &Client, token| {
-                let request = ec2.describe_subnets().set_filters(query.filters());
+            let request = |client: &Client, token| {
+                let request = client.describe_subnets().set_filters(query.filters());
                 request.max_results(PAGE_SIZE).set_next_token(token).send()
             };
             let mut found = Vec::new();
@@ -65,19 +65,19 @@ impl Search<'_> {
                 Some(id) if selects(&wanted, &id, raw.tags()) => add(&mut found, (id, raw.into())),
                 _ => Ok(()),
             };
-            session.read_pages(deadline.into(), request, keep).await?;
+            ec2.read_pages(deadline.into(), request, keep).await?;
             Ok(found)
         };
-        let answer = self.session.searches.subnets.ask(&selector.encode_to_vec(), look_up);
+        let answer = self.ec2.searches.subnets.ask(&selector.encode_to_vec(), look_up);
         self.in_time(Action::DescribeSubnets, answer).await
     }
 
     pub async fn security_groups(self, selector: &Selector) -> Found<Named<SecurityGroup>> {
-        let (session, wanted) = (Arc::clone(self.session), selector.clone());
+        let (ec2, wanted) = (Arc::clone(self.ec2), selector.clone());
         let look_up = move |deadline: Instant| async move {
             let query = Query::selecting(&wanted, "group-id");
-            let request = |ec2: &Client, token| {
-                let request = ec2.describe_security_groups().set_filters(query.filters());
+            let request = |client: &Client, token| {
+                let request = client.describe_security_groups().set_filters(query.filters());
                 request.max_results(PAGE_SIZE).set_next_token(token).send()
             };
             let mut found = Vec::new();
@@ -85,20 +85,20 @@ impl Search<'_> {
                 Some(id) if selects(&wanted, &id, raw.tags()) => add(&mut found, (id, raw.into())),
                 _ => Ok(()),
             };
-            session.read_pages(deadline.into(), request, keep).await?;
+            ec2.read_pages(deadline.into(), request, keep).await?;
             Ok(found)
         };
-        let answer = self.session.searches.groups.ask(&selector.encode_to_vec(), look_up);
+        let answer = self.ec2.searches.groups.ask(&selector.encode_to_vec(), look_up);
         self.in_time(Action::DescribeSecurityGroups, answer).await
     }
 
     /// Those of `names` that the region has. Asking by filter keeps one bad name from failing all.
     pub async fn instance_types(self, names: &[String]) -> Found<Named<InstanceType>> {
-        let (session, wanted) = (Arc::clone(self.session), names.to_vec());
+        let (ec2, wanted) = (Arc::clone(self.ec2), names.to_vec());
         let look_up = move |deadline: Instant| async move {
             let query = Query::default().and("instance-type", &wanted);
-            let request = |ec2: &Client, token| {
-                let request = ec2.describe_instance_types().set_filters(query.filters());
+            let request = |client: &Client, token| {
+                let request = client.describe_instance_types().set_filters(query.filters());
                 request.max_results(TYPES_PAGE_SIZE).set_next_token(token).send()
             };
             let mut found = Vec::new();
@@ -106,35 +106,35 @@ impl Search<'_> {
                 Some(name) => add(&mut found, (name, raw.into())),
                 None => Ok(()),
             };
-            session.read_pages(deadline.into(), request, keep).await?;
+            ec2.read_pages(deadline.into(), request, keep).await?;
             Ok(found)
         };
-        let answer = self.session.searches.instance_types.ask(names.join("\0").as_bytes(), look_up);
+        let answer = self.ec2.searches.instance_types.ask(names.join("\0").as_bytes(), look_up);
         self.in_time(Action::DescribeInstanceTypes, answer).await
     }
 
     /// Each of the instance types `names`, with each zone that offers it.
     pub async fn offerings(self, names: &[String]) -> Found<Named<String>> {
-        let (session, wanted) = (Arc::clone(self.session), names.to_vec());
-        let look_up = move |deadline| async move { offerings(&session, &wanted, deadline).await };
-        let answer = self.session.searches.offerings.ask(names.join("\0").as_bytes(), look_up);
+        let (ec2, wanted) = (Arc::clone(self.ec2), names.to_vec());
+        let look_up = move |deadline| async move { offerings(&ec2, &wanted, deadline).await };
+        let answer = self.ec2.searches.offerings.ask(names.join("\0").as_bytes(), look_up);
         self.in_time(Action::DescribeInstanceTypeOfferings, answer).await
     }
 
     async fn in_time<T>(self, action: Action, answer: impl Future<Output = Found<T>>) -> Found<T> {
-        timeout_at(self.deadline, answer).await.map_err(|_| self.session.unanswered(action))?
+        timeout_at(self.deadline, answer).await.map_err(|_| self.ec2.session.unanswered(action))?
     }
 }
 
 /// As [`Search::offerings`], but neither shared nor kept.
-pub(in crate::ec2) async fn offerings(
-    session: &Session,
+pub(super) async fn offerings(
+    ec2: &Ec2,
     names: &[String],
     deadline: Instant,
 ) -> Result<Vec<Named<String>>, Error> {
     let query = Query::default().and("instance-type", names);
-    let request = |ec2: &Client, token| {
-        let request = ec2.describe_instance_type_offerings().set_filters(query.filters());
+    let request = |client: &Client, token| {
+        let request = client.describe_instance_type_offerings().set_filters(query.filters());
         request.location_type(LocationType::AvailabilityZone).set_next_token(token).send()
     };
     let mut found = Vec::new();
@@ -142,7 +142,7 @@ pub(in crate::ec2) async fn offerings(
         found.extend(named_in(names, raw.instance_type()).zip(raw.location));
         Ok(())
     };
-    session.read_pages(deadline.into(), request, keep).await?;
+    ec2.read_pages(deadline.into(), request, keep).await?;
     Ok(found)
 }
 

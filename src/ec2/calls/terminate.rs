@@ -11,7 +11,10 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::batch::{self, Batched};
+use super::{
+    Ec2,
+    batch::{self, Batched},
+};
 use crate::{
     Error, Reason,
     ec2::{
@@ -19,7 +22,7 @@ use crate::{
         digest::digest,
         instance::{state, unreadable},
         pace::{Meter, Ticket},
-        session::{Session, resends::Resends},
+        session::resends::Resends,
     },
     v1::VmState,
 };
@@ -36,7 +39,7 @@ type Answers<'a> = HashMap<&'a str, Result<Ended, Error>>;
 
 /// The instances whose last termination was refused. Their callers keep retrying, and each retry
 /// would fail the batch that it joined, so they are sent alone.
-pub(in crate::ec2) struct Refused(Mutex<LruCache<String, ()>>);
+pub(super) struct Refused(Mutex<LruCache<String, ()>>);
 
 impl Default for Refused {
     fn default() -> Self {
@@ -44,7 +47,7 @@ impl Default for Refused {
     }
 }
 
-impl Session {
+impl Ec2 {
     /// Terminates an instance that a look-up has shown, and returns the state that it is now in.
     pub async fn terminate(
         self: &Arc<Self>,
@@ -52,7 +55,7 @@ impl Session {
         deadline: Instant,
     ) -> Result<VmState, Error> {
         let ticket = Ticket { caller: Some(digest(id)), ..Ticket::default() };
-        self.take_token(Meter::TerminatedInstances, ticket, deadline.into()).await?;
+        self.session.take_token(Meter::TerminatedInstances, ticket, deadline.into()).await?;
         let mut resends = Resends::until(deadline);
         loop {
             match self.terminate_once(id, deadline).await {
@@ -69,7 +72,7 @@ impl Session {
     async fn terminate_once(self: &Arc<Self>, id: &str, deadline: Instant) -> Result<Ended, Error> {
         let was_refused = self.refused.0.lock().contains(id);
         let answer = if was_refused {
-            self.pacer().set_failing(ACTION, ALONE, true);
+            self.session.pacer().set_failing(ACTION, ALONE, true);
             send(self, ALONE, &[id], deadline).await.and_then(|mut all| take_answer(&mut all, id))
         } else {
             batch::ask::<Terminate>(self, id.to_owned(), deadline).await
@@ -86,7 +89,7 @@ impl Session {
     }
 }
 
-pub(in crate::ec2) struct Terminate;
+pub(super) struct Terminate;
 
 impl Batched for Terminate {
     type Key = String;
@@ -94,16 +97,12 @@ impl Batched for Terminate {
     const ACTION: Action = ACTION;
     const MAX_KEYS: usize = 1000;
 
-    fn queue(session: &Session) -> &batch::Queue<Self> {
-        &session.terminations
+    fn queue(ec2: &Ec2) -> &batch::Queue<Self> {
+        &ec2.terminations
     }
 
     /// Splits a batch that failed over one of its ids, until each error is with its own instance.
-    async fn run(
-        session: &Session,
-        ids: &[String],
-        deadline: Instant,
-    ) -> Vec<Result<Self::Answer, Error>> {
+    async fn run(ec2: &Ec2, ids: &[String], deadline: Instant) -> Vec<Result<Self::Answer, Error>> {
         let mut answers = Answers::new();
         let mut parts: Vec<Vec<&str>> = vec![ids.iter().map(String::as_str).collect()];
         // A request that is refused over a protected instance still ends those in other zones. So
@@ -111,8 +110,7 @@ impl Batched for Terminate {
         let mut was_split = false;
         let mut unanswered = false;
         while !parts.is_empty() {
-            let sends: Vec<_> =
-                parts.iter().map(|it| send(session, BATCHES, it, deadline)).collect();
+            let sends: Vec<_> = parts.iter().map(|it| send(ec2, BATCHES, it, deadline)).collect();
             let results = join_all(sends).await;
             for (part, result) in std::mem::take(&mut parts).into_iter().zip(results) {
                 let error = match result {
@@ -156,16 +154,16 @@ fn split<'a>(mut ids: Vec<&'a str>, error: &Error) -> (Vec<&'a str>, Vec<Vec<&'a
 }
 
 async fn send<'a>(
-    session: &Session,
+    ec2: &Ec2,
     pool: u64,
     ids: &[&'a str],
     deadline: Instant,
 ) -> Result<Answers<'a>, Error> {
-    let request = |ec2: &aws_sdk_ec2::Client| {
+    let request = |client: &aws_sdk_ec2::Client| {
         let ids = ids.iter().map(|&id| id.to_owned()).collect();
-        ec2.terminate_instances().set_instance_ids(Some(ids)).send()
+        client.terminate_instances().set_instance_ids(Some(ids)).send()
     };
-    let output = session.call_in(pool, ACTION, deadline.into(), request).await?;
+    let output = ec2.session.call_in(pool, ACTION, deadline.into(), request).await?;
     let states: HashMap<_, _> = (output.terminating_instances().iter())
         .filter_map(|it| Some((it.instance_id()?, state(it.current_state()))))
         .filter(|(_, state)| !state.is_live())

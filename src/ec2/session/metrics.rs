@@ -12,10 +12,14 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{
-    Error, Reason, boot_log, classify,
-    ec2::{action::Action, calls::notices::NOTICE_REASONS},
-};
+use crate::{Error, Reason, boot_log, classify, ec2::action::Action};
+
+const NOTICE_REASONS: [Reason; 4] = [
+    Reason::SpotInterruptionAnnounced,
+    Reason::RetirementScheduled,
+    Reason::MaintenanceScheduled,
+    Reason::StatusCheckFailed,
+];
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 type Histograms = Family<Labels<1>, Histogram, fn() -> Histogram>;

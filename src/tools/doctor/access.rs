@@ -6,7 +6,7 @@ use super::{Plan, report::Report, soon};
 use crate::{
     Error, Reason,
     driver::{Driver, choices},
-    ec2::{Action, Feature, Instance, Probe, Query, Session},
+    ec2::{Action, Ec2, Feature, Instance, Probe, Query},
     v1::{Choices, ErrorCode, ResolveSpecRequest, Scope, ValidateVmRequest, VmSpec},
 };
 
@@ -17,15 +17,15 @@ const DANGEROUS_SKEW: u64 = 240;
 
 /// Returns the plan's spec with its first choice filled in, if the checks got that far.
 pub(super) async fn check(driver: &Driver, plan: &Plan, report: &Report<'_>) -> Option<VmSpec> {
-    let session = driver.session(&plan.scope).map_err(|error| match error.field() {
+    let ec2 = driver.ec2(&plan.scope).map_err(|error| match error.field() {
         "scope.region" => error.with_remedy("Name a region with --region, or in AWS_REGION."),
         _ => error,
     });
-    let (session, region) = report.unless_failed("settings", session)?;
-    identity(&session, plan.account.as_deref(), report).await?;
-    let vms = reach_ec2(&session, &region, &plan.scope.cluster, report).await?;
+    let (ec2, region) = report.unless_failed("settings", ec2)?;
+    identity(&ec2, plan.account.as_deref(), report).await?;
+    let vms = reach_ec2(&ec2, &region, &plan.scope.cluster, report).await?;
     clock(driver.clock_skew(), report);
-    rights(&session, plan, vms.iter().find(|vm| vm.is_live()), report).await;
+    rights(&ec2, plan, vms.iter().find(|vm| vm.is_live()), report).await;
 
     let (spec, choices) = plan.spec.as_ref()?;
     let spec = first_choice(driver, &plan.scope, spec, choices, report).await?;
@@ -34,8 +34,8 @@ pub(super) async fn check(driver: &Driver, plan: &Plan, report: &Report<'_>) -> 
 }
 
 /// `None` if there is no use in going on.
-async fn identity(session: &Session, expected: Option<&str>, report: &Report<'_>) -> Option<()> {
-    let caller = match session.caller(soon()).await {
+async fn identity(ec2: &Ec2, expected: Option<&str>, report: &Report<'_>) -> Option<()> {
+    let caller = match ec2.session.caller(soon()).await {
         // The driver works without STS, and a private network may have no way to it.
         Err(error) if error.code() == ErrorCode::Transient && expected.is_none() => {
             let why = format!("STS did not say whose they are: {}", error.message());
@@ -58,13 +58,13 @@ async fn identity(session: &Session, expected: Option<&str>, report: &Report<'_>
 
 /// A few of the cluster's VMs, or `None` if EC2 cannot be used in the region.
 async fn reach_ec2(
-    session: &Session,
+    ec2: &Ec2,
     region: &str,
     cluster: &str,
     report: &Report<'_>,
 ) -> Option<Vec<Instance>> {
     let query = Query::tagged(&format!("kubernetes.io/cluster/{cluster}")).not_terminated();
-    let vms = match first_vms(session, &query).await {
+    let vms = match first_vms(ec2, &query).await {
         // A denial is an answer too. The check of that right reports it.
         Err(error) if error.is(Reason::AccessDenied) => Vec::new(),
         answer => report.unless_failed("region", answer)?,
@@ -74,12 +74,12 @@ async fn reach_ec2(
 }
 
 /// EC2 filters each page after it has cut it, so the first pages may be empty.
-async fn first_vms(session: &Session, query: &Query) -> Result<Vec<Instance>, Error> {
+async fn first_vms(ec2: &Ec2, query: &Query) -> Result<Vec<Instance>, Error> {
     const PAGE_SIZE: usize = 100;
     const MAX_PAGES: usize = 20;
     let mut token = None;
     for _ in 0..MAX_PAGES {
-        let page = session.page(query, PAGE_SIZE, token.as_deref(), soon()).await?;
+        let page = ec2.page(query, PAGE_SIZE, token.as_deref(), soon()).await?;
         if page.next.is_none() || page.instances.iter().any(Instance::is_live) {
             return Ok(page.instances);
         }
@@ -111,9 +111,9 @@ pub(super) fn is_used(action: Action, plan: &Plan) -> bool {
     action.features().iter().any(|it| *it == Feature::Always || plan.features.contains(it))
 }
 
-async fn rights(session: &Session, plan: &Plan, vm: Option<&Instance>, report: &Report<'_>) {
+async fn rights(ec2: &Ec2, plan: &Plan, vm: Option<&Instance>, report: &Report<'_>) {
     let actions = Action::ALL.iter().copied().filter(|&action| is_used(action, plan));
-    let probes = actions.map(async |action| (action, session.probe(action, vm, soon()).await));
+    let probes = actions.map(async |action| (action, ec2.probe(action, vm, soon()).await));
     for (action, probe) in join_all(probes).await {
         // The check of the spec covers the rights of a launch.
         if !(matches!(probe, Ok(Probe::NeedsSpec)) && plan.spec.is_some()) {

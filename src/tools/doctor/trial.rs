@@ -18,7 +18,7 @@ use super::{CLUSTER, Plan, access, report::Report, soon};
 use crate::{
     Error, Reason,
     driver::Driver,
-    ec2::{Action, Instance, LaunchAnswer, Session},
+    ec2::{Action, Ec2, Instance, LaunchAnswer},
     v1::{CreateVmRequest, ErrorCode, Scope, VmSpec, VmState},
 };
 use launcher::Launcher;
@@ -38,7 +38,7 @@ struct Trial<'a> {
     driver: &'a Driver,
     plan: &'a Plan,
     scope: Scope,
-    session: &'a Arc<Session>,
+    ec2: &'a Arc<Ec2>,
     launcher: Launcher<'a>,
     spec: VmSpec,
     name: String,
@@ -60,17 +60,16 @@ pub(super) async fn run(
     }
     let spec = report.unless_failed("launch", harmless(spec))?;
     let scope = Scope { cluster: CLUSTER.to_owned(), tags: [].into(), ..plan.scope.clone() };
-    let (session, region) = report.unless_failed("launch", driver.session(&scope))?;
-    let image = stop.run_until_cancelled(session.image(&spec.image, soon())).await?;
+    let (ec2, region) = report.unless_failed("launch", driver.ec2(&scope))?;
+    let image = stop.run_until_cancelled(ec2.image(&spec.image, soon())).await?;
     let image = report.unless_failed("launch", image)?;
 
     let name = format!("doctor-{:016x}", fastrand::u64(..));
-    let launcher = Launcher { session: &session, image, made, stop };
-    let trial =
-        Trial { driver, plan, scope, session: &session, launcher, spec, name, report, stop };
+    let launcher = Launcher { ec2: &ec2, image, made, stop };
+    let trial = Trial { driver, plan, scope, ec2: &ec2, launcher, spec, name, report, stop };
     made.set_region(region);
     let finished = Box::pin(trial.test_assumptions()).await;
-    made.end_all(&session, report).await;
+    made.end_all(&ec2, report).await;
     finished
 }
 
@@ -124,8 +123,7 @@ impl Trial<'_> {
         deadline: Instant,
         wanted: impl Fn(&Instance) -> bool,
     ) -> Result<Option<Instance>, Error> {
-        poll(deadline, async || Ok(self.session.by_id(vm.id(), soon()).await?.filter(&wanted)))
-            .await
+        poll(deadline, async || Ok(self.ec2.by_id(vm.id(), soon()).await?.filter(&wanted))).await
     }
 
     /// The VM, and when its launch was sent.
@@ -170,7 +168,7 @@ impl Trial<'_> {
         self.report.passed("start", "the VM runs, and is as the spec asks");
         for action in [Action::GetConsoleOutput, Action::ModifyNetworkInterfaceAttribute] {
             if access::is_used(action, self.plan) {
-                let probe = async || self.session.probe(action, Some(vm), soon()).await;
+                let probe = async || self.ec2.probe(action, Some(vm), soon()).await;
                 let probe = self.stop.run_until_cancelled(Box::pin(despite_lag(launched, probe)));
                 access::report_right(action, probe.await?, self.report);
             }
@@ -180,7 +178,7 @@ impl Trial<'_> {
 
     async fn terminate(&self, vm: &Instance, launched: Instant) -> Option<()> {
         const RIGHT: &str = "ec2:TerminateInstances";
-        let terminate = async || self.session.terminate(vm.id(), soon()).await;
+        let terminate = async || self.ec2.terminate(vm.id(), soon()).await;
         self.step(RIGHT, despite_lag(launched, terminate)).await?;
         self.launcher.made.ended(vm.id());
         self.report.passed(RIGHT, "allowed");

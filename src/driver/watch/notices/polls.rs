@@ -22,7 +22,7 @@ use super::board::{Board, Flagged, Polled, View};
 use crate::{
     Error, Reason,
     driver::scope::{Scope, tags::CLUSTER_PREFIX},
-    ec2::{Clocks, Due, Instance, Metrics, Notices, Poll, Query, Session, Sessions},
+    ec2::{Clients, Clocks, Due, Ec2, Instance, Metrics, Notices, Poll, Query},
     v1::Notice,
 };
 
@@ -55,14 +55,14 @@ pub(super) struct Subscription {
 }
 
 impl NoticePollers {
-    pub(super) fn subscribe(&self, scope: &Scope, sessions: &Sessions) -> Subscription {
-        let (mut running, key) = (self.0.lock(), Arc::as_ptr(&scope.session).addr());
+    pub(super) fn subscribe(&self, scope: &Scope, clients: &Clients) -> Subscription {
+        let (mut running, key) = (self.0.lock(), Arc::as_ptr(&scope.ec2).addr());
         let poller = running.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let board = watch::Sender::new(Board::default());
             let polls = Polls {
-                session: Arc::clone(&scope.session),
-                clocks: sessions.clocks().clone(),
-                metrics: sessions.metrics().clone(),
+                ec2: Arc::clone(&scope.ec2),
+                clocks: clients.clocks().clone(),
+                metrics: clients.metrics().clone(),
                 board: board.clone(),
             };
             Arc::new(Poller { board, _task: AbortOnDropHandle::new(tokio::spawn(polls.run())) })
@@ -105,7 +105,7 @@ impl Drop for Subscription {
 }
 
 struct Polls {
-    session: Arc<Session>,
+    ec2: Arc<Ec2>,
     clocks: Clocks,
     metrics: Metrics,
     board: watch::Sender<Board>,
@@ -123,7 +123,7 @@ impl Polls {
     async fn poll_health(&self) {
         loop {
             let began = Instant::now();
-            let found = self.session.unhealthy(due(began)).await;
+            let found = self.ec2.unhealthy(due(began)).await;
             self.post(|board| &mut board.unhealthy, self.flagged(found, began).await);
             sleep_until(began + HEALTH_PERIOD).await;
         }
@@ -138,7 +138,7 @@ impl Polls {
             }
             let began = Instant::now();
             let now = self.clocks.ec2().at(began);
-            let found = self.session.interruptions(None, due(began)).await.map(|mut found| {
+            let found = self.ec2.interruptions(None, due(began)).await.map(|mut found| {
                 found.retain(|_, notices| !notices.iter().all(|notice| is_over(notice, now)));
                 found
             });
@@ -183,7 +183,7 @@ impl Polls {
                 clusters.extend(keys.filter(|key| key.starts_with(CLUSTER_PREFIX)));
             }
         };
-        self.session.for_each(&query, due(began), each).await?;
+        self.ec2.for_each(&query, due(began), each).await?;
         Ok(clusters)
     }
 
@@ -195,7 +195,7 @@ impl Polls {
     ) -> Result<Vec<Flagged>, Error> {
         let mut found = found?;
         let ids: Vec<_> = found.keys().cloned().collect();
-        let mut instances = self.session.by_ids(&ids, due(began)).await?;
+        let mut instances = self.ec2.by_ids(&ids, due(began)).await?;
         instances.sort_by(|a, b| a.id().cmp(b.id()));
         let flagged = instances.into_iter().filter_map(|instance| {
             let notices = super::about(&instance, found.remove(instance.id())?);

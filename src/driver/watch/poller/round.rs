@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::{
     Error,
-    ec2::{Clocks, Due, Instance, Poll, Query, Session},
+    ec2::{Clocks, Due, Ec2, Instance, Poll, Query},
     v1::VmState,
 };
 
@@ -20,7 +20,7 @@ pub(in crate::driver) type Snapshot = Arc<BTreeMap<Arc<str>, Arc<Instance>>>;
 
 pub(super) struct Source {
     pub clocks: Clocks,
-    pub session: Arc<Session>,
+    pub ec2: Arc<Ec2>,
     /// The tag of the cluster to list. With none, only the awaited instances are asked for.
     pub cluster_tag: Option<String>,
     pub window: Duration,
@@ -36,7 +36,7 @@ impl Source {
 
         let mut by_id = awaited;
         if let Some(tag) = &self.cluster_tag {
-            self.session
+            self.ec2
                 .for_each(&Query::tagged(tag), due, |it| now.extend([merge(before, it)]))
                 .await?;
             // A listing misses a VM that moves between pages, or that has lost its tags on dying.
@@ -47,7 +47,7 @@ impl Source {
             let missed = expected.filter(|it| !now.contains_key(it.id()));
             by_id.extend(missed.map(|it| it.id().to_owned()));
         }
-        let found = self.session.by_ids(&by_id, due).await?;
+        let found = self.ec2.by_ids(&by_id, due).await?;
         now.extend(found.into_iter().map(|it| merge(before, it)));
 
         // One look-up can show a new VM and the next one miss it, so a new VM stays as it last was.

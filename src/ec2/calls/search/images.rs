@@ -11,10 +11,9 @@ use crate::{
     Error, Reason,
     ec2::{
         action::Action,
-        calls::{query::Query, recent::Found},
+        calls::{Ec2, cache::Found, query::Query},
         instance::unreadable,
         resource::Image,
-        session::Session,
     },
     v1::ImageSelector,
 };
@@ -25,21 +24,21 @@ const MAX_ARCHITECTURES: usize = 16;
 impl Search<'_> {
     /// The newest available image that `selector` picks, for each architecture.
     pub async fn images(self, selector: &ImageSelector) -> Found<Image> {
-        let (session, wanted) = (Arc::clone(self.session), selector.clone());
-        let look_up = move |deadline| async move { newest(&session, &wanted, deadline).await };
-        let answer = self.session.searches.images.ask(&selector.encode_to_vec(), look_up);
+        let (ec2, wanted) = (Arc::clone(self.ec2), selector.clone());
+        let look_up = move |deadline| async move { newest(&ec2, &wanted, deadline).await };
+        let answer = self.ec2.searches.images.ask(&selector.encode_to_vec(), look_up);
         self.in_time(Action::DescribeImages, answer).await
     }
 }
 
 async fn newest(
-    session: &Session,
+    ec2: &Ec2,
     selector: &ImageSelector,
     deadline: Instant,
 ) -> Result<Vec<Image>, Error> {
     let pinned = match selector.ssm_parameter.as_str() {
         "" => None,
-        name => Some(image_in_parameter(session, name, deadline).await?),
+        name => Some(image_in_parameter(ec2, name, deadline).await?),
     };
     let mut query = Query::matching(&selector.filters);
     if !selector.name.is_empty() {
@@ -47,8 +46,9 @@ async fn newest(
     }
     let query = query.and("state", ["available"]).and("image-id", &pinned);
     let owners = Some(selector.owners.clone()).filter(|owners| !owners.is_empty());
-    let request = |ec2: &Client, token| {
-        ec2.describe_images()
+    let request = |client: &Client, token| {
+        client
+            .describe_images()
             .set_owners(owners.clone())
             .set_filters(query.filters())
             // Whoever put a deprecated image in a parameter still means that one.
@@ -74,7 +74,7 @@ async fn newest(
         }
         Ok(())
     };
-    session.read_pages(deadline.into(), request, keep).await?;
+    ec2.read_pages(deadline.into(), request, keep).await?;
     Ok(newest.into_values().collect())
 }
 
@@ -84,16 +84,12 @@ fn age_order(image: &Image) -> (Option<&str>, &str) {
     (image.0.creation_date(), image.id())
 }
 
-async fn image_in_parameter(
-    session: &Session,
-    name: &str,
-    deadline: Instant,
-) -> Result<String, Error> {
+async fn image_in_parameter(ec2: &Ec2, name: &str, deadline: Instant) -> Result<String, Error> {
     const ACTION: Action = Action::GetParameter;
     const FIELD: &str = "choices.image.ssm_parameter";
 
-    let ssm = session.ssm();
-    let reply = session.call(ACTION, deadline, |_| ssm.get_parameter().name(name).send()).await;
+    let ssm = ec2.session.ssm();
+    let reply = ec2.session.call(ACTION, deadline, |_| ssm.get_parameter().name(name).send()).await;
     let reply = reply.map_err(|error| match error.cloud() {
         // SSM says nothing but the code.
         Some(said) if matches!(&*said.code, "ParameterNotFound" | "ParameterVersionNotFound") => {

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::made::Made;
 use crate::{
-    ec2::{Launch, LaunchAnswer, Resends, Session, resource::Image},
+    ec2::{Ec2, Launch, LaunchAnswer, Resends, resource::Image},
     tools::doctor::soon,
     v1::VmSpec,
 };
@@ -15,7 +15,7 @@ use crate::{
 pub(super) const CLUSTER_TAG: &str = "kubernetes.io/cluster/vmdriver-doctor";
 
 pub(super) struct Launcher<'a> {
-    pub session: &'a Session,
+    pub ec2: &'a Ec2,
     pub image: Arc<Image>,
     pub made: &'a Made,
     pub stop: &'a CancellationToken,
@@ -34,12 +34,12 @@ impl Launcher<'_> {
         let tags = tags(name, spec);
         let mut resends = Resends::until(soon());
         loop {
-            let turn = self.session.launch_turn((CLUSTER_TAG, name), spec, false, soon());
+            let turn = self.ec2.launch_turn((CLUSTER_TAG, name), spec, false, soon());
             if let Err(error) = self.stop.run_until_cancelled(turn).await? {
                 return Some(LaunchAnswer::Refused(error));
             }
             let earlier_doubt = self.made.sending(name, Instant::now());
-            let answer = self.session.launch(Launch::new(spec, &tags, &self.image), name).await;
+            let answer = self.ec2.launch(Launch::new(spec, &tags, &self.image), name).await;
             self.made.answered(name, &answer, earlier_doubt);
             let (LaunchAnswer::Refused(error) | LaunchAnswer::Unknown(error)) = &answer else {
                 return Some(answer);

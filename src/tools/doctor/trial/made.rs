@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::{MUST_SHOW_WITHIN, POLL_PERIOD, launcher::CLUSTER_TAG};
 use crate::{
     Error,
-    ec2::{LaunchAnswer, Session},
+    ec2::{Ec2, LaunchAnswer},
     tools::doctor::{CLUSTER, report::Report, soon},
     v1::ErrorCode,
 };
@@ -66,14 +66,14 @@ impl Made {
     }
 
     /// Terminates every VM of the trial. It keeps at it for as long as EC2 may be hiding one.
-    pub(super) async fn end_all(&self, session: &Arc<Session>, report: &Report<'_>) {
+    pub(super) async fn end_all(&self, ec2: &Arc<Ec2>, report: &Report<'_>) {
         let give_up = Instant::now() + MUST_SHOW_WITHIN;
         loop {
             let is_last_try = Instant::now() > give_up;
-            let mut faults = Vec::from_iter(self.find_by_name(session).await.err());
+            let mut faults = Vec::from_iter(self.find_by_name(ec2).await.err());
             let live = self.0.borrow().live.clone();
             for id in live {
-                match session.terminate(&id, soon()).await {
+                match ec2.terminate(&id, soon()).await {
                     Ok(_) => self.ended(&id),
                     Err(error) => faults.push(error),
                 }
@@ -90,11 +90,11 @@ impl Made {
     }
 
     /// Finds the VMs that no reply has named. The names are random, so all that have them are ours.
-    async fn find_by_name(&self, session: &Arc<Session>) -> Result<(), Error> {
+    async fn find_by_name(&self, ec2: &Arc<Ec2>) -> Result<(), Error> {
         let names = self.0.borrow().names.clone();
         for (name, doubt) in names {
             let would_show = doubt.is_some_and(|sent| sent.elapsed() >= MUST_SHOW_WITHIN);
-            let vms = session.by_name(CLUSTER_TAG, &name, soon()).await?;
+            let vms = ec2.by_name(CLUSTER_TAG, &name, soon()).await?;
             let mut state = self.0.borrow_mut();
             if would_show {
                 state.names.insert(name, None);

@@ -39,7 +39,7 @@ impl Trial<'_> {
             self.report.unchecked(PREFIX_IS_EXCLUSIVE, "it takes two interfaces in one subnet");
             return Some(());
         };
-        let assign = Box::pin(self.session.assign_ipv6_prefix(&rival.id, prefix, soon()));
+        let assign = Box::pin(self.ec2.assign_ipv6_prefix(&rival.id, prefix, soon()));
         match self.stop.run_until_cancelled(assign).await? {
             Ok(()) => {
                 self.broken(PREFIX_IS_EXCLUSIVE, format!("a second interface got {prefix} too"))

@@ -63,7 +63,7 @@ impl Trial<'_> {
         }
 
         let by_name = poll(deadline, async || {
-            let named = self.session.by_name(CLUSTER_TAG, &self.name, soon()).await?;
+            let named = self.ec2.by_name(CLUSTER_TAG, &self.name, soon()).await?;
             Ok(named.into_iter().find(|it| it.id() == vm.id()))
         });
         if self.step(SHOWS_IN_TIME, by_name).await?.is_none() {

@@ -59,7 +59,7 @@ impl Trial<'_> {
             return Some(());
         };
         let name = self.refused_name();
-        let look_up = self.session.by_name(CLUSTER_TAG, &name, soon());
+        let look_up = self.ec2.by_name(CLUSTER_TAG, &name, soon());
         match self.step(REFUSAL_LAUNCHES_NOTHING, look_up).await?.first() {
             Some(vm) => {
                 self.broken(REFUSAL_LAUNCHES_NOTHING, format!("{} launched {}", said.code, vm.id()))
