@@ -31,7 +31,7 @@ fn collect(path: &Path, literal: &Regex, found: &mut BTreeSet<String>) {
 fn every_reason_in_the_source_is_explained() {
     let literal = Regex::new(r#""((?:[A-Z][a-z]+){2,}|[A-Z][a-z]+(?:ing|ed))""#).unwrap();
     let mut found = BTreeSet::new();
-    for path in ["src", "../src/doctor", "../src/status"] {
+    for path in ["src", "../src/tools/doctor", "../src/status"] {
         collect(&Path::new(env!("CARGO_MANIFEST_DIR")).join(path), &literal, &mut found);
     }
     assert!(found.len() > 20, "the search has lost its way: {found:?}");
@@ -39,6 +39,6 @@ fn every_reason_in_the_source_is_explained() {
     found.retain(|name| !explain(name).is_ok_and(|meaning| meaning.reason() == name));
     assert!(
         found.is_empty(),
-        "add {found:?} to src/ec2/classify/explain/shown.rs or, if no reasons, to NOT_REASONS"
+        "add {found:?} to src/tools/explain/shown.rs or, if no reasons, to NOT_REASONS"
     );
 }
