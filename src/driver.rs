@@ -31,7 +31,7 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use crate::ec2::{Aws, Clients, ClockReading, Metrics, RateLimits};
-use capacity::Shortages;
+use capacity::CapacityErrors;
 pub(crate) use checks::cluster as check_cluster;
 use first_seen::FirstSeen;
 use grace::Grace;
@@ -63,7 +63,7 @@ pub struct Driver {
     window: Window,
     ledger: Ledger,
     grace: Arc<Grace>,
-    shortages: Arc<Shortages>,
+    capacity_errors: Arc<CapacityErrors>,
     pollers: Arc<Pollers>,
     notice_pollers: Arc<NoticePollers>,
     /// Launches under way, which outlive a caller that hangs up.
@@ -87,7 +87,7 @@ impl Driver {
             window,
             ledger: Ledger::new(window),
             grace: Arc::new(Grace::new(config.dependency_grace)),
-            shortages: Arc::default(),
+            capacity_errors: Arc::default(),
             launches: TaskTracker::new(),
             future_creates: Arc::default(),
             refused_prefixes: Arc::default(),

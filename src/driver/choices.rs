@@ -61,7 +61,7 @@ impl Driver {
         let demand = Demand::of(scope, spec);
         for candidate in &mut resolved.candidates {
             let needs = candidate.choice.as_ref().map(|choice| demand.with(choice));
-            let refusal = needs.and_then(|needs| self.shortages.recent_refusal(&needs));
+            let refusal = needs.and_then(|needs| self.capacity_errors.recent_refusal(&needs));
             candidate.recent_refusal = refusal.map(Into::into);
         }
         // The sort is stable, so the order of preference holds within each half.

@@ -9,10 +9,9 @@ use super::{
     once::{
         find::{not_found, unsettled},
         launch::Create,
-        token::SpecHash,
+        token::{SpecHash, Token},
     },
     provider_id,
-    scope::tags,
 };
 use crate::{
     Error,
@@ -71,7 +70,7 @@ impl Driver {
         let Create { scope, name, spec, deadline, .. } = *call;
         let mut instance = match known {
             Some(id) => {
-                let found = self.find_by_id(scope, (id, Some(name)), last_create, deadline).await?;
+                let found = self.find_by_id(scope, id, Some(name), last_create, deadline).await?;
                 found.ok_or_else(|| not_found(id))?
             }
             None => self.find_or_launch(call, last_create).await?,
@@ -80,8 +79,7 @@ impl Driver {
             return Err(instance.why_not_running());
         }
 
-        let launched_from_spec =
-            tags::token_of(&instance).is_some_and(|token| token.hash == call.hash);
+        let launched_from_spec = Token::of(&instance).is_some_and(|token| token.hash == call.hash);
         if wait && instance.vm.state() != VmState::Running {
             instance = self.until_running(scope, instance, deadline).await?;
         }
@@ -108,8 +106,7 @@ impl Driver {
         let Create { scope, name, deadline, .. } = *call;
         let entry = self.ledger.open(scope, name);
         loop {
-            let mut lookup =
-                self.find_by_name(scope, (name, &entry), last_create, deadline).await?;
+            let mut lookup = self.find_by_name(scope, name, &entry, last_create, deadline).await?;
             if let Some(instance) = lookup.take_live(scope)? {
                 return Ok(instance);
             }

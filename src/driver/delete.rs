@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::{
     Driver, checks,
-    once::find::Target,
-    scope::{Scope, tags},
+    once::{find::Target, token::Token},
+    scope::Scope,
 };
 use crate::{
     Error,
@@ -28,7 +28,7 @@ impl Driver {
 
         let mut leaving = match target {
             Target::Id { id, name } => {
-                let found = self.find_by_id(&scope, (id, name), last_create, deadline).await?;
+                let found = self.find_by_id(&scope, id, name, last_create, deadline).await?;
                 self.terminate(&scope, found.into_iter().collect(), deadline).await?
             }
             Target::Name(name) => self.delete_by_name(&scope, name, last_create, deadline).await?,
@@ -50,13 +50,12 @@ impl Driver {
         deadline: Instant,
     ) -> Result<Vec<Instance>, Error> {
         let entry = self.ledger.open(scope, name);
-        let lookup = self.find_by_name(scope, (name, &entry), last_create, deadline).await?;
+        let lookup = self.find_by_name(scope, name, &entry, last_create, deadline).await?;
         lookup.check_owned(scope)?;
         // Twins that a vmdriver launched are one machine's. Of others, one may be somebody's pet.
         // Tags alone do not tell, since the console's "Launch more like this" copies them.
-        let by_a_driver = |it: &Instance| {
-            tags::token_of(it).is_some_and(|token| token.to_string() == it.client_token)
-        };
+        let by_a_driver =
+            |it: &Instance| Token::of(it).is_some_and(|token| token.to_string() == it.client_token);
         if lookup.live.len() > 1 && !lookup.live.iter().all(by_a_driver) {
             return Err(lookup.duplicates());
         }

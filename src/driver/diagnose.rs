@@ -66,10 +66,10 @@ fn findings(
 ) -> impl Iterator<Item = Error> {
     let is_down = !instance.is_up() && instance.vm.state() != VmState::Unspecified;
     let state = is_down.then(|| instance.why_not_running());
-    // A guest that powered itself off did so for a cause, which its console may name.
+    // If the guest powered itself off, its console may say why, so the console's findings come first.
     let (by_guest, by_others): (Vec<_>, Vec<_>) =
         state.into_iter().partition(|why| why.is(Reason::GuestShutDown));
-    // These come last, since a guest fails its check whatever kept it from booting.
+    // These come last, since a guest that cannot boot fails its status check whatever the cause.
     let causes = notices.iter().filter_map(|notice| notice.cause.clone()).map(Error::from);
     let failed_checks = causes.filter(|cause| cause.is(Reason::StatusCheckFailed));
     by_others.into_iter().chain(from_console).chain(by_guest).chain(failed_checks)

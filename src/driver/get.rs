@@ -39,13 +39,13 @@ impl Driver {
     ) -> Result<Instance, Error> {
         match target {
             Target::Id { id, name } => {
-                let found = self.find_by_id(scope, (id, name), last_create, deadline).await?;
+                let found = self.find_by_id(scope, id, name, last_create, deadline).await?;
                 found.ok_or_else(|| not_found(id))
             }
             Target::Name(name) => {
                 let entry = self.ledger.open(scope, name);
                 let mut lookup =
-                    self.find_by_name(scope, (name, &entry), last_create, deadline).await?;
+                    self.find_by_name(scope, name, &entry, last_create, deadline).await?;
                 let Some(instance) = lookup.take_live(scope)? else {
                     lookup.check_settled(&entry)?;
                     return Err(not_found(name));

@@ -1,4 +1,4 @@
-//! Tells a dependency that is still propagating from one that is missing: by how long it lasts.
+//! Tells a dependency that is still propagating from one that is missing, by how long its error lasts.
 
 use std::{num::NonZeroUsize, time::Duration};
 
@@ -31,7 +31,7 @@ struct Fault {
     region: String,
     principal: String,
     reason: String,
-    /// None for a fault of the whole account, such as a quota.
+    /// Empty for a fault of the whole account, such as a quota.
     resources: Vec<String>,
     /// EC2 accepted the launch and then ended the VM.
     after_launch: bool,
@@ -42,12 +42,12 @@ impl Grace {
         Self { period, faults: Mutex::new(LruCache::sparse(MAX_FAULTS)) }
     }
 
-    /// Makes `error` permanent if its fault has outlasted the grace.
+    /// Makes `error` permanent if its fault has outlasted the grace period.
     pub fn judge(&self, scope: &Scope, spec: &VmSpec, error: Error) -> Error {
         self.judge_fault_of(scope, error, |error| at_fault(spec, error))
     }
 
-    /// As [`judge`](Self::judge), for look-ups that found nothing. `subject` stands for them.
+    /// As [`judge`](Self::judge), for look-ups that found nothing. `subject` identifies them.
     pub fn judge_look_up(&self, scope: &Scope, subject: &str, error: Error) -> Error {
         self.judge_fault_of(scope, error, |_| vec![subject.to_owned()])
     }
@@ -83,7 +83,7 @@ impl Grace {
         self.forget(scope, spec, false, Duration::ZERO);
     }
 
-    /// A VM of `spec` runs. It says nothing of faults that began after its launch, `age` ago.
+    /// A VM of `spec` is running, so the faults that began before its launch, `age` ago, are cured.
     pub fn ran(&self, scope: &Scope, spec: &VmSpec, age: Duration) {
         // Launch times are cut to whole seconds.
         self.forget(scope, spec, true, age.saturating_sub(Duration::from_secs(1)));

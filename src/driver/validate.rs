@@ -56,7 +56,7 @@ impl Driver {
             return;
         }
         let entry = self.ledger.open(scope, name);
-        let lookup = self.find_by_name(scope, (name, &entry), None, deadline).await;
+        let lookup = self.find_by_name(scope, name, &entry, None, deadline).await;
         match lookup.map(|mut lookup| lookup.take_live(scope)) {
             Ok(Ok(_)) => {}
             Ok(Err(taken)) => report.problem(taken.with_field("name")),

@@ -15,7 +15,7 @@ impl Driver {
         deadline: Instant,
     ) -> Result<Instance, Error> {
         let started = |state| !matches!(state, VmState::Pending | VmState::Unspecified);
-        let latest = self.until(scope, &instance, ("running", started), deadline).await?;
+        let latest = self.until(scope, &instance, "running", started, deadline).await?;
         let latest = latest.ok_or_else(|| not_found(instance.id()))?;
         self.ledger.saw(scope, &latest);
         match latest.vm.state() {
@@ -32,7 +32,7 @@ impl Driver {
         deadline: Instant,
     ) -> Result<(), Error> {
         let ended = |state| state == VmState::Terminated;
-        self.until(scope, &instance, ("terminated", ended), deadline).await.map(drop)
+        self.until(scope, &instance, "terminated", ended, deadline).await.map(drop)
     }
 
     /// The instance once its state is `reached`, or `None` once it is known to be gone.
@@ -40,7 +40,8 @@ impl Driver {
         &self,
         scope: &Scope,
         instance: &Instance,
-        (goal, reached): (&str, fn(VmState) -> bool),
+        goal: &str,
+        reached: fn(VmState) -> bool,
         deadline: Instant,
     ) -> Result<Option<Arc<Instance>>, Error> {
         if reached(instance.vm.state()) {

@@ -41,13 +41,12 @@ impl Interface {
         let card = raw.attachment().and_then(|it| it.network_card_index).unwrap_or(0);
         let device = raw.attachment().and_then(|it| it.device_index).unwrap_or(0);
         let prefixes = raw.ipv6_prefixes().iter().filter_map(|it| it.ipv6_prefix()?.parse().ok());
+        let is_efa = raw.interface_type() == Some("efa");
         Some(Self {
             id: raw.network_interface_id.clone()?,
             subnet: raw.subnet_id.clone().unwrap_or_default(),
             slot: (card.into(), device.into()),
-            source_dest_check: raw
-                .source_dest_check
-                .filter(|_| raw.interface_type() != Some("efa")),
+            source_dest_check: if is_efa { None } else { raw.source_dest_check },
             ipv6_prefixes: prefixes.collect(),
         })
     }
@@ -89,7 +88,7 @@ impl Instance {
         next_second.is_some_and(|next_second| next_second > time)
     }
 
-    /// Brings the fields of `vm` that sum up the interfaces in line with them.
+    /// Updates the fields of `vm` that summarise its interfaces.
     pub fn sum_up_interfaces(&mut self) {
         let checks = self.interfaces.iter().filter_map(|it| it.source_dest_check);
         self.vm.source_dest_check = checks.reduce(|any, this| any || this);
@@ -102,9 +101,12 @@ impl Instance {
         let stopped = self.is_live();
         let known =
             self.state_reason.clone().filter(|why| !(stopped && why.is(Reason::VmTerminated)));
-        let error = known.unwrap_or_else(|| match stopped {
-            true => Error::new(Reason::VmStopped, "the VM is stopped"),
-            false => Error::new(Reason::VmTerminated, "the VM was terminated"),
+        let error = known.unwrap_or_else(|| {
+            if stopped {
+                Error::new(Reason::VmStopped, "the VM is stopped")
+            } else {
+                Error::new(Reason::VmTerminated, "the VM was terminated")
+            }
         });
         error.with_metadata("provider_id", &self.vm.provider_id)
     }
@@ -118,7 +120,7 @@ impl Instance {
         let zone = zone.unwrap_or_default().to_owned();
         // EC2 leaves an earlier stop's reason on a VM that runs again.
         let ended = !matches!(state, VmState::Pending | VmState::Running | VmState::Unspecified);
-        let reason = raw.state_reason().filter(|_| ended);
+        let reason = if ended { raw.state_reason() } else { None };
         let reason =
             reason.and_then(|reason| Some((reason.code()?, reason.message().unwrap_or(""))));
         let reason = reason.filter(|(code, _)| !code.is_empty());
@@ -144,7 +146,7 @@ impl Instance {
                 .launch_time
                 .and_then(|at| SystemTime::try_from(at).ok())
                 .map(Into::into),
-            failure: state_reason.clone().filter(|_| !asked_for).map(Into::into),
+            failure: if asked_for { None } else { state_reason.clone().map(Into::into) },
             source_dest_check: raw.source_dest_check,
             node_name: raw.private_dns_name.unwrap_or_default(),
             image: raw.image_id.unwrap_or_default(),

@@ -179,13 +179,16 @@ impl From<sdk::Subnet> for Subnet {
         let ipv6_block = raw.ipv6_cidr_block_association_set().iter().find_map(|block| {
             let state = block.ipv6_cidr_block_state().and_then(|it| it.state());
             let in_use = state.is_none_or(|state| state.as_str() == "associated");
-            block.ipv6_cidr_block().filter(|_| in_use)?.parse().ok()
+            if in_use { block.ipv6_cidr_block()?.parse().ok() } else { None }
         });
         Self {
             vpc: raw.vpc_id,
             zone: raw.availability_zone.map(|name| Zone { name, id: raw.availability_zone_id }),
-            free_ipv4_addresses: (raw.available_ip_address_count)
-                .filter(|_| raw.ipv6_native != Some(true)),
+            free_ipv4_addresses: if raw.ipv6_native == Some(true) {
+                None
+            } else {
+                raw.available_ip_address_count
+            },
             ipv6_block,
         }
     }

@@ -1,6 +1,7 @@
-//! What a launch draws on, and so which other launches its refusal speaks for.
+//! The capacity and quotas that a launch uses. A capacity error also applies to other launches that
+//! use them.
 //!
-//! | Refusal | Holds for launches with the same |
+//! | Error | Applies to launches with the same |
 //! | --- | --- |
 //! | no capacity, a full reservation or host | type, zone, market, placement and reservation |
 //! | a spot price that is too low | type, zone and price |
@@ -14,9 +15,9 @@ use crate::{
     v1::{Choice, VmSpec},
 };
 
-/// Something in an account and region that can run out, as a digest of what tells it from others.
+/// Something in an account and region that can run out, and a digest that identifies it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Supply(Kind, u64);
+pub(super) struct Limit(Kind, u64);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Kind {
@@ -28,24 +29,24 @@ enum Kind {
 
 /// The part of a launch's needs that no choice changes.
 pub(in crate::driver) struct Demand {
-    /// The account if it is known, and then the identity, which stood in for it until it was.
+    /// The account if it is known, and the identity, under which errors are kept until then.
     owners: Vec<u64>,
-    /// A placement group, a host or a reservation has room of its own.
+    /// A placement group, a host or a reservation has capacity of its own.
     placement: u64,
     max_price: u64,
     /// `None` if the VM has interfaces in several subnets, since a refusal may then mean any.
     addresses: Option<u64>,
 }
 
-/// All that one launch needs room in.
+/// All the limits that one launch uses.
 pub(in crate::driver) struct Needs {
     /// Of each kind, the one that the most launches share comes first.
-    supplies: Vec<Supply>,
+    limits: Vec<Limit>,
     /// 0 if the type's name does not tell.
     pub(super) vcpus: u32,
 }
 
-impl Supply {
+impl Limit {
     pub fn is_quota(self) -> bool {
         self.0 == Kind::Quota
     }
@@ -87,14 +88,16 @@ impl Demand {
             }
         }
         shared.push((Kind::Quota, digest((quota, market, self.placement))));
-        if let Some(addresses) = self.addresses.filter(|_| !subnet.is_empty()) {
+        if let Some(addresses) = self.addresses
+            && !subnet.is_empty()
+        {
             shared.push((Kind::Addresses, digest((subnet, addresses))));
         }
-        let mut supplies = Vec::new();
+        let mut limits = Vec::new();
         for owner in &self.owners {
-            supplies.extend(shared.iter().map(|&(kind, what)| Supply(kind, digest((owner, what)))));
+            limits.extend(shared.iter().map(|&(kind, what)| Limit(kind, digest((owner, what)))));
         }
-        Needs { supplies, vcpus: vcpus.unwrap_or_default() }
+        Needs { limits, vcpus: vcpus.unwrap_or_default() }
     }
 }
 
@@ -112,12 +115,12 @@ impl Needs {
         })
     }
 
-    pub(super) fn supplies(&self) -> impl Iterator<Item = &Supply> {
-        self.supplies.iter()
+    pub(super) fn limits(&self) -> impl Iterator<Item = &Limit> {
+        self.limits.iter()
     }
 
-    /// The supply that `refusal` shows to have run out.
-    pub(super) fn short_of(&self, refusal: &Error) -> Option<Supply> {
+    /// The limit that `refusal` shows to have been reached.
+    pub(super) fn reached_by(&self, refusal: &Error) -> Option<Limit> {
         // EC2 can run out of volumes or public addresses too, which says nothing of the type.
         let code = refusal.cloud().map_or("", |said| &said.code);
         if !refusal.is_lack_of_room() || code.contains("Volume") || code.contains("AddressCapacity")
@@ -130,7 +133,7 @@ impl Needs {
             Reason::SubnetFull => Kind::Addresses,
             _ => Kind::Capacity,
         };
-        self.supplies().find(|supply| supply.0 == kind).copied()
+        self.limits().find(|limit| limit.0 == kind).copied()
     }
 }
 

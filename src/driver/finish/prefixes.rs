@@ -103,8 +103,8 @@ impl Driver {
             return Err(if refusal.outcome_unknown() { not_shown() } else { refusal });
         }
 
-        // Its holder does not show. This interface would, given time; one of another account in a
-        // shared subnet never will.
+        // EC2 says that the prefix is taken, but shows no interface with it. If this interface has it,
+        // that will show in time. If another account's has it, in a shared subnet, it never will.
         let first_refused = self.refused_prefixes.see((interface.id.clone(), prefix), asked);
         if asked >= first_refused + self.window.time_to_show() {
             return Ok(());

@@ -5,8 +5,7 @@
 //! most one VM for it, however often it is sent. So each decision is about which token may be sent.
 //!
 //! [`Attempt::begin`] picks the first token, from [`Memory`] and the look-up. Each of EC2's answers
-//! then gives the next [`Step`], which `launch` carries out. docs/guarantees.md has the promises and
-//! assumptions. Change a rule only together with the simulation in `tests/it/simulation`.
+//! then gives the next [`Step`], which `launch` carries out.
 
 #[cfg(test)]
 mod tests;
@@ -19,7 +18,6 @@ use super::memory::Memory;
 use super::token::{SpecHash, Token};
 use crate::{
     Error, Reason, classify,
-    driver::scope::tags,
     ec2::{Instance, LaunchAnswer},
 };
 
@@ -51,7 +49,7 @@ pub(super) enum Step {
     Fail(Error),
 }
 
-/// One create call's way through the tokens of its spec.
+/// One create call's progress through the tokens of its spec.
 pub(super) struct Attempt {
     token: Token,
     /// The first token of the spec that is not known to be spent.
@@ -71,7 +69,7 @@ impl Attempt {
         began: SystemTime,
     ) -> (Self, Step) {
         // Tokens are used in order, so all up to the highest spent one are spent too.
-        let shown = evidence.dead.iter().filter_map(tags::token_of).filter(|it| it.hash == hash);
+        let shown = evidence.dead.iter().filter_map(Token::of).filter(|it| it.hash == hash);
         let highest = shown.chain(memory.highest_spent(hash, evidence.asked)).max_by_key(|it| it.n);
         let first_unspent = highest.map_or(Token { hash, n: 0 }, Token::next);
 
@@ -83,7 +81,7 @@ impl Attempt {
             Some(launch) if launch.token.hash == hash && launch.can_be_repeated => {
                 Some(launch.token)
             }
-            // Any token that we could send is another than the one that may have a hidden VM.
+            // The unsettled launch has a token that we cannot send, and any other could add a VM.
             Some(_) => None,
         };
         let attempt = Self {
@@ -96,7 +94,7 @@ impl Attempt {
         (attempt, token.map_or(Step::Wait, Step::Send))
     }
 
-    /// Whether this call may have launched a VM that it has not seen. No refusal takes that back.
+    /// Whether this call may have launched a VM that it has not seen. A later refusal does not change that.
     pub fn outcome_unknown(&self) -> bool {
         self.unanswered
     }
@@ -141,9 +139,10 @@ impl Attempt {
     /// The same token makes a resend safe, even after a send that got no answer.
     fn resend_or_fail(&self, error: Error) -> Step {
         let error = error.with_outcome_unknown(self.unanswered);
-        match classify::worth_resending(&error) {
-            true => Step::Resend(self.token, error),
-            false => Step::Fail(error),
+        if classify::worth_resending(&error) {
+            Step::Resend(self.token, error)
+        } else {
+            Step::Fail(error)
         }
     }
 

@@ -44,7 +44,8 @@ impl Driver {
     pub(in crate::driver) async fn find_by_id(
         &self,
         scope: &Scope,
-        (id, name): (&str, Option<&str>),
+        id: &str,
+        name: Option<&str>,
         last_create: Option<SystemTime>,
         deadline: Instant,
     ) -> Result<Option<Instance>, Error> {
@@ -52,7 +53,7 @@ impl Driver {
         let Some(instance) = scope.ec2.by_id(id, deadline).await? else {
             // The ledger forgets a launch when its window ends, which a slow look-up can outlast.
             let slow = (asked.elapsed() > self.window.time_to_send()).then(Instant::now);
-            let remembered = self.ledger.hidden_until(scope, (id, name), asked);
+            let remembered = self.ledger.hidden_until(scope, id, name, asked);
             let recent = last_create.and_then(|time| self.recent_create(scope, id, time, asked));
             let callers_launch = recent.map(|create| create.window_ends);
             return match callers_launch.max(remembered).or(slow) {
@@ -87,7 +88,8 @@ impl Driver {
     pub(in crate::driver) async fn find_by_name<'a>(
         &self,
         scope: &Scope,
-        (name, entry): (&'a str, &Entry),
+        name: &'a str,
+        entry: &Entry,
         last_create: Option<SystemTime>,
         deadline: Instant,
     ) -> Result<NameLookup<'a>, Error> {
@@ -139,8 +141,8 @@ impl NameLookup<'_> {
     pub fn check_settled(&self, entry: &Entry) -> Result<(), Error> {
         let launching = entry.is_launching().then(|| Instant::now() + MAX_PAUSE);
         let remembered = entry.read(|memory| memory.unsettled(self.asked).map(|it| it.until));
-        // A name has one live VM, so one that shows is the one that the caller's create came to.
-        let callers = self.callers_launch.filter(|_| self.live.is_empty());
+        // A name has at most one live VM. If one is visible, the caller's create has no other.
+        let callers = if self.live.is_empty() { self.callers_launch } else { None };
         launching
             .max(remembered)
             .max(callers)

@@ -1,4 +1,4 @@
-//! Carries out the steps of a launch. Which step comes next is decided in `exactly_once`.
+//! Carries out the steps of a launch. Which step comes next is decided in `attempt`.
 
 use std::sync::Arc;
 
@@ -140,15 +140,15 @@ impl Sender<'_> {
         let turn = scope.ec2.launch_turn((&scope.cluster, name), spec, resend, launch_by);
         let turn = tokio::select! {
             biased;
-            refusal = self.driver.shortages.until_refused(&self.needs), if self.may_refuse() => {
+            refusal = self.driver.capacity_errors.until_refused(&self.needs), if self.may_refuse() => {
                 return Ok(LaunchAnswer::Refused(refusal));
             }
             turn = turn => turn,
         };
         turn.map_err(|no_turn| self.resends.cut_short(map_launch_timeout(self.call, no_turn)))?;
 
-        // In a task of its own, the send is seen through and recorded even if the caller hangs up.
-        let tags = tags::for_launch(scope, name, spec, token);
+        // In a task of its own, the send is completed and recorded even if the caller hangs up.
+        let tags = token.add_to(tags::for_launch(scope, name, spec));
         let (ec2, lock, spec) = (Arc::clone(&scope.ec2), Arc::clone(&self.lock), spec.clone());
         let send = async move {
             let answer = ec2.launch(Launch::new(&spec, &tags, &image), &token.to_string()).await;
@@ -157,7 +157,7 @@ impl Sender<'_> {
         };
         match timeout_at(deadline, self.driver.launches.spawn(send.in_current_span())).await {
             Ok(Ok(answer)) => {
-                self.note_room(&answer);
+                self.note_capacity(&answer);
                 Ok(answer)
             }
             Ok(Err(_)) => {
@@ -173,19 +173,19 @@ impl Sender<'_> {
     }
 
     /// Whether the launch may be refused from memory. An unsettled one may not: it may have its VM
-    /// already, which EC2 would answer with however little room there is.
+    /// already, and EC2 returns that VM even when it has no capacity.
     fn may_refuse(&self) -> bool {
         self.call.chosen_zone.is_some()
             && self.lock.entry().read(|memory| memory.unsettled(self.call.began).is_none())
     }
 
-    fn note_room(&self, answer: &LaunchAnswer) {
-        let (Driver { shortages, grace, .. }, Create { scope, spec, .. }) =
-            (self.driver, self.call);
+    fn note_capacity(&self, answer: &LaunchAnswer) {
+        let Driver { capacity_errors, grace, .. } = self.driver;
+        let Create { scope, spec, .. } = self.call;
         match answer {
-            LaunchAnswer::Live(_) => shortages.launched(&self.needs),
+            LaunchAnswer::Live(_) => capacity_errors.launched(&self.needs),
             LaunchAnswer::Refused(refusal) if refusal.is_lack_of_room() => {
-                shortages.refused(&self.needs, &grace.judge(scope, spec, refusal.clone()));
+                capacity_errors.refused(&self.needs, &grace.judge(scope, spec, refusal.clone()));
             }
             _ => {}
         }
@@ -194,7 +194,7 @@ impl Sender<'_> {
 
 async fn find_dead_vm(call: &Create<'_>, token: Token) -> Result<Option<Instance>, Error> {
     let found = call.scope.ec2.by_name(&call.scope.cluster_tag, call.name, call.deadline).await?;
-    Ok(found.into_iter().find(|it| tags::token_of(it) == Some(token) && !it.is_live()))
+    Ok(found.into_iter().find(|it| Token::of(it) == Some(token) && !it.is_live()))
 }
 
 /// If the time to send a launch ran out before the caller's deadline did, "use a longer deadline"

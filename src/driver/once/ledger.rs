@@ -87,7 +87,8 @@ impl Ledger {
     pub fn hidden_until(
         &self,
         scope: &Scope,
-        (id, name): (&str, Option<&str>),
+        id: &str,
+        name: Option<&str>,
         asked: Instant,
     ) -> Option<Instant> {
         let named = key(scope, name.unwrap_or_default());
@@ -170,9 +171,10 @@ impl LaunchLock {
         &self.entry
     }
 
-    /// Takes note of what a send of `token` came to, in a call that began at `began`.
+    /// Records EC2's answer to a send of `token`, in a call that began at `began`.
     pub fn record(&self, token: Token, answer: &LaunchAnswer, began: Instant) {
-        let (times, window) = ((began, Instant::now()), self.entry.ledger.window);
-        self.entry.with(|record| record.memory.record(token, answer, times, window));
+        let window = self.entry.ledger.window;
+        self.entry
+            .with(|record| record.memory.record(token, answer, began, Instant::now(), window));
     }
 }

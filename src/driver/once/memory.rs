@@ -5,10 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::token::{SpecHash, Token};
-use crate::{
-    driver::scope::tags,
-    ec2::{Instance, LaunchAnswer},
-};
+use crate::ec2::{Instance, LaunchAnswer};
 
 /// The visibility window: how long after a create began its VM may still be hidden.
 ///
@@ -63,12 +60,13 @@ impl Memory {
         self.unsettled(now).is_none() && self.spent.iter().all(|(_, until)| *until <= now)
     }
 
-    /// Takes note of the answer that came `now` for `token`, in a call that began at `began`.
+    /// Records the answer that came `now` for `token`, in a call that began at `began`.
     pub fn record(
         &mut self,
         token: Token,
         answer: &LaunchAnswer,
-        (began, now): (Instant, Instant),
+        began: Instant,
+        now: Instant,
         window: Window,
     ) {
         // EC2 may have acted at any time up to its answer, so a slow send extends the window.
@@ -100,7 +98,7 @@ impl Memory {
     pub fn saw(&mut self, instance: &Instance) {
         let is_its_vm = |launch: &Unsettled| match &launch.instance_id {
             Some(id) => id == instance.id(),
-            None => tags::token_of(instance) == Some(launch.token),
+            None => Token::of(instance) == Some(launch.token),
         };
         self.unsettled.take_if(|launch| !instance.is_live() && is_its_vm(launch));
     }

@@ -7,9 +7,18 @@ use prost::Message;
 use prost_reflect::{DynamicMessage, MapKey, Value};
 use sha2::{Digest, Sha256};
 
-use crate::v1;
+use crate::{
+    driver::scope::tags::{MAX_TAGS, Tags},
+    ec2::Instance,
+    v1,
+};
 
-/// Stands for a cluster, name, uid, scope tags and spec.
+const HASH_TAG: &str = "vmdriver:spec";
+const NUMBER_TAG: &str = "vmdriver:launch";
+/// A VM with more other tags than this cannot also have the two that hold its token.
+const MAX_OTHER_TAGS: usize = MAX_TAGS - 2;
+
+/// A hash of a cluster, name, uid, scope tags and spec.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(in crate::driver) struct SpecHash([u8; 16]);
 
@@ -85,8 +94,30 @@ fn feed(hasher: &mut Sha256, path: &str, value: &Value) {
 }
 
 impl Token {
+    /// The token that a vmdriver launched `instance` with.
+    pub fn of(instance: &Instance) -> Option<Self> {
+        match (instance.tag(HASH_TAG), instance.tag(NUMBER_TAG)) {
+            (Some(hash), Some(n)) => Self::from_parts(hash, n),
+            // Other programs set client tokens too, so one counts only if the two tags did not fit.
+            _ if instance.vm.tags.len() > MAX_OTHER_TAGS => instance.client_token.parse().ok(),
+            _ => None,
+        }
+    }
+
+    pub fn tags(self) -> [(String, String); 2] {
+        [(HASH_TAG.to_owned(), self.hash.to_string()), (NUMBER_TAG.to_owned(), self.n.to_string())]
+    }
+
+    /// Adds the token's own tags to a launch's, if they fit.
+    pub fn add_to(self, mut tags: Tags) -> Tags {
+        if tags.len() <= MAX_OTHER_TAGS {
+            tags.extend(self.tags());
+        }
+        tags
+    }
+
     /// From the two parts as they are written in a token or in tags.
-    pub fn from_parts(hex_hash: &str, n: &str) -> Option<Self> {
+    fn from_parts(hex_hash: &str, n: &str) -> Option<Self> {
         let mut hash = SpecHash::default();
         hex::decode_to_slice(hex_hash, &mut hash.0).ok()?;
         Some(Self { hash, n: n.parse().ok()? })

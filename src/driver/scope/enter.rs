@@ -1,4 +1,4 @@
-//! Checks a request's scope, and finds the session that acts for it.
+//! Checks a request's scope, and finds the EC2 client that acts for it.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl Driver {
-    /// The session that acts for `scope`, and its region.
+    /// The EC2 client that acts for `scope`, and its region.
     pub(crate) fn ec2(&self, scope: &v1::Scope) -> Result<(Arc<Ec2>, String), Error> {
         self.enter(Some(scope.clone())).map(|scope| (scope.ec2, scope.region))
     }

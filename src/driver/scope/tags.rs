@@ -3,18 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::Scope;
-use crate::{Error, driver::once::token::Token, ec2::Instance, v1::VmSpec};
+use crate::{Error, v1::VmSpec};
 
 pub(in crate::driver) type Tags = BTreeMap<String, String>;
 
 const NAME: &str = "Name";
 pub(in crate::driver) const CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
-const SPEC: &str = "vmdriver:spec";
-const LAUNCH: &str = "vmdriver:launch";
 
-const MAX_TAGS: usize = 50;
-/// With more than this many other tags, a VM has no room for the two that hold its token.
-const MAX_TAGS_BESIDE_TOKEN: usize = MAX_TAGS - 2;
+pub(in crate::driver) const MAX_TAGS: usize = 50;
 const MAX_KEY_CHARS: usize = 128;
 const MAX_VALUE_CHARS: usize = 256;
 pub(in crate::driver) const MAX_CLUSTER_CHARS: usize = MAX_KEY_CHARS - CLUSTER_PREFIX.len();
@@ -25,12 +21,8 @@ pub(in crate::driver) fn cluster_key(cluster: &str) -> String {
     format!("{CLUSTER_PREFIX}{cluster}")
 }
 
-pub(in crate::driver) fn for_launch(
-    scope: &Scope,
-    name: &str,
-    spec: &VmSpec,
-    token: Token,
-) -> Tags {
+/// All tags of a new VM, but for those that hold its client token.
+pub(in crate::driver) fn for_launch(scope: &Scope, name: &str, spec: &VmSpec) -> Tags {
     let mut tags = spec.tags.clone();
     let scoped = scope.tags.iter().filter(|(key, _)| !spec.tags.contains_key(*key));
     tags.extend(scoped.map(|(key, value)| (key.clone(), value.clone())));
@@ -39,24 +31,7 @@ pub(in crate::driver) fn for_launch(
         *ownership = "owned".to_owned();
     }
     tags.insert(NAME.to_owned(), name.to_owned());
-    if tags.len() <= MAX_TAGS_BESIDE_TOKEN {
-        tags.extend(of_token(token));
-    }
     tags
-}
-
-pub(in crate::driver) fn of_token(token: Token) -> [(String, String); 2] {
-    [(SPEC.to_owned(), token.hash.to_string()), (LAUNCH.to_owned(), token.n.to_string())]
-}
-
-/// The token that a vmdriver launched `instance` with.
-pub(in crate::driver) fn token_of(instance: &Instance) -> Option<Token> {
-    match (instance.tag(SPEC), instance.tag(LAUNCH)) {
-        (Some(hash), Some(n)) => Token::from_parts(hash, n),
-        // Other programs set client tokens too, so one counts only where the tags had no room.
-        _ if instance.vm.tags.len() > MAX_TAGS_BESIDE_TOKEN => instance.client_token.parse().ok(),
-        _ => None,
-    }
 }
 
 pub(in crate::driver) fn scope_problems(tags: &Tags) -> Vec<Error> {
@@ -104,7 +79,7 @@ pub(in crate::driver) fn launch_problems(scope: &Scope, name: &str, spec: &VmSpe
         let found = tags.iter().filter_map(|(key, value)| contradiction(scope, name, key, value));
         problems.extend(found.map(|problem| Error::invalid(field, problem)));
     }
-    if for_launch(scope, name, spec, Token::default()).len() > MAX_TAGS {
+    if for_launch(scope, name, spec).len() > MAX_TAGS {
         let field = if spec.tags.is_empty() { "scope.tags" } else { "spec.tags" };
         let more = scope.tags.keys().filter(|key| !spec.tags.contains_key(*key)).count();
         problems.push(too_many(field, spec.tags.len() + more));

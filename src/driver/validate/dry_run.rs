@@ -42,7 +42,7 @@ pub(super) async fn check(
     });
 
     for _ in 0..if sendable { MAX_RUNS } else { 0 } {
-        let tags = tags::for_launch(scope, name, &trial, Token::default());
+        let tags = Token::default().add_to(tags::for_launch(scope, name, &trial));
         let Err(error) = ec2.may_launch(Launch::new(&trial, &tags, image)).await else { return };
         if !would_recur(&error) {
             return report.unchecked("spec", WHAT, error);

@@ -28,7 +28,7 @@ pub(in crate::driver) use polls::NoticePollers;
 use polls::Subscription;
 
 /// How long the first message holds back a notice for a poll that has yet to be answered.
-const FIRST_MESSAGE_PATIENCE: Duration = Duration::from_secs(5);
+const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Half of what a gRPC client accepts by default. It holds some 8,000 notices.
 const MAX_MESSAGE_BYTES: usize = 2 << 20;
 
@@ -38,7 +38,7 @@ struct Watcher {
     sent: Option<WatchNoticesResponse>,
     /// Whether every poll that the scope needs has been answered once.
     was_complete: bool,
-    patience_ends: Instant,
+    first_message_due: Instant,
 }
 
 impl Driver {
@@ -48,9 +48,9 @@ impl Driver {
     ) -> Result<BoxStream<'static, Result<WatchNoticesResponse, Error>>, Error> {
         let scope = self.enter(request.scope)?;
         let subscription = self.notice_pollers.subscribe(&scope, &self.clients);
-        let patience_ends = Instant::now() + FIRST_MESSAGE_PATIENCE;
+        let first_message_due = Instant::now() + FIRST_MESSAGE_TIMEOUT;
         let watcher =
-            Watcher { scope, subscription, sent: None, was_complete: false, patience_ends };
+            Watcher { scope, subscription, sent: None, was_complete: false, first_message_due };
         let messages = stream::try_unfold(watcher, |mut watcher| async move {
             let message = watcher.next().await?;
             Ok(Some((message, watcher)))
@@ -68,10 +68,10 @@ impl Watcher {
             }
             // The first message should hold all the notices, so it waits for every poll. But a poll
             // that hangs must not keep a spot notice back until it is too late.
-            let is_patient = Instant::now() < self.patience_ends;
+            let may_wait = Instant::now() < self.first_message_due;
             let has_news = !notices.is_empty() || !errors.is_empty();
             self.was_complete |= is_complete;
-            if self.was_complete || (has_news && !is_patient) {
+            if self.was_complete || (has_news && !may_wait) {
                 if !self.was_complete {
                     errors.push(Error::new(Reason::CloudTimeout, "EC2 has yet to answer a poll"));
                 }
@@ -82,7 +82,7 @@ impl Watcher {
             }
             tokio::select! {
                 () = self.subscription.changed() => {}
-                () = sleep_until(self.patience_ends), if is_patient => {}
+                () = sleep_until(self.first_message_due), if may_wait => {}
             }
         }
     }
@@ -104,15 +104,15 @@ fn message(mut notices: Vec<Notice>, mut error: Option<Error>) -> WatchNoticesRe
     WatchNoticesResponse { notices, error: error.map(Into::into) }
 }
 
-/// Those of `notices` that still stand for `instance`, with its provider id. A stopped VM keeps its
+/// Those of `notices` that still apply to `instance`, with its provider id. A stopped VM keeps its
 /// scheduled events, but its interruption is over.
 pub(in crate::driver) fn about(instance: &Instance, notices: Vec<Notice>) -> Vec<Notice> {
-    let stands = |notice: &Notice| match reason(notice) {
+    let applies = |notice: &Notice| match reason(notice) {
         Some(Reason::SpotInterruptionAnnounced) => instance.is_up(),
         _ => instance.is_live(),
     };
     let provider_id = &instance.vm.provider_id;
-    let notices = notices.into_iter().filter(stands);
+    let notices = notices.into_iter().filter(applies);
     notices.map(|notice| Notice { provider_id: provider_id.clone(), ..notice }).collect()
 }
 

@@ -1,4 +1,4 @@
-//! Background polls of EC2, each shared by all who wait for the same news.
+//! Background polls of EC2, each shared by all callers who need the same answer.
 //!
 //! All watchers of one cluster, region and identity share a poller that lists the cluster. All waiters
 //! of one region and identity share another, which asks for their VMs by id. The two are kept apart
@@ -35,7 +35,7 @@ pub(in crate::driver) use version::Version;
 use version::Versions;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
-/// With this many waiters a poll costs each so little that it may come sooner than that.
+/// With this many waiters, one poll serves so many that the pause may be shorter still.
 const MANY_WAITERS: usize = 100;
 /// The longest pause while a VM is awaited, or is between states.
 const LONGEST_BUSY_PAUSE: Duration = Duration::from_secs(2);
@@ -43,7 +43,7 @@ const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(10);
 /// Within those bounds, the pause is the time since the last change divided by this.
 const QUIET_TIME_DIVISOR: u32 = 4;
 /// The least pause for each page of VMs, so that one large cluster takes at most a fifth of the
-/// account's allowance for look-ups.
+/// account's rate limit for look-ups.
 const PAUSE_PER_PAGE: Duration = Duration::from_millis(250);
 
 pub(in crate::driver) struct Pollers {
@@ -52,8 +52,8 @@ pub(in crate::driver) struct Pollers {
     running: Mutex<HashMap<Key, Weak<Poller>>>,
 }
 
-/// The session's address, and the cluster's tag unless it is the poller of the waiters. A running
-/// poller holds its session, so no other session can get that address.
+/// The address of the [`Ec2`](crate::ec2::Ec2) client, and the cluster's tag unless it is the poller of the waiters. A running
+/// poller holds its client, so no other client can get that address.
 type Key = (usize, Option<String>);
 
 /// A round's number and result.
@@ -138,7 +138,7 @@ fn key(scope: &Scope, cluster_tag: Option<&str>) -> Key {
 }
 
 async fn poll(source: Source, shared: Arc<Shared>, publish: watch::Sender<Round>) {
-    // A waiter has only just seen its VM, so there is no news for it yet.
+    // A waiter has only just seen its VM, so a poll at once would show nothing new.
     if source.cluster_tag.is_none() {
         sleep(SHORTEST_PAUSE).await;
     }

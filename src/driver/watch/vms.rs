@@ -33,7 +33,7 @@ struct Watcher {
     /// The update that is under way, and the id after which it goes on.
     sending: Option<(Version, Bound<Arc<str>>)>,
     synced: bool,
-    /// The last message had an error, so the next good poll is news even if nothing has changed.
+    /// The last message had an error, so the next good poll is reported even if nothing has changed.
     stale: bool,
 }
 
@@ -84,7 +84,7 @@ impl Watcher {
 
             let mut message = WatchVmsResponse::default();
             let mut news = std::mem::take(&mut self.stale);
-            match self.fill(&mut message, (&self.sent.snapshot()?, &latest.snapshot()?), after) {
+            match self.fill(&mut message, &self.sent.snapshot()?, &latest.snapshot()?, after) {
                 Some(last) => self.sending = Some((latest, Excluded(last))),
                 None => {
                     news |= !std::mem::replace(&mut self.synced, true);
@@ -101,7 +101,8 @@ impl Watcher {
     fn fill(
         &self,
         message: &mut WatchVmsResponse,
-        (sent, latest): (&Snapshot, &Snapshot),
+        sent: &Snapshot,
+        latest: &Snapshot,
         after: Bound<Arc<str>>,
     ) -> Option<Arc<str>> {
         if Arc::ptr_eq(latest, sent) {
@@ -137,7 +138,7 @@ impl Watcher {
     }
 }
 
-/// The caller has to come back with other credentials, or to a new poller.
+/// Whether polling again cannot help: the caller needs other credentials, or a new poller.
 pub(super) fn ends_the_watch(error: &Error) -> bool {
     (error.code() == ErrorCode::Unauthorized && !error.is_retryable())
         || error.is(Reason::DriverPanicked)

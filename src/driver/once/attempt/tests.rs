@@ -26,7 +26,7 @@ fn vm(token: Token, state: VmState, launched: i64) -> Instance {
     instance.vm.instance_id = format!("i-{token}");
     instance.vm.set_state(state);
     instance.vm.launch_time = Some(prost_types::Timestamp { seconds: launched, nanos: 0 });
-    instance.vm.tags.extend(tags::of_token(token));
+    instance.vm.tags.extend(token.tags());
     instance
 }
 
@@ -64,7 +64,7 @@ fn full() -> LaunchAnswer {
 fn begin(answers: &[(Token, LaunchAnswer)], later: u64, dead: &[Instance]) -> (Attempt, Step) {
     let (mut memory, then) = (Memory::default(), Instant::now());
     for (token, answer) in answers {
-        memory.record(*token, answer, (then, then), WINDOW);
+        memory.record(*token, answer, then, then, WINDOW);
     }
     dead.iter().for_each(|instance| memory.saw(instance));
     let evidence =
@@ -113,7 +113,7 @@ fn the_callers_own_last_create_holds_back_any_launch() {
 #[test]
 fn a_slow_answer_extends_the_window() {
     let (mut memory, began) = (Memory::default(), Instant::now());
-    memory.record(ours(0), &lost(), (began, began + Duration::from_secs(90)), WINDOW);
+    memory.record(ours(0), &lost(), began, began + Duration::from_secs(90), WINDOW);
     assert_eq!(memory.unsettled(began).unwrap().until - began, Duration::from_secs(330));
 }
 
@@ -121,7 +121,7 @@ fn a_slow_answer_extends_the_window() {
 fn a_send_with_no_answer_may_have_launched_a_vm_of_any_id() {
     let (mut memory, now) = (Memory::default(), Instant::now());
     let mut id_after = |answer| {
-        memory.record(ours(0), &answer, (now, now), WINDOW);
+        memory.record(ours(0), &answer, now, now, WINDOW);
         memory.unsettled(now).unwrap().instance_id.is_some()
     };
     assert_eq!([Live(live(ours(0))), full(), lost()].map(&mut id_after), [true, true, false]);

@@ -15,7 +15,7 @@ pub(super) struct Board {
     pub interrupted: Polled<Vec<Flagged>>,
 }
 
-/// A VM, and the notices that stand for it.
+/// A VM, and the notices that apply to it.
 #[derive(PartialEq)]
 pub(super) struct Flagged {
     pub instance: Instance,

@@ -37,7 +37,7 @@ const POLL_TIMEOUT: Duration = Duration::from_secs(60);
 /// An interruption that was due this long ago has happened, so its VM is not looked up.
 const INTERRUPTION_IS_OVER: Duration = Duration::from_secs(600);
 
-/// By the address of their session. A running poller holds its session, so no other session can get
+/// By the address of their client. A running poller holds its client, so no other client can get
 /// that address.
 #[derive(Default)]
 pub(in crate::driver) struct NoticePollers(Mutex<HashMap<usize, Weak<Poller>>>);
@@ -47,7 +47,7 @@ struct Poller {
     _task: AbortOnDropHandle<()>,
 }
 
-/// One watcher's hold on a poller.
+/// Keeps a poller running for one watcher.
 pub(super) struct Subscription {
     poller: Arc<Poller>,
     board: watch::Receiver<Board>,
@@ -147,7 +147,7 @@ impl Polls {
         }
     }
 
-    /// Finds out whether there is any call for spot polls.
+    /// Finds out whether a watched cluster has a spot VM, since spot polls are needed only then.
     ///
     /// A cluster's first spot VM may be interrupted at once, so it has to be seen within seconds.
     /// That frequent look-up names the watched clusters, and so is empty until there is such a VM.

@@ -1,4 +1,4 @@
-//! One poll: what EC2 shows now, read in the light of what it showed before.
+//! One poll. Its answer is merged with the previous one, since EC2 can miss a VM or show an old state.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
