@@ -14,7 +14,6 @@ mod diagnosis;
 mod explained;
 mod harm;
 mod images;
-mod layers;
 mod life;
 mod notices;
 mod repair;
