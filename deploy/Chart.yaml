@@ -4,8 +4,8 @@ apiVersion: v2
 name: vmdriver
 description: EC2 machines for Kubernetes, with typed failures and never a VM made twice
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 # For sidecar containers, and the rules in the CRDs. The "-0" admits versions such as EKS's.
 kubeVersion: ">=1.30.0-0"
 keywords: [aws, ec2, machines, cluster-api]

@@ -15,4 +15,4 @@ images:
   # No image is published: build the Dockerfile, push it, and name it here.
   - name: vmdriver
     newName: registry.invalid/vmdriver
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -29,7 +29,7 @@ var (
 )
 
 // version is that of Cargo.toml, which scripts/release checks.
-const version = "0.1.0"
+const version = "0.2.0"
 
 // commit is set with -ldflags "-X main.commit=ID". Go's own record is not used, since in a source
 // archive or a worktree it can be that of another repository, further up.
