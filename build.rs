@@ -49,14 +49,15 @@ fn compile_contract(out: &Path) -> Result<(), Box<dyn Error>> {
 
 fn version_macro() -> String {
     let known = |id: String| format!("$crate::process::version::commit({id:?}.as_bytes())");
-    let logged = |path: String| format!("$crate::version::checked_out(include_bytes!({path:?}))");
+    let logged =
+        |path: String| format!("$crate::process::version::checked_out(include_bytes!({path:?}))");
     let commit = (given_commit().or_else(packaged_commit).map(known))
         .or_else(|| log_of_head().map(logged))
         .or_else(|| archived_commit().map(known))
         .unwrap_or_else(|| "None".to_owned());
     format!(
         "#[doc(hidden)] #[macro_export]
-        macro_rules! version {{ () => {{ $crate::version::describe(const {{ {commit} }}) }} }}"
+        macro_rules! version {{ () => {{ $crate::process::version::describe(const {{ {commit} }}) }} }}"
     )
 }
 

@@ -4,5 +4,5 @@ use std::process::ExitCode;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    vmdriver::cli::run(vmdriver::process::version!()).await
+    vmdriver::cli::run(vmdriver::version!()).await
 }

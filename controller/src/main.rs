@@ -9,7 +9,7 @@ use vmdriver_controller::{
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let options: Options = process::parse_options(vmdriver::process::version!());
+    let options: Options = process::parse_options(vmdriver::version!());
     process::start_logging(options.common.log_format);
     process::exit_code(app::run(options).await)
 }

@@ -112,7 +112,7 @@ impl CapacityErrors {
 /// If several errors apply to a launch, a recheck is due only when it is due for all of them.
 fn applicable_error(known: &LruCache<Limit, CapacityError>, needs: &Needs) -> Option<Error> {
     let errors = needs.limits().filter_map(|limit| known.peek(limit));
-    let latest = capacity_errors.filter(|it| it.blocks(needs)).max_by_key(|it| it.recheck_at)?;
+    let latest = errors.filter(|it| it.blocks(needs)).max_by_key(|it| it.recheck_at)?;
     let refusal = latest.refusal.clone();
     Some(if latest.recheck_at <= Instant::now() { refusal.due_for_recheck() } else { refusal })
 }

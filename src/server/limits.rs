@@ -23,16 +23,14 @@ use tracing::Instrument;
 use super::{
     Lifecycle,
     call::{Call, Rpc},
-    limits::{
-        budget::{Budget, Share},
-        deadline::Deadline,
-        message::{self, Unread},
-        reply::{self, hold_until_sent},
-        survey::Survey,
-    },
     metrics::Metrics,
 };
 use crate::{Error, Reason, v1};
+use budget::{Budget, Share};
+use deadline::Deadline;
+use message::Unread;
+use reply::hold_until_sent;
+use survey::Survey;
 
 /// For the scopes that open watches keep: 16 KiB for each of the default number.
 const WATCH_SCOPES_BUDGET: usize = 16 << 20;

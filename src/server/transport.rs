@@ -22,8 +22,6 @@ use tokio::{
 };
 use tonic::transport::server::Connected;
 
-use super::transport::{tls, unix};
-
 pub(super) const BACKLOG: u32 = 1024;
 /// Lack of file descriptors lasts a while, and trying again at once would spin.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(250);

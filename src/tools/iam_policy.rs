@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::ec2::action::{
+use crate::ec2::{
     Action,
     Feature::{self, *},
 };

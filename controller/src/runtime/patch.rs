@@ -57,7 +57,7 @@ pub fn has_finalizer(object: &impl Resource) -> bool {
 }
 
 /// The object's finalizers, with or without this one.
-pub(super) fn finalizers_with<'a>(
+pub fn finalizers_with<'a>(
     object: &'a impl Resource,
     finalizer: &'a str,
     wanted: bool,

@@ -12,7 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{Error, Reason, boot_log, classify, ec2::action::Action};
+use crate::{Error, Reason, boot_log, ec2::action::Action};
 
 const NOTICE_REASONS: [Reason; 4] = [
     Reason::SpotInterruptionAnnounced,

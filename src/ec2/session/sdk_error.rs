@@ -30,14 +30,7 @@ const TOLERATED_SKEW: Duration = Duration::from_secs(5 * 60);
 type Cause<'a> = &'a (dyn StdError + 'static);
 
 /// Any failure of an SDK call: an answer, the credential chain, the network, an unreadable reply.
-pub fn sdk_error<E>(action: &str, error: &SdkError<E>) -> Error
-where
-    E: ProvideErrorMetadata + StdError + Send + Sync + 'static,
-{
-    sdk_error_at(action, error, SystemTime::now())
-}
-
-/// [`sdk_error`], for a request that was signed by a clock which now says `now`.
+/// `now` is the time by the clock that signed the request.
 pub(in crate::ec2) fn sdk_error_at<E>(action: &str, error: &SdkError<E>, now: SystemTime) -> Error
 where
     E: ProvideErrorMetadata + StdError + Send + Sync + 'static,

@@ -34,9 +34,11 @@ use super::Case;
 
 /// What every group needs.
 mod prelude {
-    pub(super) use super::{expect::*, lab::*, rpc::Rpc};
     pub(super) use crate::{
-        testkit::mock::{Fault, Resource, Seed, VmChange, ready},
+        testkit::{
+            conformance::{expect::*, lab::*, rpc::Rpc},
+            mock::{Fault, Resource, Seed, VmChange, ready},
+        },
         v1::*,
     };
 }

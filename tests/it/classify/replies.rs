@@ -13,7 +13,7 @@ use tokio::{
 use vmdriver::{
     Error, Reason,
     classify::worth_resending,
-    ec2::{Action, session::credentials::Identity},
+    ec2::{Action, credentials::Identity},
     v1::ErrorCode,
 };
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use vmdriver::{
     Reason,
-    ec2::session::credentials::Identity,
+    ec2::credentials::Identity,
     testkit::mock::ready::ROLE,
     v1::{AccessKey, AssumeRole, Credentials, WebIdentity, credentials::Source},
 };

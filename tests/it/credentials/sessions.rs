@@ -9,7 +9,7 @@ use vmdriver::{
     classify::worth_resending,
     ec2::{
         Action,
-        session::credentials::{Connection, Identity},
+        credentials::{Connection, Identity},
     },
     testkit::mock::{Cloud, Fault, Resource, Role, ready},
     v1::{AssumeRole, Credentials, WebIdentity, credentials::Source},

@@ -7,7 +7,7 @@ use super::{
     Step::{Fail, FindDeadVm, Resend, Return, Send, Wait},
     *,
 };
-use crate::v1::VmState;
+use crate::{driver::once::memory::Window, v1::VmState};
 
 const WINDOW: Window = Window(Duration::from_secs(300));
 /// The second, by EC2's clock, in which the call under test began.
