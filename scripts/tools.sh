@@ -84,11 +84,15 @@ need_pinned() {
     PATH=$bin:$PATH
 }
 
-# need_programs: builds this project's programs, unless $VMDRIVER_BIN_DIR names a folder with them.
+# need_programs debug|release: builds this project's programs, unless $VMDRIVER_BIN_DIR names a folder
+# that has them.
 need_programs() {
-    [[ -z ${VMDRIVER_BIN_DIR:-} ]] || return 0
-    (cd "$ROOT" && cargo build --locked) || fail "could not build the programs"
-    export VMDRIVER_BIN_DIR=${CARGO_TARGET_DIR:-$ROOT/target}/debug
+    if [[ -z ${VMDRIVER_BIN_DIR:-} ]]; then
+        (cd "$ROOT" && cargo build --locked --profile "${1/debug/dev}") || fail "could not build the programs"
+        VMDRIVER_BIN_DIR=${CARGO_TARGET_DIR:-$ROOT/target}/$1
+    fi
+    VMDRIVER_BIN_DIR=$(cd "$VMDRIVER_BIN_DIR" && pwd) || exit
+    export VMDRIVER_BIN_DIR
 }
 
 # project_commit: prints the commit of a checkout or of a `git archive`, or else nothing.
@@ -168,6 +172,38 @@ need_kubectl() {
     PATH=$bin:$PATH
 }
 
+# need_kubernetes: etcd, kubectl, and Kubernetes' servers from the API server to the kubelet.
+need_kubernetes() {
+    local bin
+    need etcd etcd
+    need openssl openssl
+    need_kubectl
+    bin=$(conda_install "kubernetes-server=$(pinned_version kubernetes)") || exit
+    PATH=$bin:$PATH
+}
+
+# cluster_api_folder: prints a folder with Cluster API's manager `core`, `clusterctl`, their CRDs in `crds`
+# and the manager's `webhooks.yaml`. No package has these, so they are built, once for each go.sum.
+cluster_api_folder() {
+    local module=$ROOT/e2e/rig/cluster-api-tools folder
+    folder=$CACHE/cluster-api/$(cksum <"$module/go.sum" | cut -d ' ' -f 1)
+    locked cluster-api build_cluster_api "$module" "$folder" >&2 || fail "could not build Cluster API"
+    echo "$folder"
+}
+
+build_cluster_api() {
+    local source
+    [[ -e $2/.complete ]] && return
+    need go go
+    rm -rf "$2" && mkdir -p "$2/crds" || return
+    # They run for a few minutes with little to do, so optimising them would cost more than it saves.
+    go -C "$1" build -gcflags 'all=-N -l -dwarf=false' -ldflags '-s -w' -o "$2/" tool || return
+    source=$(go -C "$1" list -m -f '{{.Dir}}' sigs.k8s.io/cluster-api) || return
+    cp "$source"/{core,bootstrap/kubeadm}/config/crd/bases/*.yaml "$2/crds/" &&
+        cp "$source/core/config/webhook/manifests.yaml" "$2/webhooks.yaml" &&
+        touch "$2/.complete"
+}
+
 # need_buildah: uses the one on PATH, or else Debian's, with the libraries that it loads.
 need_buildah() {
     local tree
@@ -205,14 +241,8 @@ run_pytest() {
     cd "$ROOT" && exec pytest --config-file e2e/pyproject.toml --rootdir . -o "cache_dir=$CACHE/pytest" "$@"
 }
 
-# write_kubeconfig FILE TOKEN NAMESPACE: for the API server at $KUBE_SERVER, whose authority is $KUBE_CA.
-write_kubeconfig() {
-    cat >"$1" <<END
-apiVersion: v1
-kind: Config
-current-context: local
-clusters: [{name: local, cluster: {server: "$KUBE_SERVER", certificate-authority: "$KUBE_CA"}}]
-users: [{name: local, user: {token: "$2"}}]
-contexts: [{name: local, context: {cluster: local, user: local, namespace: "$3"}}]
-END
+# run_rig_command NAME ARGUMENT...: replaces this script with e2e/commands/NAME.py.
+run_rig_command() {
+    need_rig
+    exec python -m "e2e.commands.$1" "${@:2}"
 }

@@ -33,8 +33,6 @@ jobs:
 
       - uses: actions/checkout@v5
         with:
-          # scripts/check-release needs the released commits.
-          fetch-depth: 0
           persist-credentials: false
 
       - name: Keep the tools and the compiled dependencies

@@ -37,7 +37,7 @@ func startShoot(t testing.TB, driverFlags ...string) shoot {
 		test.Parallel()
 	}
 	if os.Getenv("E2E_KUBECONFIG") == "" {
-		t.Fatal("run this through `scripts/e2e go`")
+		t.Fatal("run this through `scripts/e2e e2e/test_go.py`")
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", os.Getenv("E2E_KUBECONFIG"))
 	must(t, err)

@@ -14,7 +14,7 @@ import (
 )
 
 // These tests run the real machine controller, $MACHINE_CONTROLLER, on the API server in
-// $E2E_KUBECONFIG. `scripts/e2e go` sets both up.
+// $E2E_KUBECONFIG. `scripts/e2e e2e/test_go.py` sets both up.
 
 func TestControllerInitializesDualStackAndEFAClassesUnderMetadataTags(t *testing.T) {
 	s := startShoot(t)

@@ -1,4 +1,4 @@
-//! Reading the commit for `--version`. `scripts/e2e archive` checks what the programs print.
+//! Reading the commit for `--version`. `e2e/test_archive.py` checks what the programs print.
 
 use vmdriver::process::version::{checked_out, commit, describe};
 

@@ -1,6 +1,6 @@
 //! The provider for Cluster API, with the test in the part of Cluster API's own controllers.
 //!
-//! `scripts/e2e cluster-api` has the real ones.
+//! `e2e/test_cluster_api.py` has the real ones.
 
 mod crashes;
 mod inheritance;

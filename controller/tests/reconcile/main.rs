@@ -1,7 +1,7 @@
 //! The whole controller in one process: against a double of the API server, and the real driver on
 //! the mock cloud. The clock is paused, so minutes pass in a moment.
 //!
-//! What needs the real API server (schemas, RBAC, garbage collection) is in `scripts/e2e kubernetes`.
+//! What needs the real API server (schemas, RBAC, garbage collection) is in `e2e/test_kubernetes.py`.
 
 // Clippy allows it in test functions, but not in their helpers.
 #![allow(clippy::unwrap_used)]

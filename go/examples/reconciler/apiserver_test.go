@@ -24,11 +24,11 @@ import (
 
 type object = map[string]any
 
-// The schemas are those of deploy/, made from the Rust types, on the API server of `scripts/e2e go`.
+// The schemas are those of deploy/, made from the Rust types, on the API server of `scripts/e2e e2e/test_go.py`.
 // The test is here because the client's module is to require no Kubernetes client.
 func TestTheAPIServerStoresTheStatusUnchanged(t *testing.T) {
 	if os.Getenv("E2E_KUBECONFIG") == "" {
-		t.Fatal("run this through `scripts/e2e go`")
+		t.Fatal("run this through `scripts/e2e e2e/test_go.py`")
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", os.Getenv("E2E_KUBECONFIG"))
 	must(t, err)

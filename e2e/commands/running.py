@@ -1,0 +1,22 @@
+"""What every command does first and last."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from e2e.rig.processes import Processes
+from e2e.rig.tools import clean_environment
+
+
+@contextmanager
+def command_processes() -> Iterator[Processes]:
+    """Processes that end with the command, also on Ctrl-C or SIGTERM. A failure shows their logs."""
+    clean_environment()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with Processes() as processes:
+        try:
+            yield processes
+        except AssertionError as failure:
+            raise SystemExit(f"{processes.log_ends()}FAIL: {failure}") from None
+        except KeyboardInterrupt:
+            raise SystemExit(130) from None
