@@ -1,7 +1,7 @@
 //! Why a boot went wrong, as far as a VM's console shows it.
 //!
 //! `lines` undoes what a serial console does to text, and `rules` says what each line means, in the
-//! words of `phrases`. The console is read once, from the top, so that a success takes back the
+//! words of `phrases`. The console is read once, from the top, so that a success cancels the
 //! failures before it.
 //!
 //! A console holds secrets. A finding is made of its rule's text alone, so it cannot quote any.
@@ -22,12 +22,11 @@ use rules::{RULES, Rule, Sign, Weight};
 
 /// The causes that `console` shows, the likeliest first, and one for each reason.
 pub fn boot_findings(console: &[u8]) -> Vec<Error> {
-    let (mut causes, vague): (Vec<_>, Vec<_>) =
-        Failure::all_that_stand(&lines::normalized(console))
-            .into_iter()
-            .partition(Failure::names_a_cause);
+    let (mut causes, vague): (Vec<_>, Vec<_>) = Failure::unresolved(&lines::normalized(console))
+        .into_iter()
+        .partition(Failure::names_a_cause);
     causes.sort_by_key(|it| match it.weight {
-        // Of the things that it still tries, a boot is stuck on the latest.
+        // Among operations that are still being retried, the boot is stuck on the latest.
         Weight::Attempt => (it.weight, Reverse(it.line), it.rule),
         Weight::Fatal | Weight::Optional | Weight::Symptom => (it.weight, Reverse(0), it.rule),
     });
@@ -61,10 +60,10 @@ pub(crate) fn is_node_agents_log(text: &str) -> bool {
 
 fn has_any(text: &str, list: &str) -> bool {
     let text = lines::normalized(text.as_bytes());
-    Phrases::new(list, &text).fit(&text)
+    Phrases::new(list, &text).matches(&text)
 }
 
-/// The latest line that fits a rule with a weight.
+/// The latest line that matches one rule at one weight.
 struct Failure {
     /// An index into [`RULES`].
     rule: usize,
@@ -73,8 +72,8 @@ struct Failure {
 }
 
 impl Failure {
-    /// The failures in `text` that nothing takes back.
-    fn all_that_stand(text: &str) -> Vec<Self> {
+    /// The failures in `text` that no later line cancels.
+    fn unresolved(text: &str) -> Vec<Self> {
         let rules: Vec<_> = RULES.iter().map(|rule| Matcher::new(rule, text)).collect();
         let [harmless, system_up, ended, joined] =
             [HARMLESS, SYSTEM_UP, ENDED, JOINED].map(|it| Phrases::new(it, text));
@@ -83,26 +82,27 @@ impl Failure {
         let mut failures = Vec::<Self>::new();
         let (mut is_up, mut has_joined) = (false, false);
         for (number, line) in messages(text).iter().enumerate() {
-            if harmless.fit(line) {
+            if harmless.matches(line) {
                 continue;
             }
-            is_up |= system_up.fit(line);
+            is_up |= system_up.matches(line);
             let sign = rules.iter().enumerate().find_map(|(at, it)| Some((at, it.weigh(line)?)));
             if let Some((rule, weight)) = sign {
                 failures.retain(|it| (it.rule, it.weight) != (rule, weight));
                 failures.push(Self { rule, weight, line: number });
-            } else if joined.fit(line) {
+            } else if joined.matches(line) {
                 has_joined = true;
                 failures.clear();
             } else {
-                failures.retain(|it| !rules[it.rule].cures.fit(line));
+                failures.retain(|it| !rules[it.rule].resolved_by.matches(line));
                 // cloud-init says that it has finished even after a script has failed.
-                if ended.fit(line) && !has_failed(&failures) {
+                if ended.matches(line) && !has_failed(&failures) {
                     failures.clear();
                 }
             }
         }
-        // The programs of a healthy node go on logging failures, which alone mean nothing.
+        // A healthy node logs failures too. Unless the boot failed, ignore them all if the node
+        // joined, and the optional steps if the system came up.
         if !has_failed(&failures) {
             failures.retain(|it| !has_joined && (it.weight == Weight::Attempt || !is_up));
         }
@@ -113,7 +113,7 @@ impl Failure {
         matches!(self.weight, Weight::Fatal | Weight::Symptom)
     }
 
-    /// A script fails for any of the other reasons too, so that says little.
+    /// Any other cause also makes a script fail, so "a script failed" does not count as a cause.
     fn names_a_cause(&self) -> bool {
         self.weight != Weight::Symptom && RULES[self.rule].reason != Reason::BootScriptFailed
     }
@@ -125,8 +125,8 @@ fn messages(text: &str) -> Vec<String> {
     let mut messages = Vec::<String>::new();
     for line in text.lines() {
         match messages.last_mut() {
-            _ if echo.fit(line) => messages.push(String::new()),
-            Some(above) if continuation.fit(line) => above.push_str(line),
+            _ if echo.matches(line) => messages.push(String::new()),
+            Some(above) if continuation.matches(line) => above.push_str(line),
             _ => messages.push(line.to_owned()),
         }
     }
@@ -143,10 +143,10 @@ impl Rule {
     }
 }
 
-/// A rule, made ready for one console.
+/// A rule, reduced to the phrases that occur in one console.
 struct Matcher {
     signs: Vec<(Weight, Vec<Phrases>)>,
-    cures: Phrases,
+    resolved_by: Phrases,
 }
 
 impl Matcher {
@@ -156,12 +156,12 @@ impl Matcher {
         };
         Self {
             signs: rule.signs.iter().map(prepare).collect(),
-            cures: Phrases::new(rule.cures, text),
+            resolved_by: Phrases::new(rule.resolved_by, text),
         }
     }
 
     fn weigh(&self, line: &str) -> Option<Weight> {
-        let sign = self.signs.iter().find(|(_, lists)| lists.iter().all(|list| list.fit(line)));
+        let sign = self.signs.iter().find(|(_, lists)| lists.iter().all(|list| list.matches(line)));
         sign.map(|(weight, _)| *weight)
     }
 }
@@ -181,7 +181,7 @@ impl Phrases {
         Self(list.split('|').map(squeezed).flat_map(spellings).filter(occurs).collect())
     }
 
-    fn fit(&self, line: &str) -> bool {
+    fn matches(&self, line: &str) -> bool {
         self.0.iter().any(|phrase| has_phrase(line, phrase))
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! `spelling` finds the known code that an answer's code stands for. `rules` then picks the reason,
 //! `field` the part of the request, `remedy` what to do, and `message` the stable text. `blame`
-//! corrects all that by the spec that was sent.
+//! then corrects the result if the refused value did not come from the spec.
 
 mod blame;
 mod field;
@@ -23,7 +23,7 @@ use rules::Finding;
 /// The message for a reply that the driver refused to read.
 pub(crate) const REPLY_TOO_LARGE: &str = "AWS's reply is larger than 16 MiB";
 
-/// What an answer from EC2 or STS means, at first sight.
+/// Classifies an error from EC2 or STS, without knowing the spec that was sent.
 pub fn cloud_error(mut said: CloudError) -> Error {
     message::drop_echoed_request(&mut said.message);
     let answer = Answer::new(&said);
@@ -35,7 +35,7 @@ pub fn cloud_error(mut said: CloudError) -> Error {
     if let Some(field) = field::at_fault(&error, &answer) {
         error = error.with_field(field);
     }
-    error = blame::excuse_cluster_tag(remedy::sharpen(error, &answer), &answer);
+    error = blame::blame_cluster_tag(remedy::refine(error, &answer), &answer);
     if let Some(resource) = message::resource(reason, answer.text) {
         error = error.with_metadata("resource", resource);
     }
@@ -55,7 +55,8 @@ pub fn state_reason(code: &str, message: &str) -> Error {
 
 /// Whether the driver should itself send the request again, at once.
 ///
-/// Never so for a lack of capacity: it outlasts a call, and each try drains the launch budget.
+/// A capacity error is never resent: it lasts longer than a call, and each try uses up the rate
+/// limit for launches.
 pub fn worth_resending(error: &Error) -> bool {
     use Reason::{CloudTimeout, CloudUnavailable, CloudUnreachable, Throttled, UnreadableReply};
 
@@ -69,21 +70,22 @@ pub fn worth_resending(error: &Error) -> bool {
         )
 }
 
-/// Whether asking for less could cure the error. Asking for the same again cannot.
+/// Whether the reply was too large to read. A smaller page may work, but the same request cannot.
 pub(crate) fn is_reply_too_large(error: &Error) -> bool {
     error.is(Reason::UnreadableReply) && error.message() == REPLY_TOO_LARGE
 }
 
-/// An answer, in the forms that the rules match.
+/// An error from AWS, normalized for the rules to match.
 pub(crate) struct Answer<'a> {
-    /// As AWS gave it.
+    /// The code as AWS sent it.
     code: &'a str,
     /// `Client.`, `Server.` or nothing, as `code` begins.
     side: &'a str,
     /// The rest of `code`, as the rules spell it.
     known_code: &'a str,
     text: &'a str,
-    /// `text` in lower case, without the values that it quotes: a caller's words must not decide.
+    /// `text` in lower case and without quoted values, so that a caller's input cannot match a
+    /// rule.
     words: String,
     from_sts: bool,
     action: &'a str,
@@ -93,7 +95,8 @@ pub(crate) struct Answer<'a> {
 impl<'a> Answer<'a> {
     pub fn new(said: &'a CloudError) -> Self {
         let (mut code, mut text) = (said.code.trim(), said.message.trim());
-        // A state reason's text begins with a code, which is right where the two differ.
+        // A state reason's text begins with a code. If that differs from `code`, the text's is
+        // right.
         if let Some((prefix, rest)) = text.split_once(':')
             && (prefix.starts_with("Client.") || prefix.starts_with("Server."))
             && !prefix.contains(' ')

@@ -32,7 +32,7 @@ use crate::{
 pub use endpoint::Tls;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-/// Far below what `grpc-timeout` and a timer can hold.
+/// A cap that keeps a timeout from overflowing `grpc-timeout` or a timer.
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// A connection to the driver. Clones share it, and it reconnects by itself.
@@ -100,12 +100,12 @@ impl Client {
         &self,
         request: v1::CreateVmRequest,
     ) -> Result<v1::CreateVmResponse, Error> {
-        self.answer(Effect::Writes, self.driver().create_vm(self.timed(request))).await
+        self.answer(Effect::Writes, self.driver().create_vm(self.with_deadline(request))).await
     }
 
     /// Returns one VM, or [`Reason::VmNotFound`] when there is known to be none.
     pub async fn get_vm(&self, request: v1::GetVmRequest) -> Result<v1::GetVmResponse, Error> {
-        self.answer(Effect::Reads, self.driver().get_vm(self.timed(request))).await
+        self.answer(Effect::Reads, self.driver().get_vm(self.with_deadline(request))).await
     }
 
     /// Returns one page of the scope's VMs.
@@ -113,7 +113,7 @@ impl Client {
         &self,
         request: v1::ListVmsRequest,
     ) -> Result<v1::ListVmsResponse, Error> {
-        self.answer(Effect::Reads, self.driver().list_vms(self.timed(request))).await
+        self.answer(Effect::Reads, self.driver().list_vms(self.with_deadline(request))).await
     }
 
     /// Terminates the VM. One that is already gone is a success.
@@ -121,7 +121,7 @@ impl Client {
         &self,
         request: v1::DeleteVmRequest,
     ) -> Result<v1::DeleteVmResponse, Error> {
-        self.answer(Effect::Writes, self.driver().delete_vm(self.timed(request))).await
+        self.answer(Effect::Writes, self.driver().delete_vm(self.with_deadline(request))).await
     }
 
     /// Reports all that would stop a create, and launches nothing.
@@ -129,7 +129,7 @@ impl Client {
         &self,
         request: v1::ValidateVmRequest,
     ) -> Result<v1::ValidateVmResponse, Error> {
-        self.answer(Effect::Reads, self.driver().validate_vm(self.timed(request))).await
+        self.answer(Effect::Reads, self.driver().validate_vm(self.with_deadline(request))).await
     }
 
     /// Reads Gardener and Cluster API manifests as specs.
@@ -137,7 +137,7 @@ impl Client {
         &self,
         request: v1::ConvertSpecsRequest,
     ) -> Result<v1::ConvertSpecsResponse, Error> {
-        self.answer(Effect::Reads, self.driver().convert_specs(self.timed(request))).await
+        self.answer(Effect::Reads, self.driver().convert_specs(self.with_deadline(request))).await
     }
 
     /// Follows the scope's VMs. The deadline covers only the opening of the stream.
@@ -151,7 +151,7 @@ impl Client {
         &self,
         request: v1::ResolveSpecRequest,
     ) -> Result<v1::ResolveSpecResponse, Error> {
-        self.answer(Effect::Reads, self.choices().resolve_spec(self.timed(request))).await
+        self.answer(Effect::Reads, self.choices().resolve_spec(self.with_deadline(request))).await
     }
 
     /// Makes the VM with one of those choices, or returns the live one that already has the name.
@@ -159,7 +159,8 @@ impl Client {
         &self,
         request: v1::CreateChosenVmRequest,
     ) -> Result<v1::CreateChosenVmResponse, Error> {
-        self.answer(Effect::Writes, self.choices().create_chosen_vm(self.timed(request))).await
+        self.answer(Effect::Writes, self.choices().create_chosen_vm(self.with_deadline(request)))
+            .await
     }
 
     /// Reads Gardener and Cluster API manifests as specs, with their look-ups as choices.
@@ -167,7 +168,8 @@ impl Client {
         &self,
         request: v1::ConvertChoicesRequest,
     ) -> Result<v1::ConvertChoicesResponse, Error> {
-        self.answer(Effect::Reads, self.choices().convert_choices(self.timed(request))).await
+        self.answer(Effect::Reads, self.choices().convert_choices(self.with_deadline(request)))
+            .await
     }
 
     /// Says what is wrong with a VM, such as why its Node has not joined.
@@ -175,7 +177,7 @@ impl Client {
         &self,
         request: v1::DiagnoseVmRequest,
     ) -> Result<v1::DiagnoseVmResponse, Error> {
-        self.answer(Effect::Reads, self.diagnosis().diagnose_vm(self.timed(request))).await
+        self.answer(Effect::Reads, self.diagnosis().diagnose_vm(self.with_deadline(request))).await
     }
 
     /// Follows what AWS announces of the scope's VMs. The deadline covers only the opening of the
@@ -203,12 +205,12 @@ impl Client {
     async fn next_message<T>(&self, stream: &mut Streaming<T>) -> Result<T, Error> {
         match stream.message().await {
             Ok(Some(message)) => Ok(message),
-            Ok(None) => Err(self.cut_off()),
+            Ok(None) => Err(self.connection_broke()),
             Err(status) => Err(self.failure(Effect::Reads, status)),
         }
     }
 
-    fn timed<T>(&self, message: T) -> Request<T> {
+    fn with_deadline<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
         request.set_timeout(self.timeout);
         // With this the driver can tell how old a `last_create_time` is, even if our clock is slow.
@@ -227,7 +229,7 @@ impl Client {
         match tokio::time::timeout(self.timeout, call).await {
             Ok(Ok(response)) => Ok(response.into_inner()),
             Ok(Err(status)) => Err(self.failure(effect, status)),
-            Err(_) => Err(self.too_late().with_outcome_unknown(effect == Effect::Writes)),
+            Err(_) => Err(self.timed_out().with_outcome_unknown(effect == Effect::Writes)),
         }
     }
 
@@ -245,12 +247,13 @@ impl Client {
         let expired = status.code() == Code::DeadlineExceeded
             || status.message() == tonic::TimeoutExpired(()).to_string();
         let (error, may_have_run) = if expired {
-            (self.too_late(), true)
+            (self.timed_out(), true)
         } else if status.source().is_some() {
-            (self.cut_off(), true)
+            (self.connection_broke(), true)
         } else {
             let error = Error::from(status);
-            (error.clone(), error.outcome_unknown())
+            let may_have_run = error.outcome_unknown();
+            (error, may_have_run)
         };
         match effect {
             Effect::Writes => error.with_outcome_unknown(may_have_run),
@@ -258,12 +261,12 @@ impl Client {
         }
     }
 
-    fn too_late(&self) -> Error {
+    fn timed_out(&self) -> Error {
         let message = format!("the driver at {} did not answer in time", self.address);
         Error::new(Reason::DeadlineExceeded, message)
     }
 
-    fn cut_off(&self) -> Error {
+    fn connection_broke(&self) -> Error {
         let message = format!("the connection to the driver at {} broke", self.address);
         Error::new(Reason::DriverUnreachable, message)
     }
@@ -279,7 +282,7 @@ impl Watch {
 }
 
 impl NoticeWatch {
-    /// Waits for the next message, as [`Watch::next`] does. Each has all the notices that stand.
+    /// Waits for the next message, as [`Watch::next`] does. Each has all the current notices.
     pub async fn next(&mut self) -> Result<v1::WatchNoticesResponse, Error> {
         self.client.next_message(&mut self.stream).await
     }
@@ -292,7 +295,7 @@ mod tests {
     #[tokio::test]
     async fn a_call_says_what_the_callers_clock_shows() {
         let before = jiff::Timestamp::now();
-        let request = Client::connect_lazy("127.0.0.1:9").unwrap().timed(());
+        let request = Client::connect_lazy("127.0.0.1:9").unwrap().with_deadline(());
         let sent = request.metadata().get("vmdriver-caller-time").unwrap().to_str().unwrap();
         assert!((before..=jiff::Timestamp::now()).contains(&sent.parse().unwrap()), "{sent}");
     }

@@ -22,8 +22,9 @@ const MAX_METADATA_KEYS: usize = 8;
 /// The metadata key that names the reason whose code and verdict an `Unclassified` error borrows.
 const RESEMBLES: &str = "resembles";
 const RECHECK: &str = "recheck";
-/// A quota of volumes or interfaces is not among these, since every choice needs them alike.
-const LACK_OF_ROOM: [Reason; 8] = [
+/// Quotas of volumes and interfaces are left out, since another type, zone or market would hit them
+/// too.
+const CAPACITY_ERRORS: [Reason; 8] = [
     Reason::InsufficientCapacity,
     Reason::InsufficientSpotCapacity,
     Reason::SpotPriceTooLow,
@@ -33,7 +34,7 @@ const LACK_OF_ROOM: [Reason; 8] = [
     Reason::ReservationFull,
     Reason::HostFull,
 ];
-/// What stands for the action where the cloud spoke through a VM's state.
+/// The `action` of a cloud error that comes from a VM's state reason, not from a request.
 pub(crate) const STATE_REASON: &str = "StateReason";
 
 /// Why a call or a VM failed.
@@ -47,7 +48,8 @@ pub struct Error(Box<Inner>);
 struct Inner {
     detail: v1::Error,
     status: tonic::Code,
-    /// The driver has given up the expired session, so a resend may succeed. Never on the wire.
+    /// The driver has discarded the expired session, so a resend may succeed. This is never sent to
+    /// callers.
     credentials_refreshed: bool,
 }
 
@@ -163,9 +165,10 @@ impl Error {
         self.0.detail.outcome_unknown
     }
 
-    /// Whether EC2 had no room for the VM, so that another type, zone or market may succeed.
-    pub fn is_lack_of_room(&self) -> bool {
-        LACK_OF_ROOM.iter().any(|&reason| self.is(reason))
+    /// Whether EC2 had no capacity or quota for the VM, so that another type, zone or market may
+    /// succeed.
+    pub fn is_capacity_error(&self) -> bool {
+        CAPACITY_ERRORS.iter().any(|&reason| self.is(reason))
     }
 
     /// What the cloud said, if it was asked and answered.
@@ -178,7 +181,7 @@ impl Error {
         self.0.detail.metadata.get(key).map(String::as_str)
     }
 
-    /// The error as it travels.
+    /// The error as a protobuf message.
     pub fn as_proto(&self) -> &v1::Error {
         &self.0.detail
     }
@@ -216,8 +219,8 @@ impl Error {
         self
     }
 
-    /// Sets `outcome_unknown` if `unknown` is true. It never clears it: what one send may have done,
-    /// no later answer takes back.
+    /// Sets `outcome_unknown` if `unknown` is true. It never clears the flag, since a later answer
+    /// cannot undo what an earlier send may have done.
     pub(crate) fn with_outcome_unknown(mut self, unknown: bool) -> Self {
         self.0.detail.outcome_unknown |= unknown;
         self
@@ -240,7 +243,7 @@ impl Error {
         self.kind().is_some_and(|kind| kind.entry().verdict == Verdict::Grace)
     }
 
-    /// Whether a create would get past this remembered refusal, to see whether room is back.
+    /// Whether this remembered capacity error is old enough that a create would ask EC2 again.
     pub(crate) fn is_due_for_recheck(&self) -> bool {
         self.metadata(RECHECK).is_some()
     }
@@ -249,7 +252,7 @@ impl Error {
         self.with_metadata(RECHECK, "due")
     }
 
-    /// Whether it is why EC2 stopped or ended a VM, rather than its answer to a request.
+    /// Whether the error says why EC2 stopped or terminated a VM, rather than why a request failed.
     pub(crate) fn is_state_reason(&self) -> bool {
         self.cloud().is_some_and(|cloud| cloud.action == STATE_REASON)
     }
@@ -289,7 +292,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// Holds `detail` to the limits of the contract, whoever sent it.
+/// Cuts `detail` to the API's size limits, whoever sent it.
 impl From<v1::Error> for Error {
     fn from(detail: v1::Error) -> Self {
         let metadata = detail.metadata.iter().take(MAX_METADATA_KEYS);

@@ -124,7 +124,7 @@ async fn climb(rig: &Rig, n: usize) {
         loop {
             match rig.client.create_vm(request.clone()).await {
                 Ok(_) => return,
-                Err(error) if error.is_lack_of_room() => break,
+                Err(error) if error.is_capacity_error() => break,
                 Err(error) => sleep(error.retry_after().unwrap()).await,
             }
         }

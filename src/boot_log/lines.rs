@@ -13,7 +13,7 @@ const CONSOLE_WIDTH: usize = 80;
 /// A log with a longer line than this was not copied from a terminal.
 const WIDEST_TERMINAL: usize = 240;
 
-/// How a line of a log may begin, and the rest of a wrapped one does not: with the kernel's time,
+/// Matches the start of a log line, as opposed to the rest of a wrapped one: the kernel's time,
 /// systemd's verdict, a date as syslog, Kubernetes or ISO 8601 writes it, or a program's name.
 static STAMP: LazyLock<Regex> = LazyLock::new(|| {
     regex(
@@ -40,14 +40,15 @@ pub(super) fn normalized(console: &[u8]) -> String {
     let mut text = String::with_capacity(console.len());
     let (mut width_above, mut began_with_a_stamp) = (0, false);
     for line in &lines {
-        // Some line is always the longest. That shows a terminal's width only where it is followed
-        // by a line that lacks the stamp.
+        // The longest line may just be long. It counts as a terminal's width only if the line began
+        // with a stamp and the next line has none.
         let may_wrap = width == CONSOLE_WIDTH || (began_with_a_stamp && width <= WIDEST_TERMINAL);
         let first_word = line.split(' ').next().unwrap_or_default().chars().count();
-        let had_no_room = may_wrap && width_above > width / 2 && width_above + first_word >= width;
+        let word_did_not_fit =
+            may_wrap && width_above > width / 2 && width_above + first_word >= width;
         let has_a_stamp = STAMP.is_match(line);
-        let goes_on = (width_above == CONSOLE_WIDTH || had_no_room) && !has_a_stamp;
-        if !goes_on {
+        let continues_line = (width_above == CONSOLE_WIDTH || word_did_not_fit) && !has_a_stamp;
+        if !continues_line {
             text.push_str("\n^");
             began_with_a_stamp = has_a_stamp;
         }

@@ -7,7 +7,7 @@
 /// or a program's name as syslog gives it, with a process id or without.
 pub(super) const MESSAGE_STARTS: &str = "^|]|]:|systemd:|cloud-init:|user-data:|userdata:";
 
-/// A command that a shell echoes before it runs it. Its words are no news.
+/// A command that a shell echoes before it runs it. It may quote an error that never happened.
 pub(super) const ECHO: &str = "^+";
 
 /// The rest of the message on the line above. Go's errors, above all, are often broken at a colon.
@@ -15,7 +15,7 @@ pub(super) const CONTINUATION: &str = "^caused by|^x509:|^tls:|^certificate sign
     |^certificate has expired|^dial tcp|^connect:|^i/o timeout|^context deadline|^net/http:|^rpc error|^transport:\
     |^status code:|^unauthorized";
 
-/// Lines that count for nothing, whatever else they hold, because many a healthy boot has them.
+/// Lines to ignore whatever else they hold, because many healthy boots have them.
 pub(super) const HARMLESS: &str = concat!(
     // The kernel's arguments, and limits that are not a disk's.
     "command line:|cmdline|inotify|memory cgroup out of memory",
@@ -36,7 +36,7 @@ pub(super) const HARMLESS: &str = concat!(
     "|resource requires networking|[mirror]|removing ca data and trying again|unable to get bucket location*accessdenied",
 );
 
-/// The system has started its services, so it did without whatever has failed so far.
+/// The system has started its services, so it did not need whatever has failed so far.
 pub(super) const SYSTEM_UP: &str = "login:|reached target*multi-user|^started kubelet";
 
 /// The boot program has come to its end.

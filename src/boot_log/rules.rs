@@ -14,27 +14,28 @@ use Weight::{Attempt, Fatal, Optional, Symptom};
 pub(crate) enum Weight {
     /// A program has given up.
     Fatal,
-    /// One attempt has failed. A boot that then ends well takes it back.
+    /// One attempt has failed. It is ignored if the boot then ends well.
     Attempt,
-    /// A step has failed that a boot can often do without. It is taken back like an attempt, and
-    /// also if the system comes up with nothing worse.
+    /// A step has failed that a boot often does not need. It is ignored if the boot ends well, or
+    /// if the system comes up with nothing worse.
     Optional,
-    /// The boot has failed, as it does for many causes. It is a finding only where no cause shows.
+    /// The boot has failed, but the line does not say why. It is reported only if no cause is
+    /// found.
     Symptom,
 }
 
-/// A line that fits every one of the lists.
+/// Matches a line that has a phrase from every one of the lists.
 pub(crate) struct Sign(pub Weight, pub &'static [&'static str]);
 
 pub(crate) struct Rule {
     pub reason: Reason,
     pub message: &'static str,
-    /// In place of the reason's own.
+    /// Replaces the reason's own remedy.
     pub remedy: Option<&'static str>,
-    /// The first that fits a line gives its weight.
+    /// The first sign that matches a line gives the line its weight.
     pub signs: &'static [Sign],
     /// A later line with one of these shows that the trouble has passed.
-    pub cures: &'static str,
+    pub resolved_by: &'static str,
 }
 
 const KUBEADM_ENDS: &str = "error execution phase|couldn't validate the identity";
@@ -60,7 +61,7 @@ pub(crate) const RULES: &[Rule] = &[
                 |insufficient space|insufficient disk space|more space needed|needs*on the /*filesystem|disk quota exceeded|disk is full"]),
             Sign(Attempt, &["nodehasdiskpressure|attempting to reclaim*ephemeral-storage"]),
         ],
-        cures: "resized filesystem",
+        resolved_by: "resized filesystem",
     },
     Rule {
         reason: UserDataInvalid,
@@ -69,7 +70,7 @@ pub(crate) const RULES: &[Rule] = &[
         signs: &[Sign(Fatal, &["bootstrap.sh has been removed|no config in chain|could not find nodeconfig\
             |unhandled non-multipart|unhandled unknown content-type|unsupported config version\
             |apiversion:: command not found|[settings.*command not found|runcmd:: command not found|write_files:: command not found"])],
-        cures: USER_DATA_RAN,
+        resolved_by: USER_DATA_RAN,
     },
     Rule {
         reason: UserDataInvalid,
@@ -91,7 +92,7 @@ pub(crate) const RULES: &[Rule] = &[
             Sign(Fatal, &["error converting yaml to json", "yaml: line"]),
             Sign(Symptom, &["failed to start*userdata configuration"]),
         ],
-        cures: USER_DATA_RAN,
+        resolved_by: USER_DATA_RAN,
     },
     Rule {
         reason: MetadataUnreachable,
@@ -102,7 +103,7 @@ pub(crate) const RULES: &[Rule] = &[
             Sign(Attempt, &[METADATA, SCRIPTS_CLIENT, REFUSED]),
             Sign(Attempt, &["401 - unauthorized</"]),
         ],
-        cures: "[preflight]|[eks-bootstrap] info",
+        resolved_by: "[preflight]|[eks-bootstrap] info",
     },
     Rule {
         reason: MetadataUnreachable,
@@ -119,7 +120,7 @@ pub(crate) const RULES: &[Rule] = &[
                 |no ec2 imds role|failed to fetch: 401|maximum number of retries|exceeded maximum number|failed to get*token"]),
             Sign(Attempt, &["calling*/meta-data/*failed [|calling*/api/token*failed ["]),
         ],
-        cures: "datasource datasourceec2|using metadata source|get result: ok|put result: ok|fetched user config|fetch successful\
+        resolved_by: "datasource datasourceec2|using metadata source|get result: ok|put result: ok|fetched user config|fetch successful\
             |[finished] fetching config|[finished] get|[preflight]|[eks-bootstrap] info|instance details populated|machine config loaded",
     },
     Rule {
@@ -130,7 +131,7 @@ pub(crate) const RULES: &[Rule] = &[
             |experimental api spec*not allowed|no kind*is registered for version*kubeadm|no kind*is registered for version*kubelet\
             |kubelet version is higher than|[error kubeletversion]*version|[error kubernetesversion]|unsupported version skew\
             |kubelet-config-1.*not found|kubelet-config-1.*forbidden|configmaps kubelet-config not found"])],
-        cures: "",
+        resolved_by: "",
     },
     Rule {
         reason: VersionSkew,
@@ -142,7 +143,7 @@ pub(crate) const RULES: &[Rule] = &[
                 |dockershim is not supported|not run on a host using cgroup v1|only supports*cloud provider*external"]),
             Sign(Fatal, &["error: unknown flag|^unknown flag|unknown service runtime.v1.|cri v1 runtime api is not implemented"]),
         ],
-        cures: "",
+        resolved_by: "",
     },
     Rule {
         reason: UserDataInvalid,
@@ -155,7 +156,7 @@ pub(crate) const RULES: &[Rule] = &[
                 |no cluster found for name|invalid --ip-family|--token is required|--server is required|discovery*: invalid value"]),
             Sign(Optional, &["base64: invalid input"]),
         ],
-        cures: "",
+        resolved_by: "",
     },
     Rule {
         reason: DownloadFailed,
@@ -169,7 +170,7 @@ pub(crate) const RULES: &[Rule] = &[
             Sign(Attempt, &[PULL_FAILED]),
             Sign(Attempt, &["failed to start*pull sandbox image|failed to start*sandbox-image|job for sandbox-image.service failed"]),
         ],
-        cures: "successfully pulled|pulled image|[config/images] pulled|image is up to date for|downloaded newer image",
+        resolved_by: "successfully pulled|pulled image|[config/images] pulled|image is up to date for|downloaded newer image",
     },
     Rule {
         reason: DownloadFailed,
@@ -180,7 +181,7 @@ pub(crate) const RULES: &[Rule] = &[
                 |getsecretvalue|getparameter", "not authorized to perform|unauthorizedoperation|accessdenied|explicit deny|nocredentialproviders"]),
             Sign(Attempt, &["unable to locate credentials"]),
         ],
-        cures: "instance details populated|[preflight]|using ip family",
+        resolved_by: "instance details populated|[preflight]|using ip family",
     },
     Rule {
         reason: ClusterCaMismatch,
@@ -196,7 +197,7 @@ pub(crate) const RULES: &[Rule] = &[
             Sign(Attempt, &[NODE_AGENT, BAD_CERTIFICATE]),
             Sign(Attempt, &["unable to load root certificates|unable to load client ca file*valid"]),
         ],
-        cures: "tls certificate validates|[kubelet-start]",
+        resolved_by: "tls certificate validates|[kubelet-start]",
     },
     Rule {
         reason: JoinCredentialsRejected,
@@ -211,7 +212,7 @@ pub(crate) const RULES: &[Rule] = &[
             Sign(Attempt, &[CLUSTER, "invalid token"]),
             Sign(Symptom, &["could not retrieve*secret*with bootstrap token"]),
         ],
-        cures: "cluster info signature and contents are valid|[kubelet-start]",
+        resolved_by: "cluster info signature and contents are valid|[kubelet-start]",
     },
     Rule {
         reason: JoinCredentialsRejected,
@@ -224,7 +225,7 @@ pub(crate) const RULES: &[Rule] = &[
             Sign(Attempt, &[NODE_AGENT, "unauthorized|provide credentials|not authorized|is forbidden: user"]),
             Sign(Attempt, &["must be logged in to the server|server has asked for the client to provide credentials"]),
         ],
-        cures: "[kubelet-start]",
+        resolved_by: "[kubelet-start]",
     },
     Rule {
         reason: ApiServerUnreachable,
@@ -239,7 +240,7 @@ pub(crate) const RULES: &[Rule] = &[
                 |kops-controller dns not setup|000 received while|error while connecting to rancher"]),
             Sign(Symptom, &["couldn't validate the identity of the api server"]),
         ],
-        cures: "cluster info signature and contents are valid|[kubelet-start]|remotedialer connected|successfully tested rancher connection",
+        resolved_by: "cluster info signature and contents are valid|[kubelet-start]|remotedialer connected|successfully tested rancher connection",
     },
     Rule {
         reason: DownloadFailed,
@@ -276,7 +277,7 @@ pub(crate) const RULES: &[Rule] = &[
                 |exceeded max wait time for instance"]),
             Sign(Symptom, &["failed to start*additional settings for kubernetes"]),
         ],
-        cures: "get result: ok|setting up*...|^complete!|saved [|== downloaded|verifying binary download|[preflight] running pre-flight\
+        resolved_by: "get result: ok|setting up*...|^complete!|saved [|== downloaded|verifying binary download|[preflight] running pre-flight\
             |[eks-bootstrap] info: starting|using ip family|fetched instance details|instance details populated",
     },
     Rule {
@@ -284,7 +285,7 @@ pub(crate) const RULES: &[Rule] = &[
         message: "a program of the boot does not trust the certificate of a server that it does not name",
         remedy: Some("Check the cluster's CA certificate and endpoint in the user data, and the CA of any proxy on the way."),
         signs: &[Sign(Attempt, &[BOOT_PROGRAMS, "x509: certificate"])],
-        cures: "tls certificate validates|[kubelet-start]",
+        resolved_by: "tls certificate validates|[kubelet-start]",
     },
     Rule {
         reason: BootFailed,
@@ -294,7 +295,7 @@ pub(crate) const RULES: &[Rule] = &[
             Sign(Fatal, &["kernel panic - not syncing", "out of memory|deadlocked on memory"]),
             Sign(Attempt, &["out of memory: kill"]),
         ],
-        cures: "[preflight]|[eks-bootstrap] info",
+        resolved_by: "[preflight]|[eks-bootstrap] info",
     },
     Rule {
         reason: BootFailed,
@@ -307,7 +308,7 @@ pub(crate) const RULES: &[Rule] = &[
             Sign(Attempt, &["^error: no such device|^error: no such partition|^error: unknown filesystem|^error: file*vmlinuz*not found\
                 |^error: symbol*grub*not found|^error: bad shim signature"]),
         ],
-        cures: "linux version|booting the kernel|login:|cloud-init v.",
+        resolved_by: "linux version|booting the kernel|login:|cloud-init v.",
     },
     Rule {
         reason: BootFailed,
@@ -320,7 +321,7 @@ pub(crate) const RULES: &[Rule] = &[
                 |unable to handle kernel|general protection fault*[#|internal error: oops|kernel bug at"]),
             Sign(Optional, &["bug: soft lockup"]),
         ],
-        cures: "login:|reached target*multi-user|cloud-init v.*running",
+        resolved_by: "login:|reached target*multi-user|cloud-init v.*running",
     },
     Rule {
         reason: BootFailed,
@@ -336,7 +337,7 @@ pub(crate) const RULES: &[Rule] = &[
                 |^failed to mount*/|must specify the filesystem type|wrong fs type|failed to start*file system check\
                 |i/o error, dev nvme|i/o error, dev xvd|ext4-fs error|xfs*corruption*detected|log mount failed"]),
         ],
-        cures: "login:|reached target*multi-user|cloud-init v.*running init at|mounted root|mounted filesystem|ending clean mount",
+        resolved_by: "login:|reached target*multi-user|cloud-init v.*running init at|mounted root|mounted filesystem|ending clean mount",
     },
     Rule {
         reason: BootFailed,
@@ -344,14 +345,14 @@ pub(crate) const RULES: &[Rule] = &[
         remedy: Some("Use an image that has the ENA driver, and that configures its interface by DHCP whatever its name."),
         signs: &[Sign(Optional, &["failed to start*raise network interfaces|failed to start*bring up/down networking\
             |no dhcpoffers received|dependency failed for*network is online|dependency failed for*write network status"])],
-        cures: "datasource datasourceec2|bound to*renewal in",
+        resolved_by: "datasource datasourceec2|bound to*renewal in",
     },
     Rule {
         reason: BootScriptFailed,
         message: "Ignition cannot carry out a step of its configuration",
         remedy: None,
         signs: &[Sign(Symptom, &["ignition failed|ignition has failed|^failed to start*ignition"])],
-        cures: "ignition finished successfully",
+        resolved_by: "ignition finished successfully",
     },
     Rule {
         reason: BootFailed,
@@ -360,14 +361,14 @@ pub(crate) const RULES: &[Rule] = &[
         signs: &[Sign(Symptom, &["you are in emergency mode|welcome to emergency mode|entering emergency mode|started*emergency shell\
             |reached target*emergency mode|dropping to a shell|give root password for maintenance|root account is locked\
             |press enter for emergency shell|press enter for maintenance|^(initramfs)"])],
-        cures: "reached target*multi-user",
+        resolved_by: "reached target*multi-user",
     },
     Rule {
         reason: UserDataInvalid,
         message: "Talos found no machine configuration in the user data, and waits for one",
         remedy: Some("Put a whole machine configuration in the user data."),
         signs: &[Sign(Symptom, &["entering maintenance service|starting maintenance service"])],
-        cures: "leaving maintenance service|install sequence|boot sequence",
+        resolved_by: "leaving maintenance service|install sequence|boot sequence",
     },
     Rule {
         reason: BootScriptFailed,
@@ -375,7 +376,7 @@ pub(crate) const RULES: &[Rule] = &[
         remedy: Some("Use an image that has the program, or have the user data install it first."),
         signs: &[Sign(Symptom, &["kubeadm: command not found|kubeadm: not found|kubeadm: no such file|nodeadm: command not found\
             |bootstrap.sh: no such file|bootstrap.sh: not found|kubelet.service not found"])],
-        cures: "[preflight]",
+        resolved_by: "[preflight]",
     },
     Rule {
         reason: BootScriptFailed,
@@ -383,7 +384,7 @@ pub(crate) const RULES: &[Rule] = &[
         remedy: Some("Read the VM's console for the check that failed, such as for the container runtime, swap, a kernel setting or the VM's size."),
         signs: &[Sign(Symptom, &["[preflight] some fatal errors|[error cri]|[error file|[error dir|[error port-|[error swap]\
             |[error numcpu]|[error mem]|[error systemverification]|failed to run kubelet"])],
-        cures: "[kubelet-start]",
+        resolved_by: "[kubelet-start]",
     },
     Rule {
         reason: BootScriptFailed,
@@ -395,14 +396,14 @@ pub(crate) const RULES: &[Rule] = &[
                 |k3s.service|k3s-agent.service|rke2-agent.service|rke2-server.service"]),
             Sign(Symptom, &["kubelet isn't running or healthy|kubelet is not healthy after"]),
         ],
-        cures: "^started kubelet|^started kubernetes kubelet|^started*lightweight kubernetes|^started*rancher kubernetes engine",
+        resolved_by: "^started kubelet|^started kubernetes kubelet|^started*lightweight kubernetes|^started*rancher kubernetes engine",
     },
     Rule {
         reason: BootScriptFailed,
         message: "the package manager was busy when the boot script called it",
         remedy: Some("Have the script wait for the package manager's lock, or turn the image's automatic updates off."),
         signs: &[Sign(Attempt, &["^e: could not get lock|e: unable to acquire the dpkg|can't create transaction lock"])],
-        cures: "setting up*...|^complete!",
+        resolved_by: "setting up*...|^complete!",
     },
     Rule {
         reason: BootScriptFailed,
@@ -423,6 +424,6 @@ pub(crate) const RULES: &[Rule] = &[
             Sign(Optional, &["failed to start*bootstrap|boothooks script*execution|error running nodeup|job for*.service failed"]),
             Sign(Optional, &["/var/lib/cloud/", ": line *:|: not found|syntax error"]),
         ],
-        cures: "",
+        resolved_by: "",
     },
 ];

@@ -9,16 +9,17 @@ use crate::{
     v1::{ErrorCode, VmSpec},
 };
 
-/// Points `error`, which a launch of `spec` got, at what really caused it.
+/// Corrects the reason and the field of a launch's `error`, using the `spec` that was launched.
 pub fn locate(error: Error, spec: &VmSpec) -> Error {
-    let elsewhere = error.cloud().and_then(|said| not_the_specs(&error, &Answer::new(said), spec));
-    elsewhere.unwrap_or_else(|| in_interfaces(error, spec))
+    let elsewhere =
+        error.cloud().and_then(|said| blame_outside_spec(&error, &Answer::new(said), spec));
+    elsewhere.unwrap_or_else(|| locate_in_interfaces(error, spec))
 }
 
 /// The error to give instead, if the value that EC2 refused does not come from `spec`.
-fn not_the_specs(error: &Error, answer: &Answer<'_>, spec: &VmSpec) -> Option<Error> {
+fn blame_outside_spec(error: &Error, answer: &Answer<'_>, spec: &VmSpec) -> Option<Error> {
     if error.field() == "spec.tags" {
-        return tags(error, answer, spec);
+        return blame_tags(error, answer, spec);
     }
     if error.code() != ErrorCode::InvalidParameter {
         return None;
@@ -59,22 +60,22 @@ fn not_the_specs(error: &Error, answer: &Answer<'_>, spec: &VmSpec) -> Option<Er
     }
 }
 
-fn tags(error: &Error, answer: &Answer<'_>, spec: &VmSpec) -> Option<Error> {
-    let drivers = || as_reason(error, Reason::DriverValueRefused);
+fn blame_tags(error: &Error, answer: &Answer<'_>, spec: &VmSpec) -> Option<Error> {
+    let blame_driver = || as_reason(error, Reason::DriverValueRefused);
     // Every launch turns tags in metadata off, so only the account can have turned them on again.
     if answer.says("must match pattern") {
-        return Some(drivers().with_remedy(METADATA_TAGS_REMEDY));
+        return Some(blame_driver().with_remedy(METADATA_TAGS_REMEDY));
     }
     // The driver chooses which kinds of resource to tag.
     if answer.says("taggable|for tagging|tag specification") {
-        return Some(drivers());
+        return Some(blame_driver());
     }
     let quoted = answer.text.split_once('\'').and_then(|(_, rest)| rest.split_once('\''));
     match quoted.map(|(key, _)| key) {
-        Some(key) if is_drivers_tag(key) => Some(drivers()),
+        Some(key) if is_drivers_tag(key) => Some(blame_driver()),
         Some(key) if spec.tags.iter().any(|(k, v)| k == key || v == key) => None,
         None if !spec.tags.is_empty() => None,
-        _ => Some(moved(error.clone(), "scope.tags")),
+        _ => Some(move_to_field(error.clone(), "scope.tags")),
     }
 }
 
@@ -85,9 +86,9 @@ fn is_drivers_tag(key: &str) -> bool {
     key == "Name" || key.starts_with("vmdriver:") || key.starts_with("kubernetes.io/cluster/")
 }
 
-/// `error`, unless it is EC2 refusing a cluster's tag for its slashes. No spec can do without that
-/// tag, so this holds even where the spec is not at hand.
-pub(super) fn excuse_cluster_tag(error: Error, answer: &Answer<'_>) -> Error {
+/// Blames the driver, not the spec, if EC2 refused the cluster's tag for its slashes. Every launch
+/// has that tag, so this needs no spec.
+pub(super) fn blame_cluster_tag(error: Error, answer: &Answer<'_>) -> Error {
     if answer.says("must match pattern") && answer.text.contains("'kubernetes.io/cluster/") {
         as_reason(&error, Reason::DriverValueRefused).with_remedy(METADATA_TAGS_REMEDY)
     } else {
@@ -103,7 +104,7 @@ fn is_volume_of_image(answer: &Answer<'_>, spec: &VmSpec) -> bool {
     !spec.block_devices.iter().any(|device| may_be(&device.device_name))
 }
 
-/// What the cloud said, with the code, verdict, field and remedy of another reason.
+/// The same message and cloud error, with the code, verdict, field and remedy of `reason`.
 fn as_reason(error: &Error, reason: Reason) -> Error {
     let other = Error::new(reason, error.message()).with_outcome_unknown(error.outcome_unknown());
     match error.cloud() {
@@ -112,18 +113,18 @@ fn as_reason(error: &Error, reason: Reason) -> Error {
     }
 }
 
-/// `error` about another field, which its remedy then names too.
-fn moved(error: Error, field: &str) -> Error {
+/// Points `error` and its remedy at `field`.
+fn move_to_field(error: Error, field: &str) -> Error {
     let remedy = error.remedy().replace(error.field(), field);
     error.with_remedy(remedy).with_field(field)
 }
 
 /// A spec gives its subnet and groups either at its top or on each interface.
-fn in_interfaces(error: Error, spec: &VmSpec) -> Error {
+fn locate_in_interfaces(error: Error, spec: &VmSpec) -> Error {
     let interfaces = &spec.network_interfaces;
     let part = match error.field().strip_prefix("spec.") {
         Some("network_interfaces") if interfaces.is_empty() && !spec.subnet.is_empty() => {
-            return moved(error, "spec.subnet");
+            return move_to_field(error, "spec.subnet");
         }
         Some(part @ ("subnet" | "security_groups")) if !interfaces.is_empty() => part,
         _ => return error,
@@ -136,11 +137,11 @@ fn in_interfaces(error: Error, spec: &VmSpec) -> Error {
     match holder.or((interfaces.len() == 1).then_some(0)) {
         Some(index) => {
             let field = format!("spec.network_interfaces[{index}].{part}");
-            moved(error, &field)
+            move_to_field(error, &field)
         }
         None => {
             let field = format!("each {part} in spec.network_interfaces");
-            moved(error, &field).with_field("spec.network_interfaces")
+            move_to_field(error, &field).with_field("spec.network_interfaces")
         }
     }
 }

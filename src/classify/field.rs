@@ -8,7 +8,7 @@ pub(super) fn at_fault(error: &Error, answer: &Answer<'_>) -> Option<&'static st
     if error.is(Reason::InsufficientCapacity) {
         return by_code(answer);
     }
-    let about_a_part = match error.code() {
+    let may_name_a_field = match error.code() {
         ErrorCode::Transient => error.is(Reason::IncorrectState),
         _ => !matches!(
             error.kind(),
@@ -21,7 +21,7 @@ pub(super) fn at_fault(error: &Error, answer: &Answer<'_>) -> Option<&'static st
             )
         ),
     };
-    if !about_a_part || !error.field().is_empty() {
+    if !may_name_a_field || !error.field().is_empty() {
         return None;
     }
     if answer.from_sts {
@@ -64,7 +64,8 @@ const BY_CODE: &[(&str, &str)] = &[
     ("scope.region", "*Region*"),
 ];
 
-/// The first row that fits wins, so what texts mention in passing, like the instance type, is last.
+/// The first matching row wins, so things that many messages mention in passing, such as the
+/// instance type, come last.
 #[rustfmt::skip]
 const BY_TEXT: &[(&str, &str)] = &[
     ("", "maxresults|filter value|filter*is invalid|filters|parameter instanceid"),

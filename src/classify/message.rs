@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::{Reason, pattern::regex};
 
-/// No text of AWS's says anything new after this many bytes.
+/// AWS's text is cut to this many bytes. No real message has anything useful beyond them.
 const LONGEST_TEXT: usize = 16 * 1024;
 
 /// What differs between two occurrences of one fault, and what takes its place.

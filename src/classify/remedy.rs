@@ -118,12 +118,13 @@ const BY_FIELD: &[(&str, &str, &str)] = &[
 ];
 
 /// `error` with the remedy for the cause that `answer` gives.
-pub(super) fn sharpen(error: Error, answer: &Answer<'_>) -> Error {
+pub(super) fn refine(error: Error, answer: &Answer<'_>) -> Error {
     let by_reason =
         BY_REASON.iter().find(|&&(reason, says, _)| error.is(reason) && answer.says(says));
     let by_field = || {
         let reason = BROAD.iter().find(|&&reason| error.is(reason))?;
-        // A field's last row says how to correct a value, which cures no quota, policy or obstacle.
+        // A field's last row says how to correct a value, which does not help with a quota or a
+        // policy.
         let about_a_value = reason.entry().code == v1::ErrorCode::InvalidParameter;
         let fits = |says: &str| if says.is_empty() { about_a_value } else { answer.says(says) };
         BY_FIELD.iter().find(|&&(field, says, _)| field == error.field() && fits(says))

@@ -29,7 +29,8 @@ pub(crate) fn find(answer: &Answer<'_>) -> Finding {
         _ if answer.code.starts_with("Server.") => VmInterrupted,
         _ => CloudUnavailable,
     });
-    // `AuthFailure.Novel` is a kind of `AuthFailure`, unless its ending points to someone else.
+    // A new code such as `AuthFailure.Novel` takes the reason of `AuthFailure`, unless its family
+    // has another error code or verdict.
     let parent = answer.known_code.rsplit_once('.').and_then(|(parent, _)| listed(BY_CODE, parent));
     match parent.filter(|parent| parent.entry().code == like.entry().code) {
         Some(parent) if parent.entry().verdict == like.entry().verdict => Finding::Known(parent),
@@ -52,9 +53,9 @@ pub(crate) fn known(answer: &Answer<'_>) -> Option<Reason> {
 
 pub(crate) fn family(answer: &Answer<'_>) -> Option<Reason> {
     let reason = listed(FAMILIES, answer.known_code)?;
-    // AWS owns up to a fault of its own with a 5xx, whatever the code sounds like.
-    let its_own = answer.http_status >= 500 || answer.code.starts_with("Server.");
-    (!its_own || reason == InsufficientCapacity).then_some(reason)
+    // A 5xx status means that the fault is AWS's, whatever the code suggests.
+    let is_aws_fault = answer.http_status >= 500 || answer.code.starts_with("Server.");
+    (!is_aws_fault || reason == InsufficientCapacity).then_some(reason)
 }
 
 /// The codes and state reasons that the tables spell out in full.
@@ -68,8 +69,8 @@ fn listed(table: &[(Reason, &str)], code: &str) -> Option<Reason> {
     table.iter().find(|(_, codes)| has(codes)).map(|&(reason, _)| reason)
 }
 
-/// The codes under which EC2 refuses a request for all manner of causes.
-const VAGUE: &str = "InvalidParameter* InvalidInput InvalidRequest MissingInput MissingParameter \
+/// Generic codes, which EC2 uses for many different causes.
+const GENERIC: &str = "InvalidParameter* InvalidInput InvalidRequest MissingInput MissingParameter \
     Unsupported UnsupportedOperation OperationNotPermitted InvalidBlockDeviceMapping";
 
 const SIGNATURE: &str = "AuthFailure SignatureDoesNotMatch InvalidSignature* RequestExpired";
@@ -89,39 +90,39 @@ pub(crate) const BY_TEXT: &[(Reason, &str, &str)] = &[
     (CredentialsExpired, "InvalidIdentityToken AuthFailure InvalidClientTokenId", "token*expired"),
     (CredentialSourceUnavailable, "InvalidIdentityToken", "retrieve verification key|could not be reached|timed out"),
 
-    (InstanceProfileNotFound, VAGUE, "invalid iam instance profile|parameter iaminstanceprofile.*is invalid|no associated iam role|instance profile*does not exist|instance profile*not found"),
+    (InstanceProfileNotFound, GENERIC, "invalid iam instance profile|parameter iaminstanceprofile.*is invalid|no associated iam role|instance profile*does not exist|instance profile*not found"),
     (InstanceProfileNotFound, "NoSuchEntity", "instance profile"),
     (ImageUnusable, "InvalidAMIID.Unavailable", "no longer available|deregistered|disabled|failed"),
-    (KmsKeyUnusable, VAGUE, "kms key*disabled|kms key*does not exist|kms key*not found|kms key*not accessible|inaccessible*kms key|kms key*incorrect state"),
-    (SnapshotNotFound, VAGUE, "snapshot*does not exist|snapshot*not found"),
+    (KmsKeyUnusable, GENERIC, "kms key*disabled|kms key*does not exist|kms key*not found|kms key*not accessible|inaccessible*kms key|kms key*incorrect state"),
+    (SnapshotNotFound, GENERIC, "snapshot*does not exist|snapshot*not found"),
     (SnapshotNotReady, "InvalidBlockDeviceMapping InvalidParameter* IncorrectState", "snapshot*is pending|snapshot*not completed"),
-    (SnapshotUnusable, VAGUE, "snapshot*not available for use"),
-    (SecurityGroupNotFound, VAGUE, "security group*does not exist|security group*not found"),
-    (KeyPairNotFound, VAGUE, "key pair*does not exist"),
-    (ImageNotFound, VAGUE, "image id*does not exist"),
-    (SubnetNotFound, VAGUE, "subnet id*does not exist"),
-    (PlacementGroupNotFound, VAGUE, "placement group*does not exist|placement group*is unknown"),
-    (ResourceNotFound, VAGUE, "resource group*does not exist|resource group*not found"),
-    (ReservationNotActive, VAGUE, "capacity reservation*not yet active|capacity*not active yet|capacity block*not yet"),
-    (ReservationUnusable, VAGUE, "capacity reservation*expired|capacity reservation*cancelled|capacity reservation*not active"),
-    (SubnetUnusable, VAGUE, "no subnets found|no default subnet|no default vpc"),
-    (SubnetFull, VAGUE, "not enough free*addresses|sufficient free*addresses"),
-    (AccountRestriction, VAGUE, "free tier|httptokensenforced|declarative polic|organizational policy|encryption control|block public access"),
+    (SnapshotUnusable, GENERIC, "snapshot*not available for use"),
+    (SecurityGroupNotFound, GENERIC, "security group*does not exist|security group*not found"),
+    (KeyPairNotFound, GENERIC, "key pair*does not exist"),
+    (ImageNotFound, GENERIC, "image id*does not exist"),
+    (SubnetNotFound, GENERIC, "subnet id*does not exist"),
+    (PlacementGroupNotFound, GENERIC, "placement group*does not exist|placement group*is unknown"),
+    (ResourceNotFound, GENERIC, "resource group*does not exist|resource group*not found"),
+    (ReservationNotActive, GENERIC, "capacity reservation*not yet active|capacity*not active yet|capacity block*not yet"),
+    (ReservationUnusable, GENERIC, "capacity reservation*expired|capacity reservation*cancelled|capacity reservation*not active"),
+    (SubnetUnusable, GENERIC, "no subnets found|no default subnet|no default vpc"),
+    (SubnetFull, GENERIC, "not enough free*addresses|sufficient free*addresses"),
+    (AccountRestriction, GENERIC, "free tier|httptokensenforced|declarative polic|organizational policy|encryption control|block public access"),
     (TerminationProtected, "OperationNotPermitted", "may not be terminated"),
-    (ResourceInUse, VAGUE, "address*is in use|interface*in use|already in use"),
-    (PageTokenExpired, VAGUE, "nexttoken|next token|pagination token"),
+    (ResourceInUse, GENERIC, "address*is in use|interface*in use|already in use"),
+    (PageTokenExpired, GENERIC, "nexttoken|next token|pagination token"),
     (IncorrectState, "InvalidInstanceAttributeValue", "no device is currently mapped"),
     (IncorrectState, "InvalidInstanceID", "not in a valid state"),
 
-    // EC2 gives these two the codes of a shortage at AWS, though waiting cures neither.
+    // EC2 gives these two the codes of a capacity error, although waiting fixes neither.
     (NoSuitableHost, "Insufficient*", "do not have a host"),
     (QuotaExceeded, "Insufficient* UnfulfillableCapacity", "limit of instances in this spread placement group"),
     (InsufficientSpotCapacity, "Insufficient* UnfulfillableCapacity", "spot"),
     (InstanceTypeUnsupported, "Unsupported", "no longer accepting"),
     (InsufficientCapacity, "Unsupported", "currently constrained|temporarily"),
-    (InstanceTypeUnsupported, VAGUE, "instance type*not supported in your requested availability zone|requested configuration is currently not supported"),
-    (ImageIncompatible, VAGUE, "architecture|boot mode|virtualization type*is required|enabled for ena|not supported by the image|ebs-backed image|instance-store root device"),
-    (NetworkMismatch, VAGUE, "different networks"),
+    (InstanceTypeUnsupported, GENERIC, "instance type*not supported in your requested availability zone|requested configuration is currently not supported"),
+    (ImageIncompatible, GENERIC, "architecture|boot mode|virtualization type*is required|enabled for ena|not supported by the image|ebs-backed image|instance-store root device"),
+    (NetworkMismatch, GENERIC, "different networks"),
 ];
 
 /// State reasons that mean something else than the API code of the same name, or have none.

@@ -79,7 +79,7 @@ fn without_suffix<'a>(code: &'a str, suffix: &str) -> &'a str {
     code.strip_suffix(suffix).filter(|rest| !rest.is_empty()).unwrap_or(code)
 }
 
-/// What is left of a code without the differences between close relatives.
+/// Normalizes a code, so that its different spellings compare equal.
 fn stem(code: &str) -> String {
     let letters: String =
         code.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();

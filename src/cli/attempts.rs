@@ -1,4 +1,4 @@
-//! Repeats a call through faults that pass within seconds, until the command's time is up.
+//! Retries a call after short-lived faults, until the command's time is up.
 
 use std::time::Duration;
 
@@ -7,8 +7,9 @@ use tokio::time::{Instant, sleep};
 use super::output::Output;
 use crate::{Error, Reason, client::Client, v1::ErrorCode};
 
-/// Faults worth sitting out. A person would sooner hear at once of the rest, such as no capacity.
-const PASSING: [Reason; 7] = [
+/// The faults that are retried. Others, such as a capacity error, last long enough that a person
+/// would rather be told at once.
+const SHORT_LIVED: [Reason; 7] = [
     Reason::Throttled,
     Reason::RateLimited,
     Reason::Overloaded,
@@ -61,7 +62,7 @@ impl<'a> Attempts<'a> {
         self.changed = true;
     }
 
-    /// Makes a call that is the same each time.
+    /// Makes a call, and retries it unchanged.
     pub async fn repeat<T>(
         &mut self,
         call: impl AsyncFn(Client) -> Result<T, Error>,
@@ -80,17 +81,17 @@ impl<'a> Attempts<'a> {
     /// Waits until the next attempt is due, or gives the error back if there is to be none.
     pub async fn wait_before_retry(&mut self, error: Error) -> Result<(), Error> {
         self.changed |= error.outcome_unknown();
-        let passes = PASSING.iter().any(|&reason| error.is(reason))
+        let is_short_lived = SHORT_LIVED.iter().any(|&reason| error.is(reason))
             || error.outcome_unknown()
             || (self.changed && error.is(Reason::DriverUnreachable));
-        let asked = error.retry_after().filter(|_| passes && error.code() == ErrorCode::Transient);
-        let floor = (self.pause * 2).clamp(Duration::from_millis(100), LONGEST_PAUSE);
-        let pause = asked.map(|asked| asked.max(floor));
-        let Some(pause) =
-            pause.filter(|&pause| pause < self.time_left().saturating_sub(SHORTEST_CALL))
-        else {
-            // A refusal of the last call says nothing of the ones before it.
-            return Err(error.with_outcome_unknown(self.changed));
+        let may_retry = is_short_lived && error.code() == ErrorCode::Transient;
+        let backoff = (self.pause * 2).clamp(Duration::from_millis(100), LONGEST_PAUSE);
+        let pause = match error.retry_after().map(|asked| asked.max(backoff)) {
+            Some(pause) if may_retry && pause < self.time_left().saturating_sub(SHORTEST_CALL) => {
+                pause
+            }
+            // Even if the last call was refused, an earlier one may have changed something.
+            _ => return Err(error.with_outcome_unknown(self.changed)),
         };
         if self.last_reason != error.reason() {
             self.output.note(&format!("trying again after {error}"));

@@ -60,7 +60,7 @@ pub struct Args {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Trouble {
+enum RunError {
     #[error("no case matches the filter; --list names them all")]
     NoCase,
     #[error(transparent)]
@@ -74,26 +74,26 @@ enum Trouble {
 }
 
 pub async fn run(args: Args) -> ExitCode {
-    match conform(&args).await {
+    match run_cases(&args).await {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
-        Err(Trouble::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
+        Err(RunError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
             ExitCode::from(2)
         }
-        Err(trouble) => {
-            eprintln!("error: {trouble}");
+        Err(error) => {
+            eprintln!("error: {error}");
             ExitCode::from(2)
         }
     }
 }
 
-async fn conform(args: &Args) -> Result<bool, Trouble> {
+async fn run_cases(args: &Args) -> Result<bool, RunError> {
     let wanted = |case: &&Case| {
         args.filter.is_empty() || args.filter.iter().any(|text| case.name.contains(text))
     };
     let cases: Vec<_> = conformance::all().filter(wanted).collect();
     if cases.is_empty() {
-        return Err(Trouble::NoCase);
+        return Err(RunError::NoCase);
     }
     let mut out = anstream::stdout();
     if args.list {
@@ -101,14 +101,14 @@ async fn conform(args: &Args) -> Result<bool, Trouble> {
         return Ok(true);
     }
 
-    // Made first, so that a bad path costs no run and no earlier run's results are left in it.
-    let create = |path: &Path| File::create(path).map_err(|it| Trouble::Junit(path.into(), it));
+    // Create the file first, so that a bad path fails before the run and old results are cleared.
+    let create = |path: &Path| File::create(path).map_err(|it| RunError::Junit(path.into(), it));
     let junit = args.junit.as_deref().map(create).transpose()?;
     let timing = args.timing();
     let (target, _running) = match args.driver.as_ref().zip(args.mock_cloud.as_ref()) {
         Some((driver, mock_cloud)) => (Target::connect(driver, mock_cloud, timing).await?, None),
         None => {
-            let (driver, cloud) = start_our_own(timing).await.map_err(Trouble::Start)?;
+            let (driver, cloud) = start_driver_and_mock(timing).await.map_err(RunError::Start)?;
             (Target::connect(&driver.url(), &cloud.url(), timing).await?, Some((driver, cloud)))
         }
     };
@@ -129,13 +129,13 @@ async fn conform(args: &Args) -> Result<bool, Trouble> {
     }
     if let Some((mut file, path)) = junit.zip(args.junit.clone()) {
         file.write_all(report::junit(&findings).as_bytes())
-            .map_err(|it| Trouble::Junit(path, it))?;
+            .map_err(|it| RunError::Junit(path, it))?;
     }
     Ok(tally.is_success())
 }
 
 /// Starts this program's driver and a mock cloud, on loopback. They run until they are dropped.
-async fn start_our_own(timing: Timing) -> io::Result<(Server, mock::Server)> {
+async fn start_driver_and_mock(timing: Timing) -> io::Result<(Server, mock::Server)> {
     let Timing { dependency_grace, visibility_window, .. } = timing;
     let config = driver::Config { dependency_grace, visibility_window, ..Default::default() };
     let cloud = mock::Cloud::new();

@@ -122,7 +122,7 @@ fn print_request(mut request: CreateVmRequest, choices: Option<Choices>, output:
 
 struct Creation<'a> {
     request: CreateVmRequest,
-    /// What the calls fill the spec in with, once choices have been resolved.
+    /// The choice that completes the spec, once the choices have been resolved.
     choice: Option<Choice>,
     attempts: Attempts<'a>,
     /// The start of the latest call that could launch a VM.
@@ -146,11 +146,12 @@ impl Creation<'_> {
         let starting = launched.vm.as_ref().filter(|vm| waits && vm.state() != VmState::Running);
         let Some(vm) = starting else { return Ok(launched) };
 
-        // With the id, the driver would also apply this spec's last step to another spec's VM.
+        // This VM came from another spec. Given its id, the driver would apply this spec's
+        // source/destination check to it, so leave that out.
         if launched.spec_differs && self.request.provider_id.is_empty() {
             self.request.spec.get_or_insert_default().source_dest_check = None;
         }
-        self.adopt(&vm.provider_id);
+        self.pin_to_vm(&vm.provider_id);
         self.request.wait = true;
         output.progress(&format!("waiting for {} to run", render::title(vm)));
         Ok(CreateVmResponse { spec_differs: launched.spec_differs, ..self.call().await? })
@@ -165,10 +166,12 @@ impl Creation<'_> {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
-            if let Some(id) = error.metadata("provider_id").filter(|_| error.outcome_unknown()) {
-                self.adopt(id);
+            if error.outcome_unknown()
+                && let Some(id) = error.metadata("provider_id")
+            {
+                self.pin_to_vm(id);
             }
-            // A VM that has died is not a fault to sit out, whoever is to blame.
+            // Do not retry if the VM has died, whatever the cause.
             if error.is_state_reason() || error.is(Reason::VmTerminated) {
                 return Err(error);
             }
@@ -186,8 +189,9 @@ impl Creation<'_> {
         Ok(CreateVmResponse { vm: chosen.vm, spec_differs: chosen.spec_differs })
     }
 
-    /// With the launch's time, even a driver that restarts does not call the hidden VM gone.
-    fn adopt(&mut self, provider_id: &str) {
+    /// Pins later calls to this VM. They also carry the launch's time, so that a restarted driver
+    /// does not report the VM as gone while EC2 still hides it.
+    fn pin_to_vm(&mut self, provider_id: &str) {
         if self.request.provider_id.is_empty() {
             provider_id.clone_into(&mut self.request.provider_id);
             self.request.last_create_time = Some(SystemTime::from(self.began).into());
@@ -200,7 +204,8 @@ impl Creation<'_> {
         format!("--last-create-time {:.0}", self.began)
     }
 
-    /// Sees to it that a failure never hides a VM, nor invites a run that could make a second one.
+    /// Adds to `error` the VM's id, if there is one, and what is needed to repeat the command
+    /// without launching a second VM.
     fn report(&self, mut error: Error, output: &Output) -> Error {
         let (flag, id) = (self.time_flag(), &self.request.provider_id);
         if error.outcome_unknown() && id.is_empty() {
@@ -213,7 +218,8 @@ impl Creation<'_> {
                 ),
             });
         }
-        // Only this driver's memory of an earlier run has held this one back, and a restart would lose it.
+        // The driver held this run back only because it remembers an earlier one. A restarted
+        // driver would not, so a repeat needs the flag.
         let was_held_back =
             error.is(Reason::LaunchUnsettled) && self.request.last_create_time.is_none();
         if self.choice.is_some() && (error.outcome_unknown() || was_held_back) {

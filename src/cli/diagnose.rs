@@ -69,8 +69,9 @@ fn report(response: &DiagnoseVmResponse) -> String {
     parts.join("\n")
 }
 
-/// Whatever runs on the VM writes its console. Escape sequences are dropped and other controls are
-/// spelt out, and a bar before each line keeps it from passing for the report.
+/// Any program on the VM can write to its console, so the text is untrusted. Escape sequences are
+/// dropped, other control characters are escaped, and a bar before each line keeps it from being
+/// mistaken for the report.
 fn console(bytes: &[u8]) -> String {
     let quoted = |line: &str| {
         let plain = strip_str(line.trim_matches('\r')).to_string().replace('\t', "    ");
@@ -86,7 +87,7 @@ fn notice(notice: &Notice) -> String {
     {
         cause.message = format!("{}, not before {time}", cause.message);
     }
-    // Nothing has failed that could be tried again.
+    // A notice is not a failed call, so print no advice to retry.
     cause.set_retry(Retry::Unspecified);
     render::error(Level::Warning, &cause)
 }

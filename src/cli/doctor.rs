@@ -59,9 +59,10 @@ impl clap::Args for Subject {
 
 impl FromArgMatches for Subject {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        match matches.contains_id("file") {
-            true => Launch::from_arg_matches(matches).map(|launch| Self::Spec(Box::new(launch))),
-            false => ScopeFlags::from_arg_matches(matches).map(Self::Account),
+        if matches.contains_id("file") {
+            Launch::from_arg_matches(matches).map(|launch| Self::Spec(Box::new(launch)))
+        } else {
+            ScopeFlags::from_arg_matches(matches).map(Self::Account)
         }
     }
 
@@ -72,13 +73,14 @@ impl FromArgMatches for Subject {
 
 pub async fn run(args: Args, version: &str, output: &Output) -> Result<(), Error> {
     let plan = args.plan(output)?;
-    // From here on a signal no longer ends the program, so none can come between a launch and its end.
+    // Catch signals from here on, so that none can end the program while a trial VM is running.
     let mut signals = Signals::listen().map_err(|error| {
         Error::new(Reason::DriverMisconfigured, format!("cannot listen for signals: {error}"))
     })?;
-    let (aws, endpoint) = match args.mock {
-        true => (mock::Cloud::new().sdk_config_in_memory(), "a mock cloud"),
-        false => (ec2::config::load().await?, endpoint()),
+    let (aws, endpoint) = if args.mock {
+        (mock::Cloud::new().sdk_config_in_memory(), "a mock cloud")
+    } else {
+        (ec2::config::load().await?, endpoint())
     };
     output.print(&format!("vmdriver {version}, against {endpoint}\n\n"));
 
@@ -89,7 +91,7 @@ pub async fn run(args: Args, version: &str, output: &Output) -> Result<(), Error
         signals.any().await;
         stop.cancel();
         output.note("stopping, and ending any VM that was launched; Ctrl-C again to leave it");
-        // The others can come twice with nobody meaning it: `timeout` signals a program and then its group.
+        // Only Ctrl-C counts the second time, since `timeout` signals a program and then its group.
         signals.interrupt.recv().await;
     };
     tokio::select! {
@@ -136,9 +138,10 @@ fn account(text: &str) -> Result<String, &'static str> {
 /// The URL itself is not shown, since it can hold a password.
 fn endpoint() -> &'static str {
     let is_set = |name| env::var_os(name).is_some_and(|url| !url.is_empty());
-    match ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_EC2"].into_iter().any(is_set) {
-        true => "the endpoint that the environment names",
-        false => "AWS",
+    if is_set("AWS_ENDPOINT_URL") || is_set("AWS_ENDPOINT_URL_EC2") {
+        "the endpoint that the environment names"
+    } else {
+        "AWS"
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 pub fn any(text: &str) -> Result<Duration, &'static str> {
     match humantime::parse_duration(text) {
-        // Adding a vast one to the present would overflow.
+        // A huge duration would overflow when it is added to the present time.
         Ok(time) if time > Duration::from_hours(24) => Err("it may be 24h at most"),
         Ok(time) => Ok(time),
         Err(_) => Err("expected a number and a unit, such as 90s or 2m"),

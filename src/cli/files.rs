@@ -9,10 +9,11 @@ use std::{
 
 use crate::{Error, manifest::MAX_FILE_BYTES, v1};
 
-/// A second reader would get nothing, and take that for an empty file.
+/// Standard input can be read only once. A second reader would see an empty file.
 static STDIN_WAS_READ: AtomicBool = AtomicBool::new(false);
 
-/// Reads the file that `flag` names, or standard input for `-`. An endless one is refused.
+/// Reads the file that `flag` names, or standard input for `-`. A file that is too large is
+/// refused.
 pub fn read(flag: &str, path: &Path) -> Result<Vec<u8>, Error> {
     let limit = MAX_FILE_BYTES as u64 + 1;
     let mut bytes = Vec::new();
@@ -24,7 +25,7 @@ pub fn read(flag: &str, path: &Path) -> Result<Vec<u8>, Error> {
     } else {
         File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes))
     };
-    // What is given in place of a path may be the secret itself.
+    // A user may pass the secret itself by mistake, so a secret file's path is never shown.
     let shown = if is_secret(flag) { "the file".to_owned() } else { name(path) };
     match read {
         Ok(size) if size <= MAX_FILE_BYTES => Ok(bytes),
@@ -40,7 +41,7 @@ fn is_secret(flag: &str) -> bool {
     ["--credentials", "--client-key", "--user-data"].contains(&flag)
 }
 
-/// Reads a file with `parse`, and puts the file's name in front of its complaint.
+/// Reads a file with `parse`, and puts the file's name in front of any error.
 pub fn parse<T>(
     flag: &str,
     path: &Path,

@@ -66,7 +66,8 @@ impl Launch {
         Ok((request, Some(choices).filter(|choices| *choices != Choices::default())))
     }
 
-    /// The flags that lead to the VM, if its region came from the file and so is easily missed.
+    /// The flags that other commands need to find the VM. `None` unless the region came from the
+    /// file, which is easily overlooked.
     pub fn flags_to_find(&self, scope: &v1::Scope) -> Option<String> {
         let from_file = self.scope.region.is_none() && !scope.region.is_empty();
         from_file.then(|| format!("--cluster {} --region {}", scope.cluster, scope.region))
@@ -151,7 +152,7 @@ impl Launch {
         GapFlag { name, is_given }
     }
 
-    /// A flag settles its field, so the choices for that field go.
+    /// A flag fixes its field's value, so the choices for that field are dropped.
     fn override_choices(&self, choices: &mut Choices, output: &Output) {
         if self.image.is_some() {
             choices.image = None;
@@ -185,7 +186,8 @@ impl Launch {
         }
         for (index, interface) in spec.network_interfaces.iter_mut().enumerate() {
             let NetworkInterface { subnet, security_groups, id, .. } = interface;
-            // On an existing first interface, the driver refuses the flags by name.
+            // The flags always apply to the first interface. If that is an existing one, the driver
+            // then reports the conflict.
             if index == 0 || id.is_empty() {
                 self.override_network(subnet, security_groups, index == 0);
             }
@@ -193,7 +195,9 @@ impl Launch {
     }
 
     fn override_network(&self, subnet: &mut String, groups: &mut Vec<String>, is_first: bool) {
-        if let Some(given) = self.subnet.as_ref().filter(|_| is_first || subnet.is_empty()) {
+        if let Some(given) = &self.subnet
+            && (is_first || subnet.is_empty())
+        {
             subnet.clone_from(given);
         }
         if !self.security_group.is_empty() && (is_first || groups.is_empty()) {
@@ -207,7 +211,7 @@ fn security_groups(spec: &VmSpec) -> BTreeSet<String> {
     of_interfaces.chain(&spec.security_groups).cloned().collect()
 }
 
-/// What keeps Linux from running it. Most of it is the work of editors on Windows.
+/// Why Linux would not run this user data. The usual cause is an editor on Windows.
 fn unbootable(user_data: &[u8]) -> Option<&'static str> {
     let first_line = user_data.split(|&byte| byte == b'\n').next().unwrap_or_default();
     match first_line {

@@ -17,7 +17,8 @@ use crate::{
     v1::{self, ErrorCode},
 };
 
-/// In place of a transient error's status, on which scripts repeat a command as it is.
+/// Replaces exit status 6 when the command must not be repeated as it is, since scripts do that on
+/// 6.
 const UNSAFE_TO_REPEAT: u8 = 7;
 const INTERRUPTED: u8 = 130;
 
@@ -43,7 +44,8 @@ impl Output {
         Self { format, spinner, status: Cell::new(0), closed: Cell::new(false) }
     }
 
-    /// Prints `message`, which the contract calls `name`, or else what `for_people` makes of it.
+    /// Prints `message`, whose protobuf type is `name`, as JSON or YAML, or else prints
+    /// `for_people`.
     pub fn answer(
         &self,
         name: &str,
@@ -92,12 +94,13 @@ impl Output {
         self.print(&if self.format == Format::Json { pretty_json(value) } else { yaml(value) });
     }
 
-    /// Writes text that is already safe. Colours are dropped unless it goes to a terminal.
+    /// Writes text that has passed through `render::safe`. Colours are dropped unless it goes to a
+    /// terminal.
     pub fn print(&self, text: &str) {
         let mut stdout = anstream::stdout().lock();
         let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
         if let Err(error) = written {
-            // A reader that has had enough, such as `head`, is no failure.
+            // It is not a failure when a reader such as `head` closes the pipe.
             if !self.closed.replace(true) && error.kind() != ErrorKind::BrokenPipe {
                 self.tell(&format!("error: cannot write the output: {error}\n"));
                 self.status.set(1);
@@ -110,7 +113,7 @@ impl Output {
         self.closed.get()
     }
 
-    /// Writes text that is already safe to standard error.
+    /// Writes text that has passed through `render::safe` to standard error.
     pub fn tell(&self, text: &str) {
         // There is nowhere left to report a failure to.
         let _: io::Result<()> =
@@ -170,7 +173,7 @@ impl Output {
     }
 }
 
-/// What is set in `message`, which the contract calls `name`.
+/// The fields that are set in `message`, whose protobuf type is `name`.
 pub fn set_fields(name: &str, message: &impl prost::Message) -> Value {
     to_value(name, message, true)
 }

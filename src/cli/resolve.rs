@@ -8,7 +8,7 @@ use super::{
     target::{Connection, Limit},
 };
 use crate::{
-    Error, Reason,
+    Error,
     v1::{Candidate, Choice, Choices, CreateVmRequest, ResolveSpecRequest, ResolveSpecResponse},
 };
 
@@ -41,11 +41,8 @@ pub async fn look_up(
     output: &Output,
 ) -> Result<ResolveSpecResponse, Error> {
     output.progress("looking up the choices");
-    let resolved = attempts.repeat(async |client| client.resolve_spec(request.clone()).await).await;
-    let resolved = resolved.map_err(|error| match error.is(Reason::Unimplemented) {
-        true => error.prefixed("choices and look-ups need a newer driver"),
-        false => error,
-    })?;
+    let resolved =
+        attempts.repeat(async |client| client.resolve_spec(request.clone()).await).await?;
     for cause in &resolved.left_out {
         output.warn(&format!("left out: {} ({})", cause.message, cause.reason));
     }
@@ -62,7 +59,7 @@ fn table(candidates: &[Candidate]) -> String {
     let has_groups =
         candidates.iter().flat_map(|it| &it.choice).any(|it| !it.security_groups.is_empty());
     let has_refusals = candidates.iter().any(|it| it.recent_refusal.is_some());
-    let optional = [has_groups.then_some("GROUPS"), has_refusals.then_some("NO ROOM")];
+    let optional = [has_groups.then_some("GROUPS"), has_refusals.then_some("NO CAPACITY")];
 
     let mut rows = vec![render::header(COLUMNS.into_iter().chain(optional.into_iter().flatten()))];
     for Candidate { choice, shape, recent_refusal } in candidates.iter().cloned() {

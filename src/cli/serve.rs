@@ -149,7 +149,7 @@ pub async fn run(args: Args) -> ExitCode {
 }
 
 async fn serve(args: Args) -> Result<(), Box<dyn Error>> {
-    // Before anything listens, so that even the earliest signal is a clean shutdown.
+    // Catch signals before anything listens, so that even the earliest one is a clean shutdown.
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
 
@@ -183,7 +183,7 @@ async fn serve(args: Args) -> Result<(), Box<dyn Error>> {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    // A person at a terminal can insist. A supervisor that repeats SIGTERM does not mean to.
+    // A second Ctrl-C stops at once. A second SIGTERM does not, since supervisors repeat it.
     tokio::select! {
         () = server.shutdown() => tracing::info!("stopped"),
         _ = interrupt.recv() => tracing::warn!("interrupted: ending the calls and launches left"),

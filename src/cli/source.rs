@@ -66,7 +66,8 @@ impl Source {
         Err(Error::invalid("--template", format_args!("choose one of {names}")))
     }
 
-    /// Prints the notes that no flag settles, and fails with `refusal` if one of them blocks.
+    /// Prints the conversion's notes, except those that a flag has resolved. Fails with `refusal`
+    /// if a blocking note remains.
     pub fn settle(
         &self,
         notes: &[Note],

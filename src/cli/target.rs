@@ -120,7 +120,7 @@ impl ScopeFlags {
     }
 }
 
-/// `KEY=` is what an unset shell variable leaves, and would match any value.
+/// Refuses `KEY=`, which usually comes from an unset shell variable and would match any value.
 fn scope_tag(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=') {
         Some((_, "")) => Err("the value is empty; to match any value, give the key alone"),
@@ -129,7 +129,8 @@ fn scope_tag(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
-/// Where a command looked, for an answer of "none": the VM may well be in another region.
+/// Describes where a command looked. It is printed when nothing is found, since the VM may be in
+/// another region.
 pub fn place(scope: &Scope) -> String {
     match scope.region.as_str() {
         "" => format!("cluster {} in the driver's own region (see --region)", scope.cluster),
@@ -184,7 +185,8 @@ pub fn time(text: &str) -> Result<prost_types::Timestamp, &'static str> {
     Ok(SystemTime::from(time).into())
 }
 
-/// An unset shell variable must not pass for a flag left out: that widens what a command may touch.
+/// Refuses an empty value. It usually comes from an unset shell variable, and treating it as absent
+/// would widen what the command may touch.
 pub fn not_empty(text: &str) -> Result<String, &'static str> {
     if text.is_empty() { Err("must not be empty") } else { Ok(text.to_owned()) }
 }

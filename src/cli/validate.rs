@@ -81,7 +81,7 @@ fn sample<'a>(candidates: &'a [Candidate], output: &Output) -> Vec<&'a Choice> {
         let new_parts =
             |it: &&'a Choice| parts(it).iter().filter(|part| !covered.contains(*part)).count();
         let choices = candidates.iter().filter_map(|candidate| candidate.choice.as_ref());
-        // Of equals, `max_by_key` takes the last.
+        // `max_by_key` takes the last of equals, so reverse to prefer the better-ranked choice.
         let Some(choice) = choices.rev().max_by_key(new_parts).filter(|it| new_parts(it) > 0)
         else {
             break;
@@ -99,7 +99,7 @@ fn sample<'a>(candidates: &'a [Candidate], output: &Output) -> Vec<&'a Choice> {
     sample
 }
 
-/// Leaves out what an earlier choice has met as well.
+/// Adds the errors that no earlier choice has reported.
 fn add_new(known: &mut Vec<v1::Error>, mut more: Vec<v1::Error>) {
     more.retain(|new| {
         !known.iter().any(|it| (&it.field, &it.message) == (&new.field, &new.message))
@@ -109,12 +109,16 @@ fn add_new(known: &mut Vec<v1::Error>, mut more: Vec<v1::Error>) {
 
 fn report(found: &ValidateVmResponse) -> String {
     let problems = found.problems.iter().map(|it| render::error(Level::Problem, it));
-    // A cause is spelt out once, so that a rejected key does not scroll its own problem away.
-    let mut told: HashSet<_> = found.problems.iter().map(|it| it.reason.as_str()).collect();
-    told.insert(Reason::NotChecked.as_str());
-    let unchecked = found.unchecked.iter().map(|it| match told.insert(&it.reason) {
-        true => render::error(Level::Unchecked, it),
-        false => render::headline(Level::Unchecked, &it.message),
+    // Each reason is printed in full only once. Otherwise one rejected key, which fails every
+    // check, would fill the screen.
+    let mut printed: HashSet<_> = found.problems.iter().map(|it| it.reason.as_str()).collect();
+    printed.insert(Reason::NotChecked.as_str());
+    let unchecked = found.unchecked.iter().map(|it| {
+        if printed.insert(&it.reason) {
+            render::error(Level::Unchecked, it)
+        } else {
+            render::headline(Level::Unchecked, &it.message)
+        }
     });
     let count = |n: usize, noun| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
     let mut summary = match found.problems.len() {

@@ -10,7 +10,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Pings let a quiet watch notice a driver that has vanished.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
-/// Whom to trust over TLS and, for mutual TLS, who to be.
+/// TLS settings: the authorities to trust and, for mutual TLS, the client's certificate.
 #[derive(Clone)]
 pub struct Tls(ClientTlsConfig);
 
@@ -34,7 +34,7 @@ impl Tls {
     }
 }
 
-// The derived one would print the key.
+// A derived `Debug` would print the private key.
 impl fmt::Debug for Tls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tls").finish_non_exhaustive()

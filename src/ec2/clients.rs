@@ -83,8 +83,8 @@ impl Clients {
 
     fn open(&self, identity: Identity, region: &str) -> Arc<Ec2> {
         let connection = identity.connect_with(&self.aws, region, Some(self.clocks.clone()));
-        let allowance = self.accounts.join(region, AccountId::of_arn(identity.principal()));
-        Arc::new(Ec2::new(Session::new(identity, connection, allowance, self.metrics.clone())))
+        let account_pacer = self.accounts.join(region, AccountId::of_arn(identity.principal()));
+        Arc::new(Ec2::new(Session::new(identity, connection, account_pacer, self.metrics.clone())))
     }
 
     pub fn default_region(&self) -> Option<&str> {

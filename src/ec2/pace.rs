@@ -1,12 +1,13 @@
 //! Keeps one account's requests in one region within EC2's rate limits.
 //!
-//! Each of EC2's buckets has a lane of its own, so reads and deletes never wait behind launches.
+//! Each of EC2's token buckets has its own limiter, so reads and deletes never wait behind
+//! launches. A request needs a *permit* from its limiter before it is sent.
 
 mod backlog;
 mod bucket;
-mod lane;
+mod limiter;
 mod limits;
-mod line;
+mod queue;
 
 use std::{collections::HashMap, time::Duration};
 
@@ -14,12 +15,12 @@ use tokio::time::Instant;
 
 use super::action::Action;
 use crate::Error;
-use lane::Lane;
+use limiter::Limiter;
 pub(super) use limits::Meter;
 pub use limits::{RateLimit, RateLimits};
-pub(super) use line::Ticket;
+pub(super) use queue::Priority;
 
-/// A look-up that the driver makes in the background, on its own schedule, by what it is for.
+/// The purpose of a look-up that the driver repeats in the background.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Poll {
     Waiters,
@@ -28,69 +29,75 @@ pub(crate) enum Poll {
 }
 
 pub(super) struct Pacer {
-    lanes: HashMap<Meter, Lane>,
-    /// A poll passes through one of these first, which caps the share that all polls get together.
-    poll_shares: HashMap<Meter, Lane>,
+    limiters: HashMap<Meter, Limiter>,
+    /// A poll needs a permit from one of these as well, which caps all polls' share of a bucket.
+    poll_shares: HashMap<Meter, Limiter>,
 }
 
 impl Pacer {
     pub fn new(limits: &RateLimits) -> Self {
         let polled = [Action::DescribeInstances.into(), Meter::UnfilteredDescribes];
-        let lane = |limit: RateLimit| (limit.meter, Lane::new(limit));
+        let limiter = |limit: RateLimit| (limit.meter, Limiter::new(limit));
         let shares = limits.iter().filter(|limit| polled.contains(&limit.meter));
         Self {
-            lanes: limits.iter().map(lane).collect(),
-            poll_shares: shares.map(RateLimit::share_for_polls).map(lane).collect(),
+            limiters: limits.iter().map(limiter).collect(),
+            poll_shares: shares.map(RateLimit::share_for_polls).map(limiter).collect(),
         }
     }
 
-    /// Waits for a turn, or fails at once if it would come after `deadline`.
-    pub async fn turn(&self, meter: Meter, ticket: Ticket, deadline: Instant) -> Result<(), Error> {
-        match self.lanes.get(&meter) {
-            Some(lane) => lane.turn(ticket, deadline).await,
+    /// Waits for a permit, or fails at once if it would come after `deadline`.
+    pub async fn acquire(
+        &self,
+        meter: Meter,
+        priority: Priority,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        match self.limiters.get(&meter) {
+            Some(limiter) => limiter.acquire(priority, deadline).await,
             None => Ok(()),
         }
     }
 
-    /// As [`turn`](Self::turn), but within the share for polls, and behind any caller that waits.
-    pub async fn poll_turn(
+    /// As [`acquire`](Self::acquire), but within the polls' share, and behind any waiting caller.
+    pub async fn acquire_for_poll(
         &self,
         meter: Meter,
         poll: Poll,
         deadline: Instant,
     ) -> Result<(), Error> {
         if let Some(share) = self.poll_shares.get(&meter) {
-            // Each kind is a pool and they take turns, so that a thousand watches do not hold up one wait.
-            share.turn(Ticket { pool: poll as u64, ..Ticket::default() }, deadline).await?;
+            // Each kind of poll is its own group, so a thousand watches cannot delay one waiting
+            // create.
+            share.acquire(Priority { group: poll as u64, ..Priority::default() }, deadline).await?;
         }
-        self.turn(meter, Ticket::POLL, deadline).await
+        self.acquire(meter, Priority::POLL, deadline).await
     }
 
-    /// How long a call would wait for its turn.
+    /// How long a call would wait for a permit.
     pub fn wait(&self, meter: Meter) -> Duration {
-        self.lanes.get(&meter).map(Lane::wait).unwrap_or_default()
+        self.limiters.get(&meter).map(Limiter::wait).unwrap_or_default()
     }
 
-    /// Fails as [`turn`](Self::turn) would, but takes none.
+    /// Fails if [`acquire`](Self::acquire) would, without taking a permit.
     pub fn admit(&self, meter: Meter, deadline: Instant) -> Result<(), Error> {
-        self.lanes.get(&meter).map_or(Ok(()), |lane| lane.admit(deadline))
+        self.limiters.get(&meter).map_or(Ok(()), |limiter| limiter.admit(deadline))
     }
 
     pub fn accepted(&self, action: Action) {
-        self.lanes.get(&action.into()).inspect(|lane| lane.accepted());
+        self.limiters.get(&action.into()).inspect(|limiter| limiter.accepted());
     }
 
     pub fn throttled(&self, action: Action, sent: Instant) {
-        self.lanes.get(&action.into()).inspect(|lane| lane.throttled(sent));
+        self.limiters.get(&action.into()).inspect(|limiter| limiter.throttled(sent));
     }
 
-    pub fn set_failing(&self, action: Action, pool: u64, failing: bool) {
-        self.lanes.get(&action.into()).inspect(|lane| lane.set_failing(pool, failing));
+    pub fn set_failing(&self, action: Action, group: u64, failing: bool) {
+        self.limiters.get(&action.into()).inspect(|limiter| limiter.set_failing(group, failing));
     }
 
     /// Whether all buckets are full and nobody waits, so that a new pacer would grant no more.
     pub fn is_idle(&self) -> bool {
-        self.lanes.values().all(Lane::is_idle)
+        self.limiters.values().all(Limiter::is_idle)
     }
 }
 

@@ -1,4 +1,4 @@
-//! One identity in one region: the way by which every request reaches EC2.
+//! One identity in one region. Every request reaches EC2 through a session.
 //!
 //! A session signs, paces, resends and classifies any request. It knows none of the calls that use it.
 
@@ -6,6 +6,7 @@ pub(super) mod account;
 pub(super) mod clock;
 pub mod config;
 pub mod credentials;
+mod defaults;
 pub(super) mod metrics;
 pub(super) mod reply;
 pub(super) mod resends;
@@ -23,18 +24,18 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     action::Action,
-    pace::{Meter, Pacer, Poll, Ticket},
+    pace::{Meter, Pacer, Poll, Priority},
 };
 use crate::{Error, Reason, classify};
-use account::{AccountId, Allowance};
+use account::{AccountId, AccountPacer};
 use credentials::{Caller, Connection, Identity};
 use metrics::Metrics;
 use resends::Resends;
 
 /// A fault older than this is not given as the cause of a time-out.
 const FAULT_EXPLAINS_TIMEOUT_FOR: Duration = Duration::from_secs(60);
-/// A poll's failure is news for its listeners, and the next poll is a retry anyway. So a poll is
-/// resent after a quick failure only, and never after a time-out.
+/// A poll's listeners should hear of a failure soon, and the next poll is a retry anyway. So a poll
+/// is resent only within this time, and never after a time-out.
 const POLL_RESENDS_FOR: Duration = Duration::from_secs(5);
 
 /// When a request's answer is due, and whether it is a background poll.
@@ -53,9 +54,10 @@ impl From<Instant> for Due {
 pub(crate) struct Session {
     identity: Identity,
     connection: Connection,
-    /// Each action's latest passing fault and its time, until the action next gets an answer.
+    /// Each action's latest transient fault and its time, kept until the action next gets an
+    /// answer.
     latest_faults: Mutex<HashMap<Action, (Error, Instant)>>,
-    pub(super) allowance: Arc<Allowance>,
+    pub(super) account_pacer: Arc<AccountPacer>,
     pub(super) metrics: Metrics,
 }
 
@@ -63,10 +65,10 @@ impl Session {
     pub(super) fn new(
         identity: Identity,
         connection: Connection,
-        allowance: Arc<Allowance>,
+        account_pacer: Arc<AccountPacer>,
         metrics: Metrics,
     ) -> Self {
-        Self { identity, connection, latest_faults: Mutex::default(), allowance, metrics }
+        Self { identity, connection, latest_faults: Mutex::default(), account_pacer, metrics }
     }
 
     /// The role or access key id that signs.
@@ -74,15 +76,15 @@ impl Session {
         self.identity.principal()
     }
 
-    /// The account that the identity is in, if that has come to light.
+    /// The account that the identity is in, if it is known yet.
     pub fn account(&self) -> Option<AccountId> {
-        self.allowance.account()
+        self.account_pacer.account()
     }
 
     /// Asks STS for the [`account`](Self::account) if it is unknown, and waits briefly for that.
     pub async fn find_account(&self, deadline: Instant) {
-        self.allowance.identify(|| self.connection.account());
-        self.allowance.until_identified(deadline).await;
+        self.account_pacer.identify(|| self.connection.account());
+        self.account_pacer.until_identified(deadline).await;
     }
 
     pub(super) fn ssm(&self) -> aws_sdk_ssm::Client {
@@ -91,26 +93,26 @@ impl Session {
 
     /// Asks STS who signs.
     pub async fn caller(&self, deadline: Instant) -> Result<Caller, Error> {
-        let silence = |_| Error::new(Reason::CloudTimeout, "STS did not answer");
-        let answer = timeout_at(deadline, self.connection.caller()).await.map_err(silence)?;
+        let timed_out = |_| Error::new(Reason::CloudTimeout, "STS did not answer");
+        let answer = timeout_at(deadline, self.connection.caller()).await.map_err(timed_out)?;
         answer.map_err(|error| error.redact(&self.identity.secrets()))
     }
 
-    /// The pacer of the account, as far as that is known.
+    /// The account's pacer. While the account is unknown, this is the region's first pacer.
     pub(super) fn pacer(&self) -> Arc<Pacer> {
-        self.allowance.pacer()
+        self.account_pacer.pacer()
     }
 
     /// As [`pacer`](Self::pacer), after a short wait for STS if the account has to be asked for.
     pub(super) async fn find_pacer(&self, deadline: Instant) -> Arc<Pacer> {
-        if !self.allowance.is_alone_in_region() {
+        if !self.account_pacer.is_alone_in_region() {
             self.find_account(deadline).await;
         }
         self.pacer()
     }
 
-    /// Makes a call that is safe to repeat: paced, resent after a passing fault, and answered when
-    /// it is due.
+    /// Makes a call that is safe to repeat. It is paced, is resent after a transient fault, and
+    /// returns by its deadline.
     pub(super) async fn call<T, E, F>(
         &self,
         action: Action,
@@ -121,13 +123,13 @@ impl Session {
         F: Future<Output = Result<T, SdkError<E>>>,
         E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
-        self.call_in(Ticket::default().pool, action, due.into(), request).await
+        self.call_in_group(Priority::default().group, action, due.into(), request).await
     }
 
-    /// As [`call`](Self::call), taking its turns with the other calls of `pool`.
-    pub(super) async fn call_in<T, E, F>(
+    /// As [`call`](Self::call), but queued with the other calls of `group`.
+    pub(super) async fn call_in_group<T, E, F>(
         &self,
-        pool: u64,
+        group: u64,
         action: Action,
         due: Due,
         request: impl Fn(&Client) -> F,
@@ -138,8 +140,8 @@ impl Session {
     {
         let mut resends = Resends::until(due.deadline);
         loop {
-            let ticket = Ticket { pool, resend: resends.has_failed(), caller: None };
-            self.turn(action, ticket, due).await.map_err(|no_turn| resends.cut_short(no_turn))?;
+            let priority = Priority { group, resend: resends.has_failed(), caller: None };
+            self.acquire(action, priority, due).await.map_err(|error| resends.cut_short(error))?;
             if due.poll.is_some() {
                 resends.end_by(Instant::now() + POLL_RESENDS_FOR);
             }
@@ -152,12 +154,17 @@ impl Session {
     }
 
     /// Waits for the action's rate limit to allow one request.
-    pub(super) async fn turn(&self, action: Action, ticket: Ticket, due: Due) -> Result<(), Error> {
+    pub(super) async fn acquire(
+        &self,
+        action: Action,
+        priority: Priority,
+        due: Due,
+    ) -> Result<(), Error> {
         let began = Instant::now();
         if began >= due.deadline {
             return Err(self.out_of_time(action));
         }
-        self.take_token(action.into(), ticket, due).await?;
+        self.take_token(action.into(), priority, due).await?;
         self.metrics.queued(action, began.elapsed());
         Ok(())
     }
@@ -166,13 +173,13 @@ impl Session {
     pub(super) async fn take_token(
         &self,
         meter: Meter,
-        ticket: Ticket,
+        priority: Priority,
         due: Due,
     ) -> Result<(), Error> {
         let pacer = self.find_pacer(due.deadline).await;
         match due.poll {
-            Some(poll) => pacer.poll_turn(meter, poll, due.deadline).await,
-            None => pacer.turn(meter, ticket, due.deadline).await,
+            Some(poll) => pacer.acquire_for_poll(meter, poll, due.deadline).await,
+            None => pacer.acquire(meter, priority, due.deadline).await,
         }
     }
 
@@ -187,7 +194,7 @@ impl Session {
         E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
         let sent = Instant::now();
-        // The SDK's futures are large. Boxed, they cost nothing while a call waits for its turn.
+        // The SDK's futures are large. Boxed, they cost nothing while a call waits for its permit.
         let failure = match Box::pin(self.connection.send(action, request)).await {
             Ok(output) => {
                 self.metrics.sent(action, sent.elapsed(), None);
@@ -206,11 +213,12 @@ impl Session {
                 self.pacer().throttled(action, sent);
             }
         }
-        // A launch's error may quote its user data, and so is for its own caller alone.
-        match classify::worth_resending(&error) && action != Action::RunInstances {
-            true => self.latest_faults.lock().insert(action, (error.clone(), Instant::now())),
-            false => self.latest_faults.lock().remove(&action),
-        };
+        // A launch's error may quote its user data, so it is not kept for other callers to see.
+        if classify::worth_resending(&error) && action != Action::RunInstances {
+            self.latest_faults.lock().insert(action, (error.clone(), Instant::now()));
+        } else {
+            self.latest_faults.lock().remove(&action);
+        }
         Err(error.with_outcome_unknown(action.changes_anything() && failure.may_have_acted))
     }
 
@@ -219,7 +227,8 @@ impl Session {
         self.out_of_time(action).with_outcome_unknown(action.changes_anything())
     }
 
-    /// Why time ran out: the action's latest fault if it had one, as that says more than a time-out.
+    /// The error for a missed deadline. The action's latest fault is preferred, since it says more
+    /// than "timed out".
     fn out_of_time(&self, action: Action) -> Error {
         match self.latest_faults.lock().get(&action) {
             Some((fault, at)) if at.elapsed() < FAULT_EXPLAINS_TIMEOUT_FOR => fault.clone(),

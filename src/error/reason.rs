@@ -24,7 +24,7 @@ pub(crate) struct Entry {
 
 macro_rules! reasons {
     ($($name:ident: $code:ident, $status:ident, $verdict:expr, $field:literal, $remedy:literal;)*) => {
-        /// The stable, fine name of a cause.
+        /// The stable name of a cause, more specific than its error code.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Reason {
@@ -65,7 +65,7 @@ macro_rules! reasons {
 }
 
 impl Reason {
-    /// The reason that stands in for one of which only the code is known.
+    /// The reason to assume for an error whose own reason is unknown.
     pub(super) fn typical_of(code: ErrorCode) -> Self {
         match code {
             ErrorCode::Unauthorized => Self::AccessDenied,
@@ -220,6 +220,8 @@ reasons! {
         "Check the endpoint and the host's clock; for a private CA, name its certificate in AWS_CA_BUNDLE.";
     DriverMisconfigured: FailedDependency, FailedPrecondition, Permanent, "",
         "Correct the driver's setting that the message names, and restart it.";
+    DriverValueRefused: FailedDependency, FailedPrecondition, Permanent, "",
+        "The driver added this value, not the spec. Look for a setting or policy of the account that forbids it; if there is none, report a bug.";
     Unimplemented: FailedDependency, FailedPrecondition, Permanent, "",
         "Check that the address is a vmdriver's, and upgrade it to a release that has this call.";
 
@@ -274,10 +276,6 @@ reasons! {
         "Check that the driver runs and that its address is right.";
     Unclassified: Transient, Unavailable, Retry(5), "",
         "Read what the cloud said, and report its code so that it can get a reason of its own.";
-
-    // A new reason goes last, so that each released one keeps its discriminant.
-    DriverValueRefused: FailedDependency, FailedPrecondition, Permanent, "",
-        "The driver added this value, not the spec. Look for a setting or policy of the account that forbids it; if there is none, report a bug.";
 
     // What a VM's console shows of a boot that went wrong.
     ApiServerUnreachable: FailedDependency, FailedPrecondition, Permanent, "",

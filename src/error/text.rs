@@ -2,10 +2,10 @@
 
 const CUT: &str = "...";
 const REDACTED: &str = "[redacted]";
-/// Anything shorter may well be an innocent word.
+/// A shorter secret is not redacted, since it could match an ordinary word.
 const SHORTEST_SECRET: usize = 8;
 
-/// `text` as one line of at most `limit` bytes that cannot steer a terminal.
+/// `text` as one line of at most `limit` bytes, with no control characters.
 pub(crate) fn one_line(text: &str, limit: usize) -> String {
     let mut line = String::new();
     for word in text.split(is_blank).filter(|word| !word.is_empty()) {
@@ -28,14 +28,14 @@ fn is_blank(c: char) -> bool {
         || matches!(c, '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Shortens `text` to at most `limit` bytes, and marks the cut where there is room.
+/// Shortens `text` to at most `limit` bytes, and marks the cut if the mark fits.
 pub(super) fn cut(text: &mut String, limit: usize) {
     if text.len() <= limit {
         return;
     }
     match limit.checked_sub(CUT.len()) {
-        Some(room) => {
-            text.truncate(text.floor_char_boundary(room));
+        Some(kept) => {
+            text.truncate(text.floor_char_boundary(kept));
             text.push_str(CUT);
         }
         None => text.clear(),

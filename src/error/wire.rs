@@ -90,7 +90,8 @@ fn percent_encoded_len(message: &str) -> usize {
     message.bytes().map(|byte| if byte.is_ascii_alphanumeric() { 1 } else { 3 }).sum()
 }
 
-/// Gives up some text: the cloud's own first, then half of whichever is longest. False if none is left.
+/// Shortens the cloud's message first, and then halves the longest text. Returns false if no text
+/// is left to cut.
 fn shrink(detail: &mut v1::Error, excess: usize) -> bool {
     const WORTH_KEEPING: usize = 256;
 
@@ -107,7 +108,7 @@ fn shrink(detail: &mut v1::Error, excess: usize) -> bool {
     true
 }
 
-/// The verdict of a driver whose details a proxy has dropped.
+/// Rebuilds the code and the retry verdict from the trailers, for when a proxy dropped the details.
 fn from_trailers(status: &Status) -> Option<v1::Error> {
     let trailer = |name| status.metadata().get(name)?.to_str().ok();
     let code = ErrorCode::from_str_name(&format!("ERROR_CODE_{}", trailer(CODE_TRAILER)?))?;
@@ -120,7 +121,7 @@ fn from_trailers(status: &Status) -> Option<v1::Error> {
     })
 }
 
-/// A status that no handler of the driver made: the gRPC library or a proxy did.
+/// The error for a status that came from the gRPC library or a proxy, not from the driver.
 fn from_transport(status: &Status) -> Error {
     let causes = || iter::successors(status.source(), |&cause| cause.source());
     let said = status.message();

@@ -112,7 +112,7 @@ pub fn next_choice(
         (Some(current), Some(failure))
             if needs_candidates(stored, Some(failure)) && !candidates.is_empty() =>
         {
-            if failure.is_lack_of_room() {
+            if failure.is_capacity_error() {
                 status.refused.push(RefusedChoice::new(&current, failure));
                 status.choose(candidates, machines_by_zone)
             } else {
@@ -134,7 +134,7 @@ pub fn needs_candidates(stored: &ChoiceStatus, failure: Option<&Error>) -> bool 
     let Some(failure) = failure else { return stored.current.is_none() };
     let blames_the_spec =
         matches!(failure.code(), ErrorCode::InvalidParameter | ErrorCode::FailedDependency);
-    !failure.outcome_unknown() && (failure.is_lack_of_room() || blames_the_spec)
+    !failure.outcome_unknown() && (failure.is_capacity_error() || blames_the_spec)
 }
 
 impl ChoiceStatus {

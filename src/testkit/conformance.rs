@@ -34,13 +34,13 @@ pub struct Case {
 pub struct Timing {
     pub dependency_grace: Duration,
     pub visibility_window: Duration,
-    /// A case that would have to sit out a longer grace or window is skipped.
+    /// A case that would have to wait for a longer grace or window is skipped.
     pub max_wait: Duration,
 }
 
 impl Timing {
-    /// For the suite's own driver. A launch must be sent within a fifth of the window, and that has
-    /// to hold on a busy machine too.
+    /// Short times, for the driver that the suite starts itself. The window cannot be much shorter:
+    /// a launch must be sent within a fifth of it, even on a busy machine.
     pub const SHORT: Self = Self {
         dependency_grace: Duration::from_secs(5),
         visibility_window: Duration::from_secs(20),
@@ -94,7 +94,7 @@ impl Target {
         };
         let endpoint = Endpoint::from_shared(url).map_err(unreachable)?;
         let channel =
-            endpoint.connect_timeout(lab::PATIENCE).connect().await.map_err(unreachable)?;
+            endpoint.connect_timeout(lab::CALL_TIMEOUT).connect().await.map_err(unreachable)?;
         let control = Control::new(mock_url);
         control.counts().await?;
         Ok(Self { channel, control, timing, failure_binds_token: false })
@@ -138,7 +138,7 @@ async fn run_case(case: &'static Case, lab: &Lab, failure_binds_token: bool) -> 
         (case.run)(lab).await
     };
     // Each call has a deadline, but a driver could keep a case going with endless pages.
-    let limit = lab.timing.max_wait.saturating_add(10 * lab::PATIENCE);
+    let limit = lab.timing.max_wait.saturating_add(10 * lab::CALL_TIMEOUT);
     let outcome = match tokio::time::timeout(limit, verdict).await {
         Ok(verdict) => verdict.err().unwrap_or(Outcome::Passed),
         Err(_) => expect::failed("the case to end", format_args!("no end within {limit:?}")),

@@ -138,7 +138,7 @@ impl Cloud {
         change(world.caller_settings.entry(caller.to_owned()).or_insert(shared));
     }
 
-    /// Scripts a fault. Of several that fit a call, the oldest strikes.
+    /// Scripts a fault. If several match a call, the oldest applies.
     pub fn inject(&self, fault: Fault) {
         self.world().faults.add(fault);
     }
@@ -148,12 +148,12 @@ impl Cloud {
         self.world().faults.clear(None);
     }
 
-    /// Sets the room that EC2 has for some launches. Of several rules that fit, the newest decides.
+    /// Sets EC2's capacity for some launches. If several rules match a launch, the newest applies.
     pub fn set_capacity(&self, capacity: Capacity) {
         self.world().capacity.set(capacity);
     }
 
-    /// Gives EC2 room for every launch again.
+    /// Gives EC2 unlimited capacity again.
     pub fn clear_capacity(&self) {
         self.world().capacity.clear(None);
     }
@@ -163,7 +163,7 @@ impl Cloud {
         self.world().consoles.add(&console);
     }
 
-    /// Has new VMs print nothing again.
+    /// Removes all console texts for new VMs.
     pub fn clear_consoles(&self) {
         self.world().consoles = Consoles::default();
     }
@@ -195,7 +195,7 @@ impl Cloud {
         self.world().sessions.expire(None, self.clock.timestamp());
     }
 
-    /// Adds running VMs with no API call, as far as the region has room, and returns their ids.
+    /// Adds running VMs with no API call, up to the region's quota, and returns their ids.
     pub fn seed(&self, seed: Seed) -> Vec<String> {
         let now = self.clock.timestamp();
         let World { regions, account, settings, rng, .. } = &mut *self.world();
@@ -269,7 +269,7 @@ impl Cloud {
     /// Goes back to the ready-made account, with no VMs, faults or calls and the default settings.
     pub fn reset(&self) {
         let mut world = self.world();
-        // The generator runs on, so that no id is given out twice.
+        // Fork the generator rather than reseed it, so that no id is given out twice.
         *world = World::new(world.rng.fork());
     }
 }

@@ -1,9 +1,9 @@
-//! A create with choices: tries one after another while EC2 has no room.
+//! A create with choices: tries one after another while EC2 has no capacity.
 //!
 //! Each choice is another spec with another client token, so EC2 would launch a VM for each. Within
 //! one run, [`next_choice`] prevents that: it moves on only after a definite refusal. But a command
 //! stores nothing, so a second run knows neither the first one's choice nor its hidden VM, and may
-//! begin elsewhere. Only `--last-create-time` makes that run safe, and so every advice names it.
+//! begin elsewhere. Only `--last-create-time` makes that run safe, so every hint mentions it.
 
 use std::{collections::BTreeMap, time::SystemTime};
 
@@ -15,8 +15,9 @@ use crate::{
     v1::{Candidate, Choice, Choices, CreateVmResponse, Vm},
 };
 
-/// A VM does not show its subnet, and a zone may have several. This bounds the calls to tell which.
-const MAX_LOOKALIKES: usize = 8;
+/// A `Vm` gives its zone but not its subnet, so several choices may match it. At most this many are
+/// tried.
+const MAX_MATCHING_CHOICES: usize = 8;
 
 impl Creation<'_> {
     pub(super) async fn call_with_fallback(
@@ -30,7 +31,8 @@ impl Creation<'_> {
         let refused = candidates.iter().filter(|it| it.recent_refusal.is_some()).count();
         if refused > 0 {
             let all = candidates.len();
-            output.note(&format!("EC2 lately had no room for {refused} of the {all} choices"));
+            output
+                .note(&format!("EC2 recently had no capacity for {refused} of the {all} choices"));
         }
 
         let mut next = first_choice(&candidates);
@@ -47,11 +49,11 @@ impl Creation<'_> {
                 Err(failure) => failure,
             };
             let has_vm = failure.outcome_unknown() || !self.request.provider_id.is_empty();
-            if has_vm || !failure.is_lack_of_room() {
+            if has_vm || !failure.is_capacity_error() {
                 output.note(&format!("tried {described}"));
                 return Err(failure);
             }
-            output.note(&format!("no room for {described}: {}", failure.reason()));
+            output.note(&format!("no capacity for {described}: {}", failure.reason()));
 
             // A refusal can rule out more than its own choice, as a quota does. The driver knows which.
             if let Ok(resolved) = self.attempts.client().resolve_spec(look_up.clone()).await {
@@ -65,8 +67,8 @@ impl Creation<'_> {
         }
     }
 
-    /// The name has a VM that this choice did not launch. An earlier run may have launched it with
-    /// another, and then it is this spec's VM all the same, and may lack the steps after its launch.
+    /// The name already has a VM that this choice did not launch. Finds out whether another choice
+    /// did, in an earlier run. If so, the VM is this spec's, and its set-up is finished.
     async fn find_its_choice(
         &mut self,
         mut response: CreateVmResponse,
@@ -74,10 +76,11 @@ impl Creation<'_> {
     ) -> Result<CreateVmResponse, Error> {
         let (vm, tried) = (response.vm.clone().unwrap_or_default(), self.choice.clone());
         let choices = candidates.iter().filter_map(|candidate| candidate.choice.as_ref());
-        let lookalikes =
+        let matching =
             choices.filter(|&it| could_have_launched(it, &vm) && Some(it) != tried.as_ref());
-        for choice in lookalikes.take(MAX_LOOKALIKES) {
-            // Should this look-up miss the VM, the time keeps the driver from launching another.
+        for choice in matching.take(MAX_MATCHING_CHOICES) {
+            // If this call's look-up misses the VM, the time keeps the driver from launching
+            // another.
             self.request.last_create_time = Some(SystemTime::now().into());
             self.choice = Some(choice.clone());
             response = self.call().await?;
@@ -89,7 +92,7 @@ impl Creation<'_> {
     }
 }
 
-/// One create is sent even if every choice lacks room, since the name may already have its VM.
+/// One create is sent even if every choice lacks capacity, since the name may already have its VM.
 fn first_choice(candidates: &[Candidate]) -> NextChoice {
     let choose =
         |among: &[Candidate]| next_choice(&ChoiceStatus::default(), None, among, &BTreeMap::new());

@@ -123,7 +123,9 @@ impl Needs {
     pub(super) fn reached_by(&self, refusal: &Error) -> Option<Limit> {
         // EC2 can run out of volumes or public addresses too, which says nothing of the type.
         let code = refusal.cloud().map_or("", |said| &said.code);
-        if !refusal.is_lack_of_room() || code.contains("Volume") || code.contains("AddressCapacity")
+        if !refusal.is_capacity_error()
+            || code.contains("Volume")
+            || code.contains("AddressCapacity")
         {
             return None;
         }

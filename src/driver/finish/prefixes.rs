@@ -86,8 +86,7 @@ impl Driver {
         // The refusal does not say who has the prefix. It may be this very interface, by an earlier
         // send, and then moving on to the next candidate would add one too many.
         let asked = Instant::now();
-        let shown =
-            ec2.prefix_use((&interface.subnet, &interface.id), prefix, call.deadline).await?;
+        let shown = ec2.prefix_use(&interface.subnet, &interface.id, prefix, call.deadline).await?;
         for own in shown.own {
             if !interface.ipv6_prefixes.contains(&own) {
                 interface.ipv6_prefixes.push(own);

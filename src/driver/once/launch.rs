@@ -137,7 +137,7 @@ impl Sender<'_> {
             }
         };
         let resend = self.resends.has_failed();
-        let turn = scope.ec2.launch_turn((&scope.cluster, name), spec, resend, launch_by);
+        let turn = scope.ec2.acquire_launch_permit(&scope.cluster, name, spec, resend, launch_by);
         let turn = tokio::select! {
             biased;
             refusal = self.driver.capacity_errors.until_refused(&self.needs), if self.may_refuse() => {
@@ -184,7 +184,7 @@ impl Sender<'_> {
         let Create { scope, spec, .. } = self.call;
         match answer {
             LaunchAnswer::Live(_) => capacity_errors.launched(&self.needs),
-            LaunchAnswer::Refused(refusal) if refusal.is_lack_of_room() => {
+            LaunchAnswer::Refused(refusal) if refusal.is_capacity_error() => {
                 capacity_errors.refused(&self.needs, &grace.judge(scope, spec, refusal.clone()));
             }
             _ => {}

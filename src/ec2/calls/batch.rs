@@ -1,8 +1,8 @@
-//! Gathers concurrent questions of one kind into one request.
+//! Combines concurrent calls of one kind into one request.
 //!
-//! A lone question goes at once. Those that come while a request is under way form the next one,
-//! so an answer is never older than its question. A batch runs in a task of its own, until the
-//! latest of its deadlines: no caller's cancellation or deadline fails another's.
+//! A lone call is sent at once. Calls that arrive while a request is in flight form the next batch,
+//! so no caller gets an answer that was read before it asked. A batch runs in its own task until
+//! its latest deadline, so one caller's cancellation or deadline cannot fail another.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -42,21 +42,21 @@ pub(super) trait Batched: Sized + 'static {
 pub(super) struct Queue<B: Batched>(Mutex<Waiting<B>>);
 
 struct Waiting<B: Batched> {
-    questions: Questions<B>,
+    by_key: CallersByKey<B>,
     /// Whether a task is sending batches.
     dispatching: bool,
 }
 
-type Questions<B> = BTreeMap<<B as Batched>::Key, Vec<Asker<<B as Batched>::Answer>>>;
+type CallersByKey<B> = BTreeMap<<B as Batched>::Key, Vec<Caller<<B as Batched>::Answer>>>;
 
-struct Asker<A> {
+struct Caller<A> {
     deadline: Instant,
     reply: oneshot::Sender<Result<A, Error>>,
 }
 
 impl<B: Batched> Default for Queue<B> {
     fn default() -> Self {
-        Self(Mutex::new(Waiting { questions: BTreeMap::new(), dispatching: false }))
+        Self(Mutex::new(Waiting { by_key: BTreeMap::new(), dispatching: false }))
     }
 }
 
@@ -69,7 +69,7 @@ pub(super) async fn ask<B: Batched>(
     let (reply, answer) = oneshot::channel();
     {
         let mut waiting = B::queue(ec2).0.lock();
-        waiting.questions.entry(key).or_default().push(Asker { deadline, reply });
+        waiting.by_key.entry(key).or_default().push(Caller { deadline, reply });
         if !std::mem::replace(&mut waiting.dispatching, true) {
             tokio::spawn(dispatch::<B>(Arc::clone(ec2)));
         }
@@ -81,7 +81,7 @@ pub(super) async fn ask<B: Batched>(
     }
 }
 
-/// Sends what is waiting, again and again, until nothing is.
+/// Sends batches until no call is waiting.
 async fn dispatch<B: Batched>(ec2: Arc<Ec2>) {
     loop {
         // Wait for the rate limit first, so that the batch grows meanwhile.
@@ -89,34 +89,34 @@ async fn dispatch<B: Batched>(ec2: Arc<Ec2>) {
         if !wait.is_zero() {
             sleep(wait).await;
         }
-        let questions = {
+        let by_key = {
             let mut waiting = B::queue(&ec2).0.lock();
-            if waiting.questions.is_empty() {
+            if waiting.by_key.is_empty() {
                 waiting.dispatching = false;
                 return;
             }
-            std::mem::take(&mut waiting.questions)
+            std::mem::take(&mut waiting.by_key)
         };
-        let under_way = tokio::spawn(answer::<B>(Arc::clone(&ec2), questions));
+        let under_way = tokio::spawn(answer::<B>(Arc::clone(&ec2), by_key));
         let _ = timeout(MAX_HOLD, under_way).await;
     }
 }
 
-async fn answer<B: Batched>(ec2: Arc<Ec2>, mut questions: Questions<B>) {
-    questions.retain(|_, askers| askers.iter().any(|asker| !asker.reply.is_closed()));
-    let (keys, mut askers): (Vec<_>, Vec<_>) = questions.into_iter().unzip();
+async fn answer<B: Batched>(ec2: Arc<Ec2>, mut by_key: CallersByKey<B>) {
+    by_key.retain(|_, callers| callers.iter().any(|caller| !caller.reply.is_closed()));
+    let (keys, mut callers): (Vec<_>, Vec<_>) = by_key.into_iter().unzip();
 
     let ec2 = &ec2;
-    let batches = keys.chunks(B::MAX_KEYS).zip(askers.chunks_mut(B::MAX_KEYS));
-    let batches = batches.map(|(keys, askers)| async move {
-        let latest = askers.iter().flatten().map(|asker| asker.deadline).max();
+    let batches = keys.chunks(B::MAX_KEYS).zip(callers.chunks_mut(B::MAX_KEYS));
+    let batches = batches.map(|(keys, callers)| async move {
+        let latest = callers.iter().flatten().map(|caller| caller.deadline).max();
         ec2.session.metrics.batched(B::ACTION, keys.len());
         let answers = B::run(ec2, keys, latest.unwrap_or_else(Instant::now)).await;
-        for (askers, answer) in askers.iter_mut().zip(answers) {
-            let copies = std::iter::repeat_n(answer, askers.len());
-            for (asker, answer) in askers.drain(..).zip(copies) {
-                // The asker may have hung up.
-                let _ = asker.reply.send(answer);
+        for (callers, answer) in callers.iter_mut().zip(answers) {
+            let copies = std::iter::repeat_n(answer, callers.len());
+            for (caller, answer) in callers.drain(..).zip(copies) {
+                // The caller may have hung up.
+                let _ = caller.reply.send(answer);
             }
         }
     });

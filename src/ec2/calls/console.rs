@@ -12,14 +12,14 @@ use crate::{
 };
 
 const ACTION: Action = Action::GetConsoleOutput;
-/// EC2 gives the last 64 KB. Of a reply that holds far more, the end is kept.
+/// EC2 gives the last 64 KB. If a reply holds far more, only its end is kept.
 const MAX_BYTES: usize = 256 << 10;
 
 impl Ec2 {
     /// The end of the console, which is empty if EC2 has none yet.
     ///
-    /// Only a Nitro VM's console can be read live. Of the others, and of a VM that has stopped, EC2
-    /// has the copy that it last posted.
+    /// Only a Nitro VM's console can be read live. For other VMs and for stopped ones, EC2 returns
+    /// the last copy that it saved.
     pub async fn console(&self, id: &str, deadline: Instant) -> Result<Vec<u8>, Error> {
         match self.read_console(id, true, deadline).await {
             Ok(live) if !live.is_empty() => Ok(live),

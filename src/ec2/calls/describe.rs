@@ -19,7 +19,7 @@ use crate::{
     ec2::{
         action::Action,
         instance::{Instance, unreadable},
-        pace::{Meter, Ticket},
+        pace::{Meter, Priority},
         session::Due,
     },
 };
@@ -117,13 +117,13 @@ impl Ec2 {
         Ok(())
     }
 
-    /// Asks by id, the form that is fastest and that outlasts an outage of another zone. One unknown
-    /// id fails that form, so a filter, which leaves unknown ids out, is the second try.
+    /// Asks by id first, which is fastest and still works during another zone's outage. One unknown
+    /// id fails such a request, so the fallback is a filter, which leaves unknown ids out.
     async fn describe_ids(&self, ids: &[String], due: Due) -> Result<Vec<Instance>, Error> {
         let request = |client: &aws_sdk_ec2::Client| {
             client.describe_instances().set_instance_ids(Some(ids.to_vec())).send()
         };
-        self.session.take_token(Meter::UnfilteredDescribes, Ticket::default(), due).await?;
+        self.session.take_token(Meter::UnfilteredDescribes, Priority::default(), due).await?;
         let error = match self.session.call(ACTION, due, request).await {
             Ok(output) => return self.instances(output),
             Err(error) => error,
@@ -150,8 +150,8 @@ impl Ec2 {
         let reservations =
             output.reservations.ok_or_else(|| unreadable(ACTION, "no reservation set"))?;
         self.session
-            .allowance
-            .learn(reservations.first().and_then(|reservation| reservation.owner_id()));
+            .account_pacer
+            .record_account(reservations.first().and_then(|reservation| reservation.owner_id()));
         let raw = reservations.into_iter().flat_map(|reservation| reservation.instances).flatten();
         raw.map(|raw| Instance::from_sdk(ACTION, raw)).collect()
     }
@@ -199,15 +199,16 @@ impl Batched for ByName {
         keys: &[Self::Key],
         deadline: Instant,
     ) -> Vec<Result<Self::Answer, Error>> {
-        // Clusters take filter values too. Half of a batch fits however many it has.
+        // Each cluster and each name takes one filter value. Half a batch always chunk_size, even if
+        // every name is in a different cluster.
         let clusters = keys.chunk_by(|a, b| a.0 == b.0).count();
-        let fits = if clusters + keys.len() <= MAX_FILTER_VALUES {
+        let chunk_size = if clusters + keys.len() <= MAX_FILTER_VALUES {
             keys.len()
         } else {
             MAX_FILTER_VALUES / 2
         };
         let mut answers = Vec::with_capacity(keys.len());
-        for keys in keys.chunks(fits) {
+        for keys in keys.chunks(chunk_size) {
             match describe_names(ec2, keys, deadline).await {
                 Ok(found) => answers.extend(found.into_iter().map(Ok)),
                 Err(error) => answers.extend(vec![Err(error); keys.len()]),
@@ -227,7 +228,7 @@ async fn describe_names(
     let query = Query::default().and("tag-key", clusters).and("tag:Name", names);
 
     let mut found = vec![Vec::<Instance>::new(); keys.len()];
-    let deal = |instance: Instance| {
+    let assign_to_keys = |instance: Instance| {
         for ((key, name), found) in keys.iter().zip(&mut found) {
             // Pages can overlap, and a VM seen twice is no duplicate.
             if instance.vm.name == *name
@@ -238,6 +239,6 @@ async fn describe_names(
             }
         }
     };
-    ec2.for_each(&query, deadline.into(), deal).await?;
+    ec2.for_each(&query, deadline.into(), assign_to_keys).await?;
     Ok(found)
 }

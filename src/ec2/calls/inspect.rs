@@ -52,21 +52,27 @@ impl Inspector<'_> {
 
     pub async fn security_group(self, id: &str) -> Result<SecurityGroup, Error> {
         let request = |client: &Client| client.describe_security_groups().group_ids(id).send();
-        let absent = Reason::SecurityGroupNotFound;
-        self.one(Action::DescribeSecurityGroups, request, |reply| reply.security_groups, absent, id)
-            .await
-            .map(Into::into)
+        let not_found = Reason::SecurityGroupNotFound;
+        self.one(
+            Action::DescribeSecurityGroups,
+            request,
+            |reply| reply.security_groups,
+            not_found,
+            id,
+        )
+        .await
+        .map(Into::into)
     }
 
     pub async fn network_interface(self, id: &str) -> Result<ExistingInterface, Error> {
         let request =
             |client: &Client| client.describe_network_interfaces().network_interface_ids(id).send();
-        let absent = Reason::NetworkInterfaceNotFound;
+        let not_found = Reason::NetworkInterfaceNotFound;
         self.one(
             Action::DescribeNetworkInterfaces,
             request,
             |reply| reply.network_interfaces,
-            absent,
+            not_found,
             id,
         )
         .await
@@ -101,10 +107,16 @@ impl Inspector<'_> {
     pub async fn instance_type(self, name: &str) -> Result<InstanceType, Error> {
         let request =
             |client: &Client| client.describe_instance_types().instance_types(name.into()).send();
-        let absent = Reason::InstanceTypeUnsupported;
-        self.one(Action::DescribeInstanceTypes, request, |reply| reply.instance_types, absent, name)
-            .await
-            .map(Into::into)
+        let not_found = Reason::InstanceTypeUnsupported;
+        self.one(
+            Action::DescribeInstanceTypes,
+            request,
+            |reply| reply.instance_types,
+            not_found,
+            name,
+        )
+        .await
+        .map(Into::into)
     }
 
     /// The zones that offer the instance type.
@@ -141,7 +153,7 @@ impl Inspector<'_> {
         action: Action,
         request: impl Fn(&Client) -> F,
         items: impl FnOnce(R) -> Option<Vec<T>>,
-        absent: Reason,
+        not_found: Reason,
         id: &str,
     ) -> Result<T, Error>
     where
@@ -152,7 +164,7 @@ impl Inspector<'_> {
         let items = items(reply).ok_or_else(|| unreadable(action, "no list"))?;
         items.into_iter().next().ok_or_else(|| {
             let message = format!("{id} does not exist, or this account may not use it");
-            Error::new(absent, message).with_metadata("resource", id)
+            Error::new(not_found, message).with_metadata("resource", id)
         })
     }
 }

@@ -60,10 +60,12 @@ impl Ec2 {
         self.change_interface(Action::AssignIpv6Addresses, deadline, request).await
     }
 
-    /// Who has `prefix`. EC2 has no filter for that, so this reads all interfaces of the subnet.
+    /// Finds out whether `prefix` is in use. EC2 has no filter for that, so this reads all
+    /// interfaces of the subnet.
     pub async fn prefix_use(
         &self,
-        (subnet, interface): (&str, &str),
+        subnet: &str,
+        interface: &str,
         prefix: Ipv6Net,
         deadline: Instant,
     ) -> Result<PrefixUse, Error> {
@@ -122,9 +124,10 @@ impl PrefixUse {
 
         let mut prefixes =
             shown.ipv6_prefixes().iter().filter_map(|it| it.ipv6_prefix()?.parse::<Ipv6Net>().ok());
-        match shown.network_interface_id() == Some(own_id) {
-            true => self.own = prefixes.collect(),
-            false => self.taken |= prefixes.any(|theirs| theirs == prefix),
+        if shown.network_interface_id() == Some(own_id) {
+            self.own = prefixes.collect();
+        } else {
+            self.taken |= prefixes.any(|theirs| theirs == prefix);
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::{
         action::Action,
         digest::digest,
         instance::{Instance, unreadable},
-        pace::Ticket,
+        pace::Priority,
         resource::Image,
     },
     v1::VmSpec,
@@ -36,7 +36,7 @@ pub(crate) struct Launch<'a> {
     image: &'a sdk::Image,
 }
 
-/// What one send of a client token came to.
+/// The result of sending a client token once.
 #[derive(Clone, Debug)]
 pub(crate) enum LaunchAnswer {
     /// The token's VM, which this send or an earlier one launched.
@@ -82,16 +82,17 @@ impl<'a> Launch<'a> {
 
 impl Ec2 {
     /// Waits until the rate limit allows one [`launch`](Self::launch) of `spec`, as the VM `name`.
-    pub async fn launch_turn(
+    pub async fn acquire_launch_permit(
         &self,
-        (cluster, name): (&str, &str),
+        cluster: &str,
+        name: &str,
         spec: &VmSpec,
         resend: bool,
         deadline: Instant,
     ) -> Result<(), Error> {
         let caller = Some(digest((cluster, name)));
         self.session
-            .turn(ACTION, Ticket { pool: self.pool(spec), resend, caller }, deadline.into())
+            .acquire(ACTION, Priority { group: self.group(spec), resend, caller }, deadline.into())
             .await
     }
 
@@ -102,18 +103,18 @@ impl Ec2 {
     }
 
     async fn run_instance(&self, launch: Launch<'_>, token: &str) -> Result<Instance, Error> {
-        let pool = self.pool(launch.spec);
+        let group = self.group(launch.spec);
         let sent = self
             .session
             .send(ACTION, |client| launch.request(client).client_token(token).send())
             .await;
         let output = sent.map_err(|error| launch.redact(error)).inspect_err(|error| {
             if !classify::worth_resending(error) && !error.is(Reason::TokenSpent) {
-                self.session.pacer().set_failing(ACTION, pool, true);
+                self.session.pacer().set_failing(ACTION, group, true);
             }
         })?;
-        self.session.allowance.learn(output.owner_id());
-        self.session.pacer().set_failing(ACTION, pool, false);
+        self.session.account_pacer.record_account(output.owner_id());
+        self.session.pacer().set_failing(ACTION, group, false);
         tracing::Span::current().record("aws_request_id", output.request_id());
 
         let raw = output.instances.into_iter().flatten().next();
@@ -127,8 +128,9 @@ impl Ec2 {
         Ok(instance)
     }
 
-    /// The machines of one pool have one principal, and differ in their user data and tags at most.
-    fn pool(&self, spec: &VmSpec) -> u64 {
+    /// The launch's group in the rate limiter's queue. Launches with the same principal and the
+    /// same spec, apart from user data and tags, are likely to succeed or fail together.
+    fn group(&self, spec: &VmSpec) -> u64 {
         let shared = VmSpec { user_data: Vec::new(), tags: BTreeMap::new(), ..spec.clone() };
         digest((self.session.principal(), shared.encode_to_vec()))
     }

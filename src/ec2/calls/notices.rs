@@ -28,8 +28,8 @@ pub(crate) type Notices = BTreeMap<String, Vec<Notice>>;
 
 const STATUS: Action = Action::DescribeInstanceStatus;
 
-/// An instance must fit all the filters of a request, so each kind of trouble takes one of its own.
-/// In return the healthy VMs, however many, are in no reply.
+/// An instance must match all the filters of a request, so each kind of problem needs its own
+/// request. In return, healthy VMs appear in no reply, however many there are.
 #[rustfmt::skip]
 const UNHEALTHY: [(&str, &[&str]); 4] = [
     ("system-status.status", &["impaired"]),

@@ -12,7 +12,8 @@ use crate::{
     ec2::{action::Action, instance::unreadable, session::Due},
 };
 
-/// EC2 filters each page after it has cut it, so a search among many images has many empty ones.
+/// EC2 splits results into pages before it filters them, so a search among many images has many
+/// empty pages.
 const MAX_PAGES: usize = 500;
 
 /// A reply that holds one page of a list.
@@ -76,7 +77,7 @@ impl Ec2 {
     }
 }
 
-/// Where a look-up has got to. EC2 may send an empty page that is not the last.
+/// The progress of a paged look-up. EC2 may send an empty page that is not the last.
 pub(super) struct Pages {
     action: Action,
     left: usize,
@@ -89,7 +90,8 @@ impl Pages {
         Self { action, left: pages, token: None, finished: false }
     }
 
-    /// Whether another page is to be read. Part of a list is no answer, so running out is an error.
+    /// Whether another page is to be read. A partial list would mislead, so reaching the page limit
+    /// is an error.
     pub fn has_more(&self) -> Result<bool, Error> {
         if self.left == 0 && !self.finished {
             return Err(unreadable(self.action, "pages without end"));

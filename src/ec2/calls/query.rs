@@ -36,12 +36,12 @@ impl Query {
         self.and("instance-state-name", states)
     }
 
-    /// Those with a tag whose key begins with `prefix`.
+    /// Matches resources with a tag whose key begins with `prefix`.
     pub fn tagged_like(prefix: &str) -> Self {
         Self::default().and_pattern("tag-key", &format!("{}*", escape(prefix)))
     }
 
-    /// Those with any of `keys`, which all begin with `prefix`.
+    /// Matches resources with any of the tag `keys`, which all begin with `prefix`.
     pub fn tagged_any(keys: &[String], prefix: &str) -> Self {
         match keys.len() {
             1..=MAX_TAG_KEYS => Self::default().and("tag-key", keys),

@@ -41,7 +41,7 @@ pub(super) struct Searches {
     offerings: Cache<Named<String>>,
 }
 
-/// Something that was found, after its id or its name.
+/// The id or name of something that was found, and the thing itself.
 pub(crate) type Named<T> = (String, T);
 
 /// A session, and the time by which the caller needs each answer.
@@ -126,7 +126,7 @@ impl Search<'_> {
     }
 }
 
-/// As [`Search::offerings`], but neither shared nor kept.
+/// As [`Search::offerings`], but without the cache.
 pub(super) async fn offerings(
     ec2: &Ec2,
     names: &[String],

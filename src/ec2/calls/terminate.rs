@@ -1,7 +1,7 @@
 //! Terminations, in batches.
 //!
-//! EC2 fails a whole request over one instance that is protected, unknown or denied by a policy. So
-//! a batch that is refused is split until each error is with the instance that caused it.
+//! EC2 fails a whole request if one instance is protected, unknown or denied by a policy. So a
+//! refused batch is split until each error is traced to the instance that caused it.
 
 use std::{collections::HashMap, num::NonZeroUsize, sync::Arc};
 
@@ -21,14 +21,15 @@ use crate::{
         action::Action,
         digest::digest,
         instance::{state, unreadable},
-        pace::{Meter, Ticket},
+        pace::{Meter, Priority},
         session::resends::Resends,
     },
     v1::VmState,
 };
 
 const ACTION: Action = Action::TerminateInstances;
-/// Two pools in the pacer's line, so that the retries of refused instances yield to other deletes.
+/// Two groups in the rate limiter's queue, so that retries of refused instances wait behind other
+/// deletes.
 const BATCHES: u64 = 0;
 const ALONE: u64 = 1;
 const MAX_REFUSED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -54,8 +55,8 @@ impl Ec2 {
         id: &str,
         deadline: Instant,
     ) -> Result<VmState, Error> {
-        let ticket = Ticket { caller: Some(digest(id)), ..Ticket::default() };
-        self.session.take_token(Meter::TerminatedInstances, ticket, deadline.into()).await?;
+        let priority = Priority { caller: Some(digest(id)), ..Priority::default() };
+        self.session.take_token(Meter::TerminatedInstances, priority, deadline.into()).await?;
         let mut resends = Resends::until(deadline);
         loop {
             match self.terminate_once(id, deadline).await {
@@ -78,7 +79,7 @@ impl Ec2 {
             batch::ask::<Terminate>(self, id.to_owned(), deadline).await
         };
         match &answer {
-            // What refused them, such as a missing right, has probably been fixed for all at once.
+            // The cause, such as a missing permission, has probably been fixed for all of them.
             Ok(_) if was_refused => self.refused.0.lock().clear(),
             Err(error) if !error.is_retryable() && may_be_about_one_instance(error) => {
                 self.refused.0.lock().put(id.to_owned(), ());
@@ -101,12 +102,12 @@ impl Batched for Terminate {
         &ec2.terminations
     }
 
-    /// Splits a batch that failed over one of its ids, until each error is with its own instance.
+    /// Sends the batch. If it fails because of some of its ids, splits it to find them.
     async fn run(ec2: &Ec2, ids: &[String], deadline: Instant) -> Vec<Result<Self::Answer, Error>> {
         let mut answers = Answers::new();
         let mut parts: Vec<Vec<&str>> = vec![ids.iter().map(String::as_str).collect()];
-        // A request that is refused over a protected instance still ends those in other zones. So
-        // after a split, a passing fault no longer proves that an instance was left running.
+        // A request that is refused because of a protected instance still terminates those in other
+        // zones. So after a split, a transient fault no longer proves that an instance is running.
         let mut was_split = false;
         let mut unanswered = false;
         while !parts.is_empty() {
@@ -155,7 +156,7 @@ fn split<'a>(mut ids: Vec<&'a str>, error: &Error) -> (Vec<&'a str>, Vec<Vec<&'a
 
 async fn send<'a>(
     ec2: &Ec2,
-    pool: u64,
+    group: u64,
     ids: &[&'a str],
     deadline: Instant,
 ) -> Result<Answers<'a>, Error> {
@@ -163,7 +164,7 @@ async fn send<'a>(
         let ids = ids.iter().map(|&id| id.to_owned()).collect();
         client.terminate_instances().set_instance_ids(Some(ids)).send()
     };
-    let output = ec2.session.call_in(pool, ACTION, deadline.into(), request).await?;
+    let output = ec2.session.call_in_group(group, ACTION, deadline.into(), request).await?;
     let states: HashMap<_, _> = (output.terminating_instances().iter())
         .filter_map(|it| Some((it.instance_id()?, state(it.current_state()))))
         .filter(|(_, state)| !state.is_live())
@@ -174,12 +175,12 @@ async fn send<'a>(
 }
 
 fn take_answer(answers: &mut Answers<'_>, id: &str) -> Result<Ended, Error> {
-    let missing = || Err(unreadable(ACTION, "no word of the VM's end").with_outcome_unknown(true));
+    let missing = || Err(unreadable(ACTION, "no new state for the VM").with_outcome_unknown(true));
     answers.remove(id).unwrap_or_else(missing)
 }
 
-/// Whether other instances could fare better than these did. Throttling and rejected credentials hit
-/// all alike, but a policy can deny one instance and allow the next.
+/// Whether the error may apply to only some of the request's instances. Throttling and rejected
+/// credentials apply to all, but a policy can deny one instance and allow the next.
 fn may_be_about_one_instance(error: &Error) -> bool {
     let refused = |cloud: &crate::v1::CloudError| match cloud.http_status {
         400 => error.code() != crate::v1::ErrorCode::Unauthorized,

@@ -1,43 +1,44 @@
-//! When the callers that a lane has refused are to come back.
+//! Tells each caller that a limiter has refused when to retry.
 //!
-//! If all of them were told how long the line is now, they would return together and nearly all be
-//! refused again. So each is given an appointment of its own, one turn after the one before.
+//! If all were told the queue's current wait, they would return together and nearly all be refused
+//! again. So each caller gets a reserved slot, one permit later than the previous one.
 
 use std::{num::NonZeroUsize, time::Duration};
 
 use lru::LruCache;
 use tokio::time::Instant;
 
-const MAX_APPOINTMENTS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
+const MAX_SLOTS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 const MAX_AHEAD: Duration = Duration::from_secs(3600);
 
 pub(super) struct Backlog {
-    /// By caller. One that comes back early keeps its appointment, and so pushes nobody back.
-    appointments: LruCache<u64, Instant>,
+    /// Each caller's slot. A caller that retries early keeps its slot, so it delays nobody.
+    slots: LruCache<u64, Instant>,
     next_free: Instant,
 }
 
 impl Backlog {
     pub fn new() -> Self {
-        Self { appointments: LruCache::sparse(MAX_APPOINTMENTS), next_free: Instant::now() }
+        Self { slots: LruCache::sparse(MAX_SLOTS), next_free: Instant::now() }
     }
 
-    /// How long `caller` is to stay away: at least `soonest`, and `turn` longer than the one before.
-    pub fn book(&mut self, caller: u64, soonest: Duration, turn: Duration) -> Duration {
+    /// Reserves a slot at least `soonest` from now and `interval` after the previous slot. Returns
+    /// the time until then.
+    pub fn reserve(&mut self, caller: u64, soonest: Duration, interval: Duration) -> Duration {
         let now = Instant::now();
-        let kept = self.appointments.get(&caller).filter(|at| **at > now).copied();
+        let kept = self.slots.get(&caller).filter(|at| **at > now).copied();
         let at = kept.unwrap_or_else(|| {
             let at = self.next_free.max(now + soonest.min(MAX_AHEAD)).min(now + MAX_AHEAD);
-            self.next_free = at + turn;
-            self.appointments.put(caller, at);
+            self.next_free = at + interval;
+            self.slots.put(caller, at);
             at
         });
         (at - now).max(soonest)
     }
 
-    /// Cancels all appointments, once it is plain that their callers have gone.
+    /// Cancels all reserved slots.
     pub fn clear(&mut self) {
-        if !self.appointments.is_empty() {
+        if !self.slots.is_empty() {
             *self = Self::new();
         }
     }

@@ -1,6 +1,6 @@
 //! A token bucket that slows down when EC2 throttles, and recovers afterwards.
 //!
-//! The rate limiters at hand have a fixed rate, and cannot tell a caller when its turn will come.
+//! The available rate-limiting crates have a fixed rate, and cannot predict a caller's wait.
 
 use std::time::Duration;
 
@@ -8,13 +8,13 @@ use tokio::time::Instant;
 
 use super::limits::RateLimit;
 
-/// With these two steps the rate hovers around what other clients leave, at one throttled call in
-/// about twenty.
+/// The rate is multiplied by the first after a throttled call, and by the second after an accepted
+/// one. It then settles near what other clients leave, with one call in twenty throttled.
 const SLOW_DOWN: f64 = 0.8;
 const SPEED_UP: f64 = 1.01;
 const SLOWEST_SHARE: f64 = 0.125;
 /// After this long without throttling the full rate is back, however few calls were made.
-const CALM: Duration = Duration::from_secs(30);
+const RECOVERY_TIME: Duration = Duration::from_secs(30);
 
 pub(super) struct Bucket {
     limit: RateLimit,
@@ -44,7 +44,8 @@ impl Bucket {
         Duration::from_secs_f64((count as f64 - self.tokens).max(0.0) / self.rate)
     }
 
-    /// At the full rate. A slowdown passes within seconds, so plans for minutes ahead must ignore it.
+    /// The interval at the full rate. A slowdown lasts only seconds, so slots that are reserved
+    /// minutes ahead ignore it.
     pub fn time_per_token(&self) -> Duration {
         Duration::from_secs_f64(1.0 / self.limit.refill)
     }
@@ -59,7 +60,8 @@ impl Bucket {
     }
 
     pub fn throttled(&mut self, sent: Instant) {
-        // Calls that were under way together met the same shortage, and count once.
+        // Calls that were sent before the last slowdown hit the same empty bucket, so they count
+        // once.
         if self.slowed.is_some_and(|slowed| sent <= slowed) {
             return;
         }
@@ -74,7 +76,7 @@ impl Bucket {
         let gained = (now - self.refilled).as_secs_f64() * self.rate;
         self.tokens = (self.tokens + gained).min(self.limit.burst.into());
         self.refilled = now;
-        if self.slowed.take_if(|slowed| now - *slowed >= CALM).is_some() {
+        if self.slowed.take_if(|slowed| now - *slowed >= RECOVERY_TIME).is_some() {
             self.rate = self.limit.refill;
         }
     }

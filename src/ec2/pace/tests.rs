@@ -11,12 +11,13 @@ fn secs(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds)
 }
 
-/// The tenths of a second after which each of `pools`' calls got its turn.
-async fn turns(pacer: &Pacer, pools: impl IntoIterator<Item = u64>) -> Vec<u128> {
+/// Makes one call for each entry of `groups`, and returns how long each waited, in tenths of a
+/// second.
+async fn waits(pacer: &Pacer, groups: impl IntoIterator<Item = u64>) -> Vec<u128> {
     let began = Instant::now();
-    let calls = pools.into_iter().map(|pool| async move {
+    let calls = groups.into_iter().map(|group| async move {
         pacer
-            .turn(RUN.into(), Ticket { pool, ..Ticket::default() }, began + secs(600.0))
+            .acquire(RUN.into(), Priority { group, ..Priority::default() }, began + secs(600.0))
             .await
             .unwrap();
         began.elapsed().as_millis() / 100
@@ -27,78 +28,79 @@ async fn turns(pacer: &Pacer, pools: impl IntoIterator<Item = u64>) -> Vec<u128>
 #[tokio::test(start_paused = true)]
 async fn a_burst_goes_at_once_and_the_rest_at_the_refill_rate() {
     let pacer = Pacer::new(&RateLimits::default());
-    assert_eq!(turns(&pacer, [0; 8]).await, [0, 0, 0, 0, 0, 5, 10, 15]);
+    assert_eq!(waits(&pacer, [0; 8]).await, [0, 0, 0, 0, 0, 5, 10, 15]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn without_limits_nothing_waits() {
-    assert_eq!(turns(&Pacer::new(&RateLimits::none()), [0; 8]).await, [0; 8]);
+    assert_eq!(waits(&Pacer::new(&RateLimits::none()), [0; 8]).await, [0; 8]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_turn_after_the_deadline_is_refused_at_once_and_the_retry_gets_one() {
+async fn a_permit_after_the_deadline_is_refused_at_once_and_the_retry_gets_one() {
     let pacer = Pacer::new(&RateLimits::default());
     let late = async {
         let began = Instant::now();
-        let error = pacer.turn(RUN.into(), Ticket::default(), began + secs(2.0)).await.unwrap_err();
+        let error =
+            pacer.acquire(RUN.into(), Priority::default(), began + secs(2.0)).await.unwrap_err();
         assert!(error.is(Reason::RateLimited) && began.elapsed().is_zero());
         assert!(pacer.wait(DESCRIBE).is_zero());
 
         sleep(error.retry_after().unwrap()).await;
-        pacer.turn(RUN.into(), Ticket::default(), Instant::now() + secs(2.0)).await.unwrap();
+        pacer.acquire(RUN.into(), Priority::default(), Instant::now() + secs(2.0)).await.unwrap();
     };
-    tokio::join!(biased; turns(&pacer, [0; 25]), late);
+    tokio::join!(biased; waits(&pacer, [0; 25]), late);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_caller_that_hangs_up_gives_up_its_place() {
     let pacer = Pacer::new(&RateLimits::default());
-    assert!(tokio::time::timeout(secs(0.1), turns(&pacer, [0; 25])).await.is_err());
-    assert_eq!(turns(&pacer, [0]).await, [4]);
+    assert!(tokio::time::timeout(secs(0.1), waits(&pacer, [0; 25])).await.is_err());
+    assert_eq!(waits(&pacer, [0]).await, [4]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn throttling_slows_the_lane_until_it_has_been_calm() {
+async fn throttling_slows_the_limiter_for_thirty_seconds() {
     let pacer = Pacer::new(&RateLimits::default());
     let sent = Instant::now();
     pacer.throttled(RUN, sent);
     pacer.throttled(RUN, sent);
-    assert_eq!(turns(&pacer, [0; 2]).await, [6, 12]);
+    assert_eq!(waits(&pacer, [0; 2]).await, [6, 12]);
 
     sleep(secs(30.0)).await;
-    assert_eq!(turns(&pacer, [0; 7]).await, [0, 0, 0, 0, 0, 5, 10]);
+    assert_eq!(waits(&pacer, [0; 7]).await, [0, 0, 0, 0, 0, 5, 10]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn failing_pools_share_one_turn_in_five() {
+async fn failing_groups_share_one_permit_in_five() {
     let pacer = Pacer::new(&RateLimits::default());
-    (1..=3).for_each(|pool| pacer.set_failing(RUN, pool, true));
+    (1..=3).for_each(|group| pacer.set_failing(RUN, group, true));
     let failing = (0..65).map(|call| 1 + call % 3);
-    let healthy = turns(&pacer, failing.chain([0; 8])).await.split_off(65);
+    let healthy = waits(&pacer, failing.chain([0; 8])).await.split_off(65);
     assert_eq!(healthy, [5, 10, 15, 20, 30, 35, 40, 45]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn refused_callers_come_back_one_turn_apart_and_an_early_one_keeps_its_place() {
+async fn refused_callers_get_successive_slots_and_an_early_retry_keeps_its_slot() {
     let pacer = Pacer::new(&RateLimits::default());
     let refuse = async |caller| {
-        let ticket = Ticket { caller: Some(caller), ..Ticket::default() };
-        let refusal = pacer.turn(RUN.into(), ticket, Instant::now()).await.unwrap_err();
+        let priority = Priority { caller: Some(caller), ..Priority::default() };
+        let refusal = pacer.acquire(RUN.into(), priority, Instant::now()).await.unwrap_err();
         refusal.retry_after().unwrap().as_millis()
     };
-    turns(&pacer, [0; 5]).await;
+    waits(&pacer, [0; 5]).await;
     assert_eq!(
         join_all([1, 2, 3, 2, 2, 4].map(&refuse)).await,
         [500, 1000, 1500, 1000, 1000, 2000]
     );
 
-    // These never come back, and so must not delay those who are refused later.
+    // These callers never come back, so they must not delay callers that are refused later.
     join_all((5..1000).map(&refuse)).await;
     sleep(secs(3.0)).await;
-    turns(&pacer, [0; 5]).await;
+    waits(&pacer, [0; 5]).await;
     assert_eq!(refuse(1000).await, 500);
 
-    // A slowdown is over long before most of them are due, so it does not spread them out.
+    // A slowdown ends long before most slots are due, so it does not spread the slots out.
     pacer.throttled(RUN, Instant::now());
     assert_eq!(join_all([1001, 1002, 1003].map(&refuse)).await, [1000, 1500, 2000]);
 }
@@ -107,7 +109,7 @@ async fn refused_callers_come_back_one_turn_apart_and_an_early_one_keeps_its_pla
 async fn polls_get_half_of_a_bucket_and_a_wait_does_not_queue_behind_watches() {
     let (pacer, began) = (Pacer::new(&RateLimits::default()), Instant::now());
     let poll = async |kind| {
-        pacer.poll_turn(DESCRIBE, kind, began + secs(600.0)).await.unwrap();
+        pacer.acquire_for_poll(DESCRIBE, kind, began + secs(600.0)).await.unwrap();
         began.elapsed().as_secs_f64()
     };
     let watches = join_all([Poll::Watchers; 250].map(&poll));
@@ -115,7 +117,10 @@ async fn polls_get_half_of_a_bucket_and_a_wait_does_not_queue_behind_watches() {
         sleep(secs(5.0)).await;
         (pacer.wait(DESCRIBE), poll(Poll::Waiters).await)
     };
-    let (watches, (callers_wait, waiters_turn)) = tokio::join!(watches, later);
+    let (watches, (callers_wait, waiter_served_at)) = tokio::join!(watches, later);
     assert_eq!(watches.into_iter().fold(0.0, f64::max).round(), 20.0);
-    assert!(callers_wait.is_zero() && waiters_turn < 5.3, "{callers_wait:?} {waiters_turn}");
+    assert!(
+        callers_wait.is_zero() && waiter_served_at < 5.3,
+        "{callers_wait:?} {waiter_served_at}"
+    );
 }

@@ -1,13 +1,13 @@
-//! Which account's allowance an identity draws on.
+//! Finds the account whose rate limits an identity uses.
 //!
 //! EC2's rate limits belong to an account and a region, whoever signs. So all identities of one
-//! account share one [`Pacer`], and a rotated key or token finds the allowance as it was left. They
-//! share no look-up: what one of them may see is never served to another.
+//! account share one [`Pacer`], and rotating a key or token does not refill its buckets. Identities
+//! never share look-ups, since their policies may let them see different things.
 //!
 //! A role's ARN names its account, and so do most of EC2's replies, but an access key does not. The
-//! first identity in a region has nobody to share with, so it just starts. For later ones STS is
-//! asked. One whose account stays unknown draws on the pacer of the region's first account, which is
-//! right for every driver that serves one account.
+//! first identity in a region has nobody to share with, so its account does not matter yet. For
+//! later identities the driver asks STS. An identity whose account stays unknown uses the pacer of
+//! the region's first account, which is right for every driver that serves one account.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::ec2::pace::{Pacer, RateLimits};
 
 /// How long requests wait for STS to name the account. A private network may have no way to STS.
-const STS_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_WAIT_FOR_STS: Duration = Duration::from_secs(1);
 const ASK_STS_AGAIN_AFTER: Duration = Duration::from_secs(600);
 
 /// The twelve digits of an AWS account.
@@ -27,7 +27,7 @@ pub(crate) struct AccountId(u64);
 
 impl AccountId {
     pub fn parse(text: &str) -> Option<Self> {
-        text.parse().ok().filter(|_| text.len() == 12).map(Self)
+        if text.len() == 12 { text.parse().ok().map(Self) } else { None }
     }
 
     /// From `arn:<partition>:iam::<account>:role/<name>`.
@@ -36,8 +36,8 @@ impl AccountId {
     }
 }
 
-/// The pacers of all accounts. One is dropped only when no identity holds it and its buckets have
-/// refilled, so an allowance is never granted twice.
+/// The pacers of all accounts. A pacer is dropped only when no identity holds it and its buckets
+/// are full, so its replacement cannot exceed the rate limit.
 pub(in crate::ec2) struct Accounts {
     limits: RateLimits,
     regions: Mutex<HashMap<String, Arc<Mutex<Region>>>>,
@@ -45,7 +45,8 @@ pub(in crate::ec2) struct Accounts {
 
 struct Region {
     limits: RateLimits,
-    /// For the first account that became known, and for the identities whose account is not.
+    /// The pacer of the first account that became known, also used by identities of unknown
+    /// account.
     first: Arc<Pacer>,
     first_account: Option<AccountId>,
     others: HashMap<AccountId, Arc<Pacer>>,
@@ -53,7 +54,7 @@ struct Region {
 }
 
 /// One identity's access to its account's pacer.
-pub(in crate::ec2) struct Allowance {
+pub(in crate::ec2) struct AccountPacer {
     region: Arc<Mutex<Region>>,
     state: Mutex<State>,
 }
@@ -70,8 +71,8 @@ impl Accounts {
         Self { limits, regions: Mutex::default() }
     }
 
-    /// The allowance for a new identity, whose account may be known already.
-    pub fn join(&self, region: &str, account: Option<AccountId>) -> Arc<Allowance> {
+    /// Registers a new identity, whose account may be known already.
+    pub fn join(&self, region: &str, account: Option<AccountId>) -> Arc<AccountPacer> {
         let mut regions = self.regions.lock();
         if !regions.contains_key(region) {
             regions.retain(|_, region| Arc::strong_count(region) > 1 || !region.lock().is_idle());
@@ -83,7 +84,7 @@ impl Accounts {
             region.identities_seen += 1;
             region.pacer_of(account)
         };
-        Arc::new(Allowance { region, state: Mutex::new(State { account, pacer, asked: None }) })
+        Arc::new(AccountPacer { region, state: Mutex::new(State { account, pacer, asked: None }) })
     }
 }
 
@@ -94,8 +95,10 @@ impl Region {
     }
 
     fn pacer_of(&mut self, account: Option<AccountId>) -> Arc<Pacer> {
-        let Some(other) = account.filter(|&it| it != *self.first_account.get_or_insert(it)) else {
-            return Arc::clone(&self.first);
+        self.first_account = self.first_account.or(account);
+        let other = match account {
+            Some(id) if account != self.first_account => id,
+            _ => return Arc::clone(&self.first),
         };
         if !self.others.contains_key(&other) {
             self.others.retain(|_, pacer| Arc::strong_count(pacer) > 1 || !pacer.is_idle());
@@ -108,14 +111,14 @@ impl Region {
     }
 }
 
-impl Allowance {
+impl AccountPacer {
     pub fn pacer(&self) -> Arc<Pacer> {
         Arc::clone(&self.state.lock().pacer)
     }
 
     /// Takes note of the account that a reply names. The driver's own credentials can be replaced by
     /// another account's while it runs, so the latest reply counts.
-    pub fn learn(&self, account: Option<&str>) {
+    pub fn record_account(&self, account: Option<&str>) {
         let account = account.and_then(AccountId::parse);
         let mut state = self.state.lock();
         if account.is_some() && account != state.account {
@@ -145,18 +148,19 @@ impl Allowance {
         }
         let done = CancellationToken::new();
         state.asked = Some((Instant::now(), done.clone()));
-        let (allowance, answer) = (Arc::clone(self), ask_sts());
+        let (account_pacer, answer) = (Arc::clone(self), ask_sts());
         tokio::spawn(async move {
-            allowance.learn(answer.await.as_deref());
+            account_pacer.record_account(answer.await.as_deref());
             done.cancel();
         });
     }
 
-    /// Waits briefly for an answer that STS still owes, leaving most of the time before `deadline`.
+    /// Waits briefly for a pending answer from STS, leaving most of the time before `deadline`.
     pub async fn until_identified(&self, deadline: Instant) {
         let Some((asked, done)) = self.state.lock().asked.clone() else { return };
         let now = Instant::now();
-        let give_up = (asked + STS_PATIENCE).min(now + deadline.saturating_duration_since(now) / 4);
+        let give_up =
+            (asked + MAX_WAIT_FOR_STS).min(now + deadline.saturating_duration_since(now) / 4);
         if give_up > now {
             let _ = timeout_at(give_up, done.cancelled()).await;
         }

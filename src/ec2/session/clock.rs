@@ -1,7 +1,7 @@
 //! EC2's time of day, as the `Date` header of its replies shows it.
 //!
-//! The rules that keep a launch single compare ages with EC2's launch times. AWS accepts requests
-//! from a host whose clock is minutes off, so that clock cannot be trusted for this.
+//! The exactly-once rules compare the present with EC2's launch times. AWS accepts requests from a
+//! host whose clock is minutes off, so the host's clock cannot be trusted for this.
 
 use std::{
     sync::Arc,
@@ -30,10 +30,11 @@ use tokio::time::Instant;
 /// Clocks this close count as agreeing. A `Date` is in whole seconds, and takes time to arrive.
 const TOLERANCE: Duration = Duration::from_secs(2);
 const DATE_RESOLUTION: Duration = Duration::from_secs(1);
-/// A skew from which on the log mentions it.
+/// A skew of at least this much is logged.
 const NOTABLE_SKEW_SECONDS: u64 = 5;
 
-/// What a clock showed at one instant. It runs on from there, whatever is done to the host's clock.
+/// What a clock showed at one instant. It advances with monotonic time, so setting the host's clock
+/// does not affect it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ClockReading {
     time: SystemTime,
@@ -86,18 +87,10 @@ impl Clocks {
     /// The host's clock stands in until the first reply, so read this after a look-up, not before.
     pub fn ec2(&self) -> ClockReading {
         let host = self.host();
-        match *self.ec2.lock() {
-            // A host that agrees with the dates is more exact than they are.
-            Some(Bounds { earliest, .. })
-                if !host
-                    .time
-                    .duration_since(earliest.at(host.taken))
-                    .is_ok_and(|by| by <= TOLERANCE) =>
-            {
-                earliest
-            }
-            _ => host,
-        }
+        let Some(bounds) = *self.ec2.lock() else { return host };
+        // A host clock that agrees with the replies' dates is more precise than they are.
+        let ahead = host.time.duration_since(bounds.earliest.at(host.taken));
+        if ahead.is_ok_and(|ahead| ahead <= TOLERANCE) { host } else { bounds.earliest }
     }
 
     /// The seconds by which the host's clock is ahead of EC2's, once a reply has shown that.
@@ -168,8 +161,10 @@ impl Intercept for Clocks {
     ) -> Result<(), BoxError> {
         let reply = context.response();
         // "No such instance" is a 400. Most other failures may be a proxy's, with a clock of its own.
-        let from_ec2 = matches!(reply.status().as_u16(), 200 | 400);
-        let date = reply.headers().get("date").filter(|_| from_ec2);
+        if !matches!(reply.status().as_u16(), 200 | 400) {
+            return Ok(());
+        }
+        let date = reply.headers().get("date");
         let date = date.and_then(|date| DateTime::from_str(date, Format::HttpDate).ok());
         if let (Some(Ok(date)), Some(SentAt(sent))) =
             (date.map(SystemTime::try_from), state.load::<SentAt>())

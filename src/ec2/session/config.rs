@@ -2,18 +2,16 @@
 
 mod http;
 
-use std::{env, time::Duration};
+use std::env;
 
-use aws_config::{
-    BehaviorVersion, ConfigLoader, Region, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig,
-};
+use aws_config::{ConfigLoader, Region, SdkConfig, retry::RetryConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_ec2::config::SharedHttpClient;
 use aws_smithy_async::time::SharedTimeSource;
 
 use super::{
     credentials::{cache::Cache, own::OwnCredentials},
-    reply,
+    defaults, reply,
 };
 use crate::{Error, Reason};
 
@@ -36,23 +34,11 @@ pub async fn load() -> Result<SdkConfig, Error> {
     Ok(config.into_builder().credentials_provider(own).build())
 }
 
-/// Pinned, so that an update of the SDK changes none of its defaults.
-pub(in crate::ec2) fn behavior_version() -> BehaviorVersion {
-    BehaviorVersion::v2026_12_14()
-}
-
-pub(in crate::ec2) fn timeouts() -> TimeoutConfig {
-    TimeoutConfig::builder()
-        .connect_timeout(Duration::from_millis(3100))
-        .operation_attempt_timeout(Duration::from_secs(30))
-        .build()
-}
-
 fn loader(http: &SharedHttpClient) -> ConfigLoader {
-    aws_config::defaults(behavior_version())
+    aws_config::defaults(defaults::behavior_version())
         .http_client(http.clone())
         .retry_config(RetryConfig::disabled())
-        .timeout_config(timeouts())
+        .timeout_config(defaults::timeouts())
 }
 
 fn check_endpoints() -> Result<(), Error> {

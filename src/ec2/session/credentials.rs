@@ -15,7 +15,7 @@ use aws_sdk_ec2::{
     error::{ProvideErrorMetadata, SdkError},
 };
 
-use super::{clock::Clocks, config, whole_reply::WholeReply};
+use super::{clock::Clocks, defaults, whole_reply::WholeReply};
 use crate::{
     Error,
     ec2::action::Action,
@@ -53,7 +53,7 @@ impl Identity {
         Ok(Self(Arc::new(Parts { source, roles: assume_roles })))
     }
 
-    /// The last role's ARN, else the access key id, else an empty string. No secret.
+    /// The last role's ARN, else the access key id, else an empty string. It is never a secret.
     pub fn principal(&self) -> &str {
         match (self.0.roles.last(), &self.0.source) {
             (Some(role), _) => &role.role_arn,
@@ -63,7 +63,7 @@ impl Identity {
         }
     }
 
-    /// What must never be echoed. External ids go to STS alone, and are wiped there.
+    /// The secrets to redact from errors. External ids are sent only to STS, so `sts` redacts them.
     pub fn secrets(&self) -> Vec<&str> {
         let secrets = match &self.0.source {
             Some(Source::AccessKey(key)) => vec![&key.secret, &key.session_token],
@@ -90,12 +90,12 @@ impl Identity {
         let mut shared = base
             .to_builder()
             .region(Region::new(region.to_owned()))
-            .behavior_version(config::behavior_version())
+            .behavior_version(defaults::behavior_version())
             .retry_config(RetryConfig::disabled())
-            .timeout_config(config::timeouts())
+            .timeout_config(defaults::timeouts())
             // The time-out covers a stalled body too.
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
-            // The SDK's cache serves sessions past their end, and keeps those that EC2 has refused.
+            // The SDK's cache serves expired sessions, and keeps those that EC2 has refused.
             .identity_cache(IdentityCache::no_cache())
             // A clock that is too far off for AWS to accept a signature also breaks TLS and the
             // expiry of sessions, so it is reported rather than worked round.

@@ -1,4 +1,4 @@
-//! What the driver asks of the cloud, in numbers. Every label comes from a fixed set.
+//! Metrics of the driver's requests to AWS. Every label comes from a fixed set.
 
 use std::time::Duration;
 
@@ -55,7 +55,8 @@ impl Default for Metrics {
     }
 }
 
-/// A counter for each reason from the start, since `increase` misses a series that is born at 1.
+/// Starts each reason's counter at zero, since PromQL's `increase` misses a series that begins at
+/// 1.
 fn from_zero(reasons: impl IntoIterator<Item = Reason>) -> Family<Labels<1>, Counter> {
     let family = Family::<Labels<1>, Counter>::default();
     for reason in reasons {
@@ -81,7 +82,11 @@ impl Metrics {
         registry.register("cloud_throttled", "Requests that EC2 throttled", throttled);
         registry.register("unclassified_errors", "Errors that no rule knows", unclassified);
         registry.register("cloud_call_duration_seconds", "Time that EC2 took to answer", duration);
-        registry.register("queue_wait_seconds", "Time spent waiting for a turn", queue_wait);
+        registry.register(
+            "queue_wait_seconds",
+            "Time spent waiting for the rate limit",
+            queue_wait,
+        );
         registry.register("batch_size", "Names or ids in one batch", batch_size);
         registry.register("clock_skew_seconds", "How far this host is ahead of EC2", clock_skew);
         registry.register("boot_findings", "Causes found on consoles", boot_findings);

@@ -37,7 +37,7 @@ const SMALL_BYTES: usize = 64 << 10;
 const MAX_BYTES: usize = 16 << 20;
 /// The size of each kind of buffer, and how many there are.
 const BUFFERS: [(usize, usize); 4] = [(512 << 10, 32), (2 << 20, 4), (8 << 20, 2), (MAX_BYTES, 1)];
-/// Each holds a connection, and what it has read so far.
+/// How many replies may wait for a buffer. Each holds a connection, and what it has read so far.
 const MAX_WAITING: usize = 128;
 /// Below the time-out of a request, so that a wait here is not blamed on AWS.
 const MAX_WAIT: Duration = Duration::from_secs(20);
@@ -73,7 +73,8 @@ impl HttpConnector for Bounded {
                     reply.add_extension(buffer.map(Arc::new));
                     SdkBody::from(bytes)
                 }
-                // As a failure of the body, so that the SDK's error has the status and request id.
+                // Report it as a failure of the body, so that the SDK's error has the status and
+                // request id.
                 Err(error) => {
                     let failure = future::ready(Err::<Frame<Bytes>, _>(error));
                     SdkBody::from_body_1_x(StreamBody::new(stream::once(failure)))
@@ -104,15 +105,16 @@ impl Buffers {
         mut body: SdkBody,
     ) -> Result<(Vec<u8>, Option<OwnedSemaphorePermit>), BoxError> {
         let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        let (mut bytes, mut room, mut buffer) = (Vec::new(), SMALL_BYTES, None);
+        let (mut bytes, mut limit, mut buffer) = (Vec::new(), SMALL_BYTES, None);
         while let Some(frame) = body.frame().await {
             let Ok(data) = frame?.into_data() else { continue };
             let needed = declared.max(bytes.len() + data.len());
-            if needed > room {
+            if needed > limit {
                 let (size, larger) = self.take(needed).await?;
-                // Left to grow by doubling, it could end up twice the size.
+                // Without an exact reservation, the vector would double and could be twice the
+                // size.
                 bytes.reserve_exact(if needed == declared { needed } else { size } - bytes.len());
-                (room, buffer) = (size, Some(larger));
+                (limit, buffer) = (size, Some(larger));
             }
             bytes.extend_from_slice(&data);
         }
@@ -142,7 +144,7 @@ mod tests {
 
     use super::*;
 
-    /// As EC2 sends it: in chunks, with no length.
+    /// A body as EC2 sends it: in chunks, with no length.
     fn chunked(bytes: usize) -> SdkBody {
         static ZEROS: [u8; 32 << 10] = [0; 32 << 10];
         let starts = stream::iter((0..bytes).step_by(ZEROS.len()));
@@ -154,7 +156,7 @@ mod tests {
         SdkBody::from_body_1_x(StreamBody::new(chunks))
     }
 
-    fn ours<T>(result: Result<T, BoxError>) -> Error {
+    fn driver_error<T>(result: Result<T, BoxError>) -> Error {
         *result.err().unwrap().downcast().unwrap()
     }
 
@@ -164,7 +166,7 @@ mod tests {
         for body in [chunked, |bytes| SdkBody::from(vec![0; bytes])] {
             let (bytes, _) = buffers.read(body(MAX_BYTES)).await.unwrap();
             assert_eq!((bytes.len(), bytes.capacity()), (MAX_BYTES, MAX_BYTES));
-            assert!(crate::classify::is_reply_too_large(&ours(
+            assert!(crate::classify::is_reply_too_large(&driver_error(
                 buffers.read(body(MAX_BYTES + 1)).await
             )));
         }
@@ -192,8 +194,8 @@ mod tests {
         let mut waiting: Vec<_> = (0..MAX_WAITING).map(|_| Box::pin(one_more())).collect();
         assert!(waiting.iter_mut().all(|reply| reply.now_or_never().is_none()));
         let began = Instant::now();
-        assert!(ours(one_more().await).is(Reason::Overloaded) && began.elapsed().is_zero());
-        assert!(ours(waiting.remove(0).await).is(Reason::Overloaded));
+        assert!(driver_error(one_more().await).is(Reason::Overloaded) && began.elapsed().is_zero());
+        assert!(driver_error(waiting.remove(0).await).is(Reason::Overloaded));
         assert_eq!(began.elapsed(), MAX_WAIT);
     }
 }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{Error, classify};
 
-/// The resends that one request has left, and what its sends so far came to.
+/// The resends that one request has left, and the error of its latest send.
 pub(crate) struct Resends {
     pauses: ExponentialBackoff,
     deadline: Instant,
@@ -38,17 +38,17 @@ impl Resends {
         self.last.as_ref().is_some_and(Error::outcome_unknown)
     }
 
-    /// Pauses before another send if `error` is a passing fault; otherwise returns the call's error.
+    /// Pauses before another send if `error` is transient. Otherwise returns the call's error.
     pub async fn after(&mut self, error: Error) -> Result<(), Error> {
-        let passing = classify::worth_resending(&error);
-        self.after_if(passing, error).await
+        let is_transient = classify::worth_resending(&error);
+        self.after_if(is_transient, error).await
     }
 
-    /// As [`after`](Self::after), where the caller knows whether the fault will pass.
-    pub async fn after_if(&mut self, passing: bool, error: Error) -> Result<(), Error> {
+    /// As [`after`](Self::after), where the caller decides whether the error is transient.
+    pub async fn after_if(&mut self, is_transient: bool, error: Error) -> Result<(), Error> {
         let error = error.with_outcome_unknown(self.outcome_unknown());
         match self.pauses.next() {
-            Some(pause) if passing && Instant::now() + pause < self.deadline => {
+            Some(pause) if is_transient && Instant::now() + pause < self.deadline => {
                 self.last = Some(error);
                 sleep(pause).await;
                 Ok(())

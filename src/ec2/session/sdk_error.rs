@@ -1,4 +1,5 @@
-//! From the SDK's errors: answers, the credential chain, the network, unreadable replies.
+//! Turns the SDK's errors into ours: AWS's answers, and failures of the credential chain, of the
+//! network and of reading a reply.
 
 use std::{
     error::Error as StdError,
@@ -41,13 +42,14 @@ where
         }
         SdkError::ResponseError(broken) => match find::<Error>(error) {
             // The driver's own limits kept the reply from being read.
-            Some(limit) => limit.clone().with_cloud(said(action, broken.raw())),
-            None => unreadable(said(action, broken.raw())),
+            Some(limit) => limit.clone().with_cloud(reply_summary(action, broken.raw())),
+            None => unreadable(reply_summary(action, broken.raw())),
         },
         SdkError::TimeoutError(_) => timed_out(),
-        SdkError::ConstructionFailure(_) => {
-            Error::new(Reason::InvalidRequest, format!("cannot build the request: {}", root(error)))
-        }
+        SdkError::ConstructionFailure(_) => Error::new(
+            Reason::InvalidRequest,
+            format!("cannot build the request: {}", root_cause(error)),
+        ),
         _ => match find::<CredentialsError>(error) {
             Some(credentials) => credentials_error(credentials, now),
             None => unanswered(error),
@@ -59,13 +61,15 @@ where
 pub fn may_have_acted<E>(sdk: &SdkError<E>, error: &Error) -> bool {
     match sdk {
         SdkError::ConstructionFailure(_) => false,
-        SdkError::DispatchFailure(failure) => !failure.as_connector_error().is_some_and(never_left),
+        SdkError::DispatchFailure(failure) => {
+            !failure.as_connector_error().is_some_and(was_never_sent)
+        }
         SdkError::ServiceError(service) => match error.kind() {
             Some(Reason::CloudTimeout | Reason::CloudUnavailable | Reason::UnreadableReply) => true,
             Some(
                 Reason::Throttled | Reason::InsufficientCapacity | Reason::InsufficientSpotCapacity,
             ) => false,
-            // EC2 sends a shortage as a 5xx even where the shortage is the account's own.
+            // EC2 refuses these with a 5xx status, although the cause is the account's own limit.
             Some(Reason::NoSuitableHost | Reason::QuotaExceeded)
                 if !error.is(Reason::Unclassified) =>
             {
@@ -77,7 +81,7 @@ pub fn may_have_acted<E>(sdk: &SdkError<E>, error: &Error) -> bool {
     }
 }
 
-/// Whether the request failed for want of credentials to sign it with.
+/// Whether the request failed because there were no credentials to sign it with.
 pub(in crate::ec2) fn was_unsigned<E>(sdk: &SdkError<E>) -> bool
 where
     E: StdError + 'static,
@@ -85,7 +89,7 @@ where
     find::<CredentialsError>(sdk).is_some()
 }
 
-fn never_left(error: &ConnectorError) -> bool {
+fn was_never_sent(error: &ConnectorError) -> bool {
     causes(error).any(|cause| cause.is::<CredentialsError>() || is_bad_endpoint(cause))
         || never_connected(error)
 }
@@ -123,7 +127,7 @@ pub(in crate::ec2) fn credentials_error(error: &CredentialsError, now: SystemTim
                 .to_owned(),
         ),
         CredentialsError::InvalidConfiguration(_) => {
-            missing(format!("the driver's own credentials are set up wrongly: {}", root(error)))
+            missing(format!("the driver's own credentials are set up wrongly: {}", root_cause(error)))
         }
         CredentialsError::SourceExpired(_) => {
             Error::new(Reason::CredentialsExpired, "the source of the driver's credentials has expired")
@@ -133,7 +137,7 @@ pub(in crate::ec2) fn credentials_error(error: &CredentialsError, now: SystemTim
             unavailable("cannot reach the endpoint that issues the driver's credentials")
         }
         _ if find::<io::Error>(error).is_some() => {
-            missing(format!("cannot read the driver's token file: {}", root(error)))
+            missing(format!("cannot read the driver's token file: {}", root_cause(error)))
         }
         CredentialsError::NonRecoverable(_) => {
             missing("the source of the driver's credentials refused to issue any".to_owned())
@@ -150,10 +154,9 @@ fn answered(
     reply: &HttpResponse,
     now: SystemTime,
 ) -> Error {
-    let mut said = said(action, reply);
+    let mut said = reply_summary(action, reply);
     // The SDK finds no code in an envelope other than the one that it expects.
-    let failed = !reply.status().is_success();
-    let from_body = |name| element(reply, name).filter(|_| failed);
+    let from_body = |name| if reply.status().is_success() { None } else { element(reply, name) };
     let Some(code) = code.or_else(|| from_body("Code")).filter(|code| !code.is_empty()) else {
         if !reply.status().is_client_error() {
             return unreadable(said);
@@ -198,8 +201,8 @@ fn skew(reply: &HttpResponse, now: SystemTime) -> Option<&'static str> {
     }
 }
 
-/// What can be told of a reply without understanding it. Its body, which may hold anything, stays out.
-fn said(action: &str, reply: &HttpResponse) -> CloudError {
+/// The status and request id of a reply. Its body may hold anything, so it is left out.
+fn reply_summary(action: &str, reply: &HttpResponse) -> CloudError {
     let headers = ["x-amzn-requestid", "x-amz-request-id"].map(|name| reply.headers().get(name));
     let elements =
         ["RequestID", "RequestId", "requestId"].into_iter().map(|name| element(reply, name));
@@ -250,7 +253,8 @@ fn unanswered(error: Cause<'_>) -> Error {
     if find::<ConnectorError>(error).is_some_and(ConnectorError::is_timeout) {
         return timed_out();
     }
-    // The system's own words differ from one try to the next: reset, closed, broken pipe.
+    // The operating system's text varies between tries (reset, closed, broken pipe), and a message
+    // must be stable, so that text is not quoted.
     unreachable(if mentions("dns error") {
         "DNS cannot resolve the name of the AWS endpoint or its proxy"
     } else if mentions("tunnel error") {
@@ -290,6 +294,6 @@ fn find<E: StdError + 'static>(error: Cause<'_>) -> Option<&E> {
     causes(error).find_map(|cause| cause.downcast_ref())
 }
 
-fn root(error: Cause<'_>) -> String {
+fn root_cause(error: Cause<'_>) -> String {
     message::without_noise(&causes(error).last().unwrap_or(error).to_string())
 }

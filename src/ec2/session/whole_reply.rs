@@ -36,7 +36,7 @@ impl Intercept for WholeReply {
     }
 }
 
-/// EC2 names the root of each reply `<Action>Response`, and no other element so.
+/// EC2 names the root of each reply `<Action>Response`, and no other element has such a name.
 fn closes_its_root(body: &[u8]) -> bool {
     let last_tag = body.rsplit(|&byte| byte == b'<').next().unwrap_or_default().trim_ascii_end();
     match last_tag {

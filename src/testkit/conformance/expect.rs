@@ -1,10 +1,11 @@
-//! What a case expects, and how it says that something else came.
+//! The assertions of the cases, and the kinds of error that they expect.
 
 use std::fmt::{self, Debug, Display};
 
-use tonic::Code;
+use prost::Message;
+use tonic::{Code, Status};
 
-use super::{Outcome, rpc::Refused};
+use super::Outcome;
 use crate::{
     testkit::mock::ControlError,
     v1::{self, ErrorCode, Retry},
@@ -59,7 +60,7 @@ pub(super) const IN_GRACE: Kind =
     kind(ErrorCode::FailedDependency, Retry::Retryable, Code::FailedPrecondition);
 pub(super) const BLOCKED: Kind =
     kind(ErrorCode::FailedDependency, Retry::Permanent, Code::FailedPrecondition);
-pub(super) const USED_UP: Kind =
+pub(super) const OVER_QUOTA: Kind =
     kind(ErrorCode::FailedDependency, Retry::Retryable, Code::ResourceExhausted);
 pub(super) const NOT_FOUND: Kind =
     kind(ErrorCode::FailedDependency, Retry::Permanent, Code::NotFound).named("VmNotFound");
@@ -80,7 +81,8 @@ impl Kind {
 
     /// For an error that travels inside a message, with no gRPC status of its own.
     pub fn fits(&self, error: &v1::Error) -> bool {
-        // "spec.subnet" is also met by a finer answer, such as "spec.security_groups[1]".
+        // A field is also matched by its parts: "spec.security_groups" by
+        // "spec.security_groups[1]".
         let within = |field| {
             let rest = error.field.strip_prefix(field);
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
@@ -123,7 +125,57 @@ impl Display for Shown<'_> {
     }
 }
 
-/// What came of a call to the driver. With `?`, a case expects success.
+/// The RPCs that a driver may leave out. Their cases are then skipped.
+const OPTIONAL: [&str; 7] = [
+    "ValidateVm",
+    "WatchVms",
+    "ResolveSpec",
+    "CreateChosenVm",
+    "ConvertChoices",
+    "DiagnoseVm",
+    "WatchNotices",
+];
+/// The start of the reason that is given for such a skip.
+pub(super) const NOT_IMPLEMENTED: &str = "the driver does not implement ";
+
+/// A call that did not succeed.
+#[derive(Debug)]
+pub(super) struct Refused {
+    rpc: &'static str,
+    pub status: Box<Status>,
+}
+
+impl Refused {
+    pub fn new(rpc: &'static str, status: Status) -> Self {
+        Self { rpc, status: Box::new(status) }
+    }
+
+    pub fn error(&self) -> Option<v1::Error> {
+        let details = tonic_types::Status::decode(self.status.details()).ok()?.details;
+        let detail = details.iter().find(|any| any.type_url.ends_with("/vmdriver.v1.Error"))?;
+        v1::Error::decode(&*detail.value).ok()
+    }
+
+    pub fn instead_of(&self, expected: &str) -> Outcome {
+        let (rpc, code) = (self.rpc, self.status.code());
+        if code == Code::Unimplemented && OPTIONAL.contains(&rpc) {
+            return Outcome::Skipped(format!("{NOT_IMPLEMENTED}{rpc}"));
+        }
+        let got = match self.error() {
+            Some(error) => Shown(&error).to_string(),
+            None => format!("no vmdriver.v1.Error in the details: {}", self.status.message()),
+        };
+        failed(format_args!("from {rpc}, {expected}"), format_args!("{got} (gRPC status {code:?})"))
+    }
+}
+
+impl From<Refused> for Outcome {
+    fn from(refused: Refused) -> Self {
+        refused.instead_of("success")
+    }
+}
+
+/// The result of a call to the driver. A case that applies `?` to it expects success.
 pub(super) type Answer<T> = Result<T, Refused>;
 
 pub(super) trait Expect {

@@ -20,9 +20,9 @@ use crate::{
     },
 };
 
-/// The deadline of a call. It is long, so that only a driver that is stuck meets it.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
-/// Longer than any case. A case that hides or holds a VM this long ends that itself.
+/// The deadline of a call. It is long, so that only a driver that is stuck reaches it.
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Longer than any case runs. A state that lasts this long ends only when the case ends it.
 pub(super) const LONG: Duration = Duration::from_hours(24);
 /// The name of the VM in a case that has only one.
 pub(super) const NAME: &str = "worker";
@@ -31,11 +31,12 @@ pub(super) struct Lab {
     pub cloud: Control,
     pub cluster: String,
     pub key_id: String,
-    /// A driver paces by account. With one of its own, a case never waits behind another's launches.
+    /// The case's own account. A driver paces by account, so no case waits behind another's
+    /// launches.
     pub account: String,
     pub timing: Timing,
     channel: Channel,
-    /// What to take out of the account afterwards.
+    /// The resources to remove when the case ends.
     resources: Mutex<Vec<String>>,
     seeded: Mutex<Vec<String>>,
 }
@@ -62,10 +63,6 @@ pub(super) fn access_key(id: &str, secret: &str) -> Credentials {
     Credentials { source: Some(Source::AccessKey(key)), assume_roles: Vec::new() }
 }
 
-fn recall(list: &Mutex<Vec<String>>) -> Vec<String> {
-    std::mem::take(&mut list.lock())
-}
-
 impl Lab {
     pub fn new(channel: Channel, control: &Control, timing: Timing) -> Self {
         let key_id = fresh_key_id();
@@ -90,16 +87,13 @@ impl Lab {
     }
 
     fn key(&self, id: &str) -> Resource {
-        Resource::Key(crate::testkit::mock::Key {
-            account: self.account.clone(),
-            ..crate::testkit::mock::Key::new(id)
-        })
+        Resource::Key(mock::Key { account: self.account.clone(), ..mock::Key::new(id) })
     }
 
     /// Tidies up as far as it can. What stays behind harms no other case.
     pub async fn close(&self) {
         let launched = self.cloud.vms_of(&self.cluster).await.unwrap_or_default();
-        let mut ids = recall(&self.seeded);
+        let mut ids = self.seeded.lock().clone();
         ids.extend(launched.into_iter().map(|vm| vm.id));
         ids.sort();
         ids.dedup();
@@ -107,7 +101,8 @@ impl Lab {
             let _ = self.cloud.change_vm(&id, VmChange::Forget).await;
         }
         let _ = self.cloud.clear_capacity().await;
-        for id in recall(&self.resources) {
+        let resources = self.resources.lock().clone();
+        for id in resources {
             let _ = self.cloud.for_caller(&id).clear_faults().await;
             let _ = self.cloud.remove(&id).await;
         }
@@ -191,7 +186,7 @@ impl Lab {
     }
 
     /// Repeats a call while it is TRANSIENT, as a controller would.
-    pub async fn persist<T, F>(&self, call: impl Fn() -> F) -> Answer<T>
+    pub async fn retry_transient<T, F>(&self, call: impl Fn() -> F) -> Answer<T>
     where
         F: Future<Output = Answer<T>>,
     {
@@ -200,7 +195,7 @@ impl Lab {
             let answer = call().await;
             let error = answer.as_ref().err().and_then(|refused| refused.error());
             if error.is_none_or(|it| it.code() != ErrorCode::Transient)
-                || began.elapsed() > PATIENCE
+                || began.elapsed() > CALL_TIMEOUT
             {
                 return answer;
             }
@@ -230,7 +225,7 @@ impl Lab {
         self.add(self.key(&id)).await.map(|()| id)
     }
 
-    /// What adds VMs to the cluster as another program would.
+    /// A seed for VMs in the case's cluster, as if another program had launched them.
     pub fn seed_of(&self, count: usize, name: &str) -> Seed {
         Seed { count, name: name.into(), cluster: self.cluster.clone(), ..Seed::default() }
     }
@@ -251,7 +246,7 @@ impl Lab {
         Ok(self.cloud.change_vm(id, change).await?)
     }
 
-    /// The cluster's VMs as they really are, if `launched` ever were and `live` still are.
+    /// Checks that the cluster has had `launched` VMs, of which `live` are live, and returns them.
     pub async fn count_vms(&self, launched: usize, live: usize) -> Verdict<Vec<mock::Vm>> {
         let vms = self.cloud.vms_of(&self.cluster).await?;
         let truth = (vms.len(), vms.iter().filter(|vm| vm.state.is_live()).count());
@@ -274,7 +269,7 @@ impl Lab {
         Ok(calls)
     }
 
-    /// Skips the case unless the run allows it to sit out `time`.
+    /// Skips the case unless the run allows it to wait for `time`.
     pub fn may_wait(&self, time: Duration) -> Verdict {
         if time <= self.timing.max_wait {
             return Ok(());
@@ -287,7 +282,7 @@ impl Lab {
     pub async fn until_launched(&self) -> Verdict {
         let began = Instant::now();
         while self.cloud.vms_of(&self.cluster).await?.is_empty() {
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > CALL_TIMEOUT {
                 return Err(failed("a launch", "none"));
             }
             sleep(Duration::from_millis(50)).await;

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use anstyle::{AnsiColor, Style};
 use aws_smithy_xml::encode::XmlWriter;
 
-use super::{Finding, Outcome, rpc::NOT_IMPLEMENTED};
+use super::{Finding, Outcome, expect::NOT_IMPLEMENTED};
 
 const MAX_CALL_LINES: usize = 30;
 const MAX_TEXT: usize = 1000;
@@ -28,7 +28,7 @@ impl Tally {
         }
     }
 
-    /// A run in which nothing ran has shown nothing.
+    /// A run in which every case was skipped is not a success.
     pub fn is_success(&self) -> bool {
         self.failed == 0 && self.passed > 0
     }
@@ -49,7 +49,7 @@ pub fn missing_rpcs(findings: &[Finding]) -> Vec<&str> {
     rpcs.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// A driver's words, made fit for a terminal and for XML.
+/// A driver's text, cut short and without the characters that a terminal or XML would misread.
 fn plain(text: &str) -> String {
     let printable = |c: char| !c.is_control() && !matches!(c, '\u{fffe}' | '\u{ffff}');
     let mut chars = text.chars().map(|c| if printable(c) { c } else { ' ' });
@@ -58,7 +58,7 @@ fn plain(text: &str) -> String {
 }
 
 impl Finding {
-    /// What stands beneath the case's line.
+    /// The lines to print beneath the case's own line.
     fn details(&self) -> Vec<String> {
         let (expected, got) = match &self.outcome {
             Outcome::Passed => return Vec::new(),

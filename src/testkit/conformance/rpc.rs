@@ -1,75 +1,26 @@
-//! Calls to the driver under test. Statuses are read here from the wire, by the contract alone.
+//! Calls to the driver under test. Errors are decoded from the wire as the API documents them, with
+//! none of the driver's own code.
 
 use std::time::Duration;
 
-use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::{Code, Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::{
-    Outcome,
-    expect::{Answer, Shown, failed},
-    lab::{Lab, PATIENCE},
+    expect::{Answer, Refused},
+    lab::{CALL_TIMEOUT, Lab},
 };
-use crate::v1::{self, *};
+use crate::v1::*;
 
 /// The reasons by which a driver says that it did not even try, to protect the account or itself.
 const HELD_BACK: [&str; 2] = ["RateLimited", "Overloaded"];
 
-/// The RPCs that a driver may leave out. Their cases are then skipped.
-const OPTIONAL: [&str; 7] = [
-    "ValidateVm",
-    "WatchVms",
-    "ResolveSpec",
-    "CreateChosenVm",
-    "ConvertChoices",
-    "DiagnoseVm",
-    "WatchNotices",
-];
-/// How the cause of such a skip begins.
-pub(super) const NOT_IMPLEMENTED: &str = "the driver does not implement ";
-
-/// A call that did not succeed.
-#[derive(Debug)]
-pub(super) struct Refused {
-    rpc: &'static str,
-    pub status: Box<Status>,
-}
-
 impl Refused {
-    fn new(rpc: &'static str, status: Status) -> Self {
-        Self { rpc, status: Box::new(status) }
-    }
-
-    pub fn error(&self) -> Option<v1::Error> {
-        let details = tonic_types::Status::decode(self.status.details()).ok()?.details;
-        let detail = details.iter().find(|any| any.type_url.ends_with("/vmdriver.v1.Error"))?;
-        v1::Error::decode(&*detail.value).ok()
-    }
-
-    pub fn instead_of(&self, expected: &str) -> Outcome {
-        let (rpc, code) = (self.rpc, self.status.code());
-        if code == Code::Unimplemented && OPTIONAL.contains(&rpc) {
-            return Outcome::Skipped(format!("{NOT_IMPLEMENTED}{rpc}"));
-        }
-        let got = match self.error() {
-            Some(error) => Shown(&error).to_string(),
-            None => format!("no vmdriver.v1.Error in the details: {}", self.status.message()),
-        };
-        failed(format_args!("from {rpc}, {expected}"), format_args!("{got} (gRPC status {code:?})"))
-    }
-
     /// How long to wait, if the call was only held back.
     fn held_back(&self) -> Option<Duration> {
         let error = self.error().filter(|it| HELD_BACK.contains(&&*it.reason))?;
         let wait = Duration::try_from(error.retry_after?).ok()?;
         (!error.outcome_unknown).then_some(wait.max(Duration::from_millis(50)))
-    }
-}
-
-impl From<Refused> for Outcome {
-    fn from(refused: Refused) -> Self {
-        refused.instead_of("success")
     }
 }
 
@@ -89,10 +40,10 @@ macro_rules! unary {
         pub async fn $method(&self, request: $request) -> Answer<$response> {
             let began = Instant::now();
             loop {
-                let reply = self.$service().$stub(with_deadline(request.clone(), PATIENCE)).await;
+                let reply = self.$service().$stub(with_deadline(request.clone(), CALL_TIMEOUT)).await;
                 let answer = answer($rpc, reply);
                 match answer.as_ref().err().and_then(Refused::held_back) {
-                    Some(wait) if wait < (2 * PATIENCE).saturating_sub(began.elapsed()) => {
+                    Some(wait) if wait < (2 * CALL_TIMEOUT).saturating_sub(began.elapsed()) => {
                         sleep(wait).await;
                     }
                     _ => return answer,
@@ -181,7 +132,7 @@ impl<M: Default> Watch<M> {
         rpc: &'static str,
         call: impl Future<Output = Result<Response<Streaming<M>>, Status>>,
     ) -> Answer<Self> {
-        let opened = timeout(PATIENCE, call).await.unwrap_or_else(|_| Err(silence()));
+        let opened = timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| Err(timed_out()));
         answer(rpc, opened).map(|messages| Self { rpc, messages })
     }
 
@@ -200,11 +151,11 @@ impl<M: Default> Watch<M> {
             Ok(messages)
         };
         // A watch on a cluster where nothing is changing may poll slowly.
-        let read = timeout(2 * PATIENCE, read).await.unwrap_or_else(|_| Err(silence()));
+        let read = timeout(2 * CALL_TIMEOUT, read).await.unwrap_or_else(|_| Err(timed_out()));
         read.map_err(|status| Refused::new(self.rpc, status))
     }
 }
 
-fn silence() -> Status {
+fn timed_out() -> Status {
     Status::deadline_exceeded("the message that the case waited for did not come")
 }

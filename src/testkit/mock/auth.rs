@@ -23,7 +23,7 @@ pub(super) struct Caller {
     pub key_id: String,
     /// Whose permissions count: the key id, or the ARN of the role that was assumed.
     pub principal: String,
-    /// Where the chain of roles began.
+    /// The key id, or the web identity's role, that the caller's chain of roles starts from.
     pub origin: String,
     pub arn: String,
 }
@@ -70,7 +70,7 @@ impl Caller {
         self.principal != self.key_id
     }
 
-    pub fn answers_to(&self, name: &str) -> bool {
+    pub fn is_or_came_from(&self, name: &str) -> bool {
         [&self.key_id, &self.principal, &self.origin].into_iter().any(|own| own == name)
     }
 }
@@ -88,7 +88,7 @@ impl Sessions {
 
     pub fn expire(&mut self, caller: Option<&str>, now: Timestamp) {
         for session in self.by_key.values_mut() {
-            if caller.is_none_or(|name| session.caller.answers_to(name)) {
+            if caller.is_none_or(|name| session.caller.is_or_came_from(name)) {
                 session.expires = now;
             }
         }
@@ -169,7 +169,7 @@ impl<'a> Signature<'a> {
         let mut text = format!("{}\n{}\n{}\n", request.method(), uri.path(), query.join("&"));
         for name in self.headers.split(';') {
             // A request that never crossed a socket has its host in the URI alone.
-            let host = uri.authority().filter(|_| name == "host").map(|host| host.as_str());
+            let host = if name == "host" { uri.authority().map(|it| it.as_str()) } else { None };
             let words = header(request, name).or(host).unwrap_or("").split_whitespace();
             text += &format!("{name}:{}\n", words.collect::<Vec<_>>().join(" "));
         }

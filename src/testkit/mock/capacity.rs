@@ -1,4 +1,4 @@
-//! How many more VMs EC2 has room for, by instance type, zone and market.
+//! How many more VMs EC2 has capacity for, by instance type, zone and market.
 
 use std::collections::VecDeque;
 
@@ -8,7 +8,7 @@ use super::{auth::Caller, instance::Launch};
 
 const MAX_RULES: usize = 10_000;
 
-/// The room that EC2 has for some launches. A part that is left out fits all launches.
+/// EC2's capacity for some launches. A part that is left out matches all launches.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Capacity {
@@ -27,17 +27,17 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    /// Room for any number of VMs, as there is where no rule fits.
+    /// Unlimited capacity, which is also the default.
     pub fn plenty() -> Self {
         Self { room: None, instance_type: None, zone: None, market: None, caller: None }
     }
 
-    /// Room for this many more VMs.
+    /// Capacity for this many more VMs.
     pub fn of(room: usize) -> Self {
         Self { room: Some(room), ..Self::plenty() }
     }
 
-    /// No room.
+    /// No capacity.
     pub fn none() -> Self {
         Self::of(0)
     }
@@ -67,7 +67,7 @@ impl Capacity {
         self.instance_type.as_ref().is_none_or(|name| *name == launch.instance_type)
             && self.zone.is_none_or(|letter| launch.zone.ends_with(letter))
             && self.market.as_ref().is_none_or(|only| only == market)
-            && self.caller.as_ref().is_none_or(|name| caller.answers_to(name))
+            && self.caller.as_ref().is_none_or(|name| caller.is_or_came_from(name))
     }
 
     fn scope(&self) -> impl PartialEq {
@@ -90,7 +90,7 @@ impl Capacities {
         self.0.retain(|rule| caller.is_some() && rule.caller.as_deref() != caller);
     }
 
-    /// Takes room for as many VMs as there is, from `min` to `max`, and returns their number.
+    /// Takes capacity for as many VMs as it can, from `min` to `max`, and returns their number.
     pub fn take(
         &mut self,
         launch: &Launch,

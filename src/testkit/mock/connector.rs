@@ -17,7 +17,7 @@ use bytes::Bytes;
 
 use super::{Cloud, ready};
 
-/// Never dialled. It is on loopback in case a caller swaps the HTTP client.
+/// No connection is made to this. It is on loopback in case a caller swaps the HTTP client.
 const IN_MEMORY_URL: &str = "http://127.0.0.1:9";
 
 impl Cloud {

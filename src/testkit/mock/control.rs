@@ -18,7 +18,7 @@ use super::{
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Has the methods of [`Cloud`](super::Cloud), and says no more about them here.
+/// The methods of [`Cloud`](crate::testkit::mock::Cloud) over HTTP. They are documented there.
 #[derive(Clone, Debug)]
 pub struct Control {
     url: String,

@@ -126,7 +126,7 @@ impl<'a> Context<'a> {
     fn new(world: &'a mut World, call: &'a Incoming, now: Timestamp) -> Result<Self, Refusal> {
         let settings = world.settings_for(&call.caller.origin);
         let World { account, regions, capacity, consoles, faults, rng, .. } = world;
-        // This is how a region answers that the account has not enabled.
+        // A region that the account has not enabled answers as if the key were unknown.
         let disabled = || Rejection::UnknownKey.refusal(Service::Ec2);
         let region = regions.open(&call.region, now).ok_or_else(disabled)?;
         let form = call.params.form();
@@ -168,8 +168,8 @@ impl<'a> Context<'a> {
         if lags { Moment::Lagging(self.now) } else { Moment::At(self.now) }
     }
 
-    /// Fails, naming them all, unless this call sees each of the instances.
-    fn see_instances(&mut self, ids: &[&str]) -> Result<(), Refusal> {
+    /// Fails, and names the missing ones, unless each of the instances is visible to this call.
+    fn require_visible(&mut self, ids: &[&str]) -> Result<(), Refusal> {
         ids::INSTANCE.require(ids, |id| {
             self.region.instance(id).is_some_and(|it| it.shows(self.now, self.rng))
         })

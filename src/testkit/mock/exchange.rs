@@ -1,4 +1,4 @@
-//! The way of one call: latency, signature, scripted fault, action, log and reply.
+//! The steps of one call: latency, signature, scripted fault, action, log and reply.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -26,7 +26,7 @@ enum Outcome {
 impl Cloud {
     /// Answers one request to EC2, SSM or STS. `None` stands for a connection that closes instead.
     pub(super) async fn answer(&self, request: Request<Bytes>) -> Option<Response<Bytes>> {
-        // AWS sees a request through even if its sender hangs up.
+        // AWS finishes a request even if its sender hangs up.
         tokio::spawn(self.clone().exchange(request)).await.ok()?
     }
 
@@ -49,7 +49,7 @@ impl Cloud {
             *leg = leg.saturating_add(delay);
         }
         pause(inward).await;
-        let outcome = self.world().deal_with(&call, fault, self.clock.timestamp());
+        let outcome = self.world().handle(&call, fault, self.clock.timestamp());
         pause(outward).await;
         outcome.into_response(&call, self.clock.timestamp())
     }
@@ -100,7 +100,7 @@ impl World {
         Incoming { service, params, region, caller, request_id, rejection }
     }
 
-    fn deal_with(&mut self, call: &Incoming, fault: Option<Fault>, now: Timestamp) -> Outcome {
+    fn handle(&mut self, call: &Incoming, fault: Option<Fault>, now: Timestamp) -> Outcome {
         let after_acting = fault.as_ref().is_some_and(|fault| fault.after_acting);
         let effect = fault.map(|fault| fault.effect);
         if !after_acting && matches!(effect, Some(Effect::Error { .. })) {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{StateReason, auth::Caller, form::Params};
 
-/// Something that is to go wrong with calls to come.
+/// A failure that is scripted for future calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Fault {
@@ -20,7 +20,7 @@ pub struct Fault {
     /// How many calls to let pass first.
     #[serde(default)]
     pub skip: u32,
-    /// The cloud does what was asked, and only the reply suffers.
+    /// The cloud does what was asked, and the fault hits only the reply.
     #[serde(default)]
     pub after_acting: bool,
     /// Only calls by this key or role, or by a role assumed from it.
@@ -130,7 +130,7 @@ impl Fault {
 
     fn fits(&self, params: &Params, caller: &Caller) -> bool {
         (self.action == "*" || self.action == params.action())
-            && self.caller.as_ref().is_none_or(|name| caller.answers_to(name))
+            && self.caller.as_ref().is_none_or(|name| caller.is_or_came_from(name))
             && self.containing.as_ref().is_none_or(|text| params.mentions(text))
     }
 }

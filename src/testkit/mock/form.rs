@@ -24,7 +24,7 @@ pub(super) struct Form<'a> {
     prefix: String,
 }
 
-/// Parameters that are fit to keep: compact, and with no secrets.
+/// Parameters in the form that is stored: compact, and with secrets hashed.
 #[derive(Clone, Default)]
 pub(super) struct Record(Arc<str>);
 

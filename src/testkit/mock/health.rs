@@ -66,6 +66,6 @@ impl Event {
     /// API model: the latest time for its end. A stop has none.
     pub fn not_after(&self) -> Option<Timestamp> {
         let window = jiff::SignedDuration::from_hours(2);
-        self.not_before.checked_add(window).ok().filter(|_| !self.stops_vm)
+        if self.stops_vm { None } else { self.not_before.checked_add(window).ok() }
     }
 }

@@ -1,4 +1,4 @@
-//! The record of one VM. Its state follows from the time, so nothing has to tick.
+//! The record of one VM. Its state is computed from the time, so no background task updates it.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -108,12 +108,12 @@ impl Instance {
         self.forgotten || self.termination.as_ref().is_some_and(lingered)
     }
 
-    /// Whether one call sees it. For a VM that flickers, each call draws anew.
+    /// Whether the VM is visible to one call. For a VM that flickers, that is random for each call.
     pub fn shows(&self, now: Timestamp, rng: &mut fastrand::Rng) -> bool {
         !self.has_vanished(now) && (self.hidden_until <= now || rng.f64() < self.flicker)
     }
 
-    /// Its interfaces as a read shows them that has not caught up with recent changes.
+    /// The VM's interfaces as a stale read shows them.
     pub fn lagging_interfaces(&self, now: Timestamp) -> &[Interface] {
         let stale = self.stale_interfaces.iter().find(|(until, _)| now < *until);
         stale.map_or(&self.interfaces, |(_, interfaces)| interfaces)
@@ -177,7 +177,7 @@ impl Instance {
             instance_type: self.launch.instance_type.clone(),
             volumes: self.volumes.clone(),
             interfaces: self.interfaces.clone(),
-            leftovers: self.leftovers().filter(|_| terminated).cloned().collect(),
+            leftovers: if terminated { self.leftovers().cloned().collect() } else { Vec::new() },
             parameters: self.launch.parameters.to_map(),
         }
     }

@@ -20,7 +20,7 @@ const SWITCH: Allowed = OneOf(&["enabled", "disabled"]);
 /// A parameter, its element in a description, its default and its values.
 type Row = (&'static str, &'static str, Option<&'static str>, Allowed);
 
-/// By the element that holds them in a description, where there is one.
+/// The options, grouped by the XML element that holds them in a description, if there is one.
 #[rustfmt::skip]
 const SECTIONS: &[(Option<&str>, &[Row])] = &[
     (None, &[

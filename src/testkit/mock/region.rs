@@ -106,7 +106,7 @@ impl Region {
         self.by_name.range(range).map(|&(_, serial)| serial)
     }
 
-    pub fn room(&self) -> usize {
+    pub fn remaining_quota(&self) -> usize {
         MAX_LIVE.saturating_sub(self.vms.len() - self.dead.len())
     }
 
@@ -188,7 +188,7 @@ impl Region {
     fn catch_up(&mut self, now: Timestamp) -> &mut Self {
         while let Some(&(ended, serial)) = self.ending.first().filter(|(at, _)| *at <= now) {
             self.ending.pop_first();
-            self.bury(serial, ended);
+            self.mark_terminated(serial, ended);
         }
         while let Some(&(due, serial)) = self.dead.first()
             && (due <= now || self.dead.len() > MAX_DEAD)
@@ -199,7 +199,7 @@ impl Region {
         self
     }
 
-    fn bury(&mut self, serial: Serial, ended: Timestamp) {
+    fn mark_terminated(&mut self, serial: Serial, ended: Timestamp) {
         let Some(instance) = self.vms.get(&serial) else { return };
         for interface in instance.interfaces.iter().filter(|it| !it.existing) {
             if let Some(in_use) = self.addresses_in_use.get_mut(&interface.subnet) {

@@ -70,7 +70,7 @@ fn bad_request(problem: impl std::fmt::Display) -> (StatusCode, String) {
     (StatusCode::BAD_REQUEST, format!("{problem}\n"))
 }
 
-/// A script that can never strike would let a test pass with no fault.
+/// Refuses an unknown action, since a fault that never applies would let a test pass unnoticed.
 fn check_action(action: &str, others: &[&str]) -> Answer<()> {
     let known = ["*", ssm::GET_PARAMETER].contains(&action)
         || ec2::has_action(action)
@@ -132,7 +132,7 @@ async fn clear_faults(cloud: State<Cloud>, Query(by): Query<ByCaller>) -> Status
     DONE
 }
 
-/// A rule that can fit no launch is refused, for the same reason as a fault that cannot strike.
+/// Refuses a rule that can match no launch, since it would let a test pass unnoticed.
 async fn set_capacity(cloud: State<Cloud>, body: Bytes) -> Answer {
     let capacity: Capacity = parse(&body)?;
     if !matches!(capacity.market.as_deref(), None | Some("spot" | "on-demand")) {

@@ -1,4 +1,4 @@
-//! The dials of the cloud's ordinary behaviour.
+//! The settings of the cloud's ordinary behaviour.
 
 use std::time::Duration;
 

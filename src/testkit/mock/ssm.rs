@@ -85,8 +85,10 @@ fn split_name(given: &str) -> Result<(&str, Option<&str>), Refusal> {
     })?;
     // API model: spaces around a name are removed.
     let given = given.trim();
-    let from_arn = given.split_once(":parameter").filter(|_| given.starts_with("arn:"));
-    let path = from_arn.map_or(given, |(_, path)| path);
+    let path = match given.split_once(":parameter") {
+        Some((_, path)) if given.starts_with("arn:") => path,
+        _ => given,
+    };
     let (name, selector) = path.split_once(':').map_or((path, None), |(a, b)| (a, Some(b)));
     let well_formed = name.chars().all(|it| it.is_ascii_alphanumeric() || "._-/".contains(it))
         && (name.starts_with('/') || !name.contains('/'))

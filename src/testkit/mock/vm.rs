@@ -202,7 +202,7 @@ pub enum VmChange {
     Tags(Tags),
     /// This replaces its console's text, in the live copy and in the posted one.
     Console(String),
-    /// As `Console`, for bytes that are no text.
+    /// As `Console`, for bytes that are not UTF-8.
     ConsoleBytes(Vec<u8>),
     /// This is added to its live console. The posted copy has it once the VM stops or ends.
     Print(String),

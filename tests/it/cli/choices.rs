@@ -75,7 +75,8 @@ async fn create_falls_back_and_says_what_it_tried() {
     let world = World::new().await;
     world.cloud.set_capacity(Capacity::none().instance_type(FIRST));
     let ran = world.run(&format!("{CREATE} --wait")).await.exits(0).prints("running");
-    ran.says("no room for on-demand m5.large in us-east-1a").says("the VM is on-demand m6i.large");
+    ran.says("no capacity for on-demand m5.large in us-east-1a")
+        .says("the VM is on-demand m6i.large");
     assert_eq!(world.types_launched(), [SECOND]);
     world.run("resolve -f tests/it/cli/two-types.yaml").await.prints("InsufficientCapacity");
 }
@@ -87,7 +88,7 @@ async fn with_no_room_anywhere_a_new_name_fails_and_an_old_one_is_found() {
     world.cloud.set_capacity(Capacity::none());
     let ran = world.run(&CREATE.replace(" a ", " b ")).await.exits(6).says("no choice has room");
     assert!(!ran.stderr.contains("may have"), "{ran:#?}");
-    world.run(CREATE).await.exits(0).says("no room for 2 of the 2 choices").prints(FIRST);
+    world.run(CREATE).await.exits(0).says("no capacity for 2 of the 2 choices").prints(FIRST);
     assert_eq!(world.types_launched(), [FIRST]);
 }
 
@@ -107,7 +108,7 @@ async fn a_lack_of_room_after_a_lost_reply_is_no_reason_to_move_on() {
     world.cloud.inject(Fault::disconnect("RunInstances").after_acting().times(4));
     world.cloud.inject(Fault::error("RunInstances", 500, "InsufficientInstanceCapacity", "none"));
     let ran = world.run(&format!("{CREATE} -o json")).await.exits(UNSAFE_TO_REPEAT);
-    assert!(!ran.stderr.contains("no room for"), "{ran:#?}");
+    assert!(!ran.stderr.contains("no capacity for"), "{ran:#?}");
     assert_eq!(ran.json()["error"]["outcomeUnknown"], true);
     assert_eq!(world.types_launched(), [FIRST]);
 }

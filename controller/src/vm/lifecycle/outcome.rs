@@ -74,6 +74,6 @@ impl Outcome {
 
     fn used_up_the_choices(&self) -> bool {
         let (Self::Failed(error, _) | Self::NotSent(error)) = self else { return false };
-        error.is_lack_of_room() && error.field() == "choices"
+        error.is_capacity_error() && error.field() == "choices"
     }
 }

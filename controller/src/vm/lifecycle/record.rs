@@ -339,7 +339,7 @@ impl<'a, K: VmOwner> Record<'a, K> {
             Observation::Vm(vm) if had_vm => vm,
             _ => return,
         };
-        let cause = vm.failure.clone().map(Error::from).filter(Error::is_lack_of_room);
+        let cause = vm.failure.clone().map(Error::from).filter(Error::is_capacity_error);
         if self.status.choice.tried.current.is_some() {
             self.status.choice.died_of = cause.map(|cause| cause.reason().to_owned());
         }

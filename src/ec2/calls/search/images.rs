@@ -103,7 +103,8 @@ async fn image_in_parameter(ec2: &Ec2, name: &str, deadline: Instant) -> Result<
     let value = reply.parameter.and_then(|parameter| parameter.value);
     let value = value.ok_or_else(|| unreadable(ACTION, "no value"))?;
 
-    // A parameter may hold a secret, so one that is no image's id is neither quoted nor sent on.
+    // A parameter may hold a secret, so a value that is not an image id is neither quoted nor sent
+    // to EC2.
     let is_id = |digits: &str| {
         matches!(digits.len(), 8 | 17) && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
     };

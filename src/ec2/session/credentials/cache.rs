@@ -1,4 +1,4 @@
-//! Keeps credentials for as long as they are good, and loads them once however many calls wait.
+//! Caches credentials while they are valid, and loads them once however many calls wait.
 
 use std::{
     fmt,
@@ -27,11 +27,11 @@ use tokio::{
 use crate::{Error, Reason};
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long before its end a session is renewed in the background.
+/// How long before it expires a session is renewed in the background.
 const RENEW_AHEAD: Duration = Duration::from_secs(5 * 60);
-/// How long before its end a session is no longer used, so that it does not end on the way.
+/// How long before it expires a session is no longer used, so that it cannot expire in flight.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
-/// The pause between renewals in the background, when they fail or bring no later end.
+/// The pause between background renewals that fail or do not extend the session.
 const RENEW_PAUSE: Duration = Duration::from_secs(15);
 
 /// Where credentials come from.
@@ -44,8 +44,8 @@ pub(in crate::ec2) trait Load: Send + Sync + 'static {
     fn load(&self) -> impl Future<Output = Result<Credentials, Error>> + Send;
 }
 
-/// A provider that loads on first use, and again when its credentials near their end, are given
-/// up, or are out of date. A failure is never kept: the next call tries afresh.
+/// A provider that loads on first use, and again when its credentials are about to expire, are
+/// invalidated, or their source has changed. A failure is not cached: the next call tries again.
 pub(in crate::ec2) struct Cache<L: Load>(Arc<Inner<L>>);
 
 struct Inner<L: Load> {
@@ -63,10 +63,10 @@ struct State<V> {
 
 type Loading = Shared<BoxFuture<'static, Result<Credentials, Error>>>;
 
-/// Travels with cached credentials, so that whoever sees them refused can tell their cache.
+/// Attached to cached credentials, so that a request which AWS refuses can invalidate them.
 #[derive(Clone, Debug)]
 pub(super) struct Lease {
-    given_up: Arc<AtomicBool>,
+    invalidated: Arc<AtomicBool>,
     since: Instant,
     session: bool,
 }
@@ -76,15 +76,15 @@ impl Lease {
         credentials.get_property().cloned()
     }
 
-    pub(super) fn give_up(&self) {
-        self.given_up.store(true, Ordering::Relaxed);
+    pub(super) fn invalidate(&self) {
+        self.invalidated.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn age(&self) -> Duration {
         self.since.elapsed()
     }
 
-    /// Whether the credentials were issued for a time, so that loading again gives new ones.
+    /// Whether the credentials are temporary, so that loading again gives new ones.
     pub(super) fn is_session(&self) -> bool {
         self.session
     }
@@ -96,7 +96,7 @@ impl<L: Load> Cache<L> {
         Self(Arc::new(Inner { source, clock, state: Mutex::new(state) }))
     }
 
-    /// Credentials that are good now, or the load to wait for.
+    /// Credentials that are valid now, or the load to wait for.
     fn get(&self) -> Result<Credentials, Loading> {
         let mut state = self.0.state.lock();
         let version = Some(self.0.source.version());
@@ -113,15 +113,17 @@ impl<L: Load> Cache<L> {
         let now = self.0.clock.now();
         let ends_within =
             |held: &Credentials, time| held.expiry().is_some_and(|end| end <= now + time);
-        let given_up =
-            |held| Lease::of(held).is_some_and(|lease| lease.given_up.load(Ordering::Relaxed));
-        let good =
-            state.held.as_ref().filter(|held| !given_up(held) && !ends_within(held, EXPIRY_MARGIN));
-        let Some(good) = good.cloned() else { return Err(self.load(&mut state)) };
-        if ends_within(&good, RENEW_AHEAD) && state.last_load.elapsed() >= RENEW_PAUSE {
+        let invalidated =
+            |held| Lease::of(held).is_some_and(|lease| lease.invalidated.load(Ordering::Relaxed));
+        let valid = state
+            .held
+            .as_ref()
+            .filter(|held| !invalidated(held) && !ends_within(held, EXPIRY_MARGIN));
+        let Some(valid) = valid.cloned() else { return Err(self.load(&mut state)) };
+        if ends_within(&valid, RENEW_AHEAD) && state.last_load.elapsed() >= RENEW_PAUSE {
             drop(self.load(&mut state));
         }
-        Ok(good)
+        Ok(valid)
     }
 
     /// Joins the load that is under way, or starts one that goes on even if its caller leaves.
@@ -137,7 +139,7 @@ impl<L: Load> Cache<L> {
                 loaded.map_err(|_| unavailable("loading the credentials timed out"))??;
             let session = credentials.expiry().is_some();
             credentials.set_property(Lease {
-                given_up: Arc::default(),
+                invalidated: Arc::default(),
                 since: Instant::now(),
                 session,
             });

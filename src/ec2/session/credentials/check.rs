@@ -97,7 +97,7 @@ fn text(
     length: RangeInclusive<usize>,
     alphabet: &Alphabet,
 ) -> Result<(), Error> {
-    // What an editor or a shell leaves around a pasted key.
+    // Trim the white space and byte-order mark that editors and shells leave around a pasted key.
     *value = value.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}').to_owned();
     let Alphabet(allows, described) = alphabet;
     if value.len() < *length.start() {

@@ -30,7 +30,7 @@ pub(in crate::ec2) struct OwnCredentials {
     _checking: AbortOnDropHandle<()>,
 }
 
-/// Of the two profile files, where they exist.
+/// The stamps of the credentials file and the config file, where those exist.
 type Stamps = [Option<Stamp>; 2];
 
 /// Changes when a file is written or replaced, as Kubernetes replaces a mounted Secret.

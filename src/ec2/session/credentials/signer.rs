@@ -11,12 +11,12 @@ use aws_smithy_async::time::SharedTimeSource;
 use super::cache::Lease;
 use crate::{Error, Reason, ec2::action::Action, ec2::session::sdk_error};
 
-/// A policy can revoke sessions by their age, so a denial is a cause to renew one that is this old.
+/// A policy can revoke sessions by their age, so a session this old is renewed if it is denied.
 const RENEW_WHEN_DENIED_AFTER: Duration = Duration::from_secs(60);
 
 tokio::task_local! {
     /// The credentials that signed the request under way. A refusal can arrive after they have been
-    /// renewed, so "the latest" would be the wrong ones to give up.
+    /// renewed, so "the latest" would be the wrong ones to invalidate.
     static SIGNED_WITH: RefCell<Option<Lease>>;
 }
 
@@ -30,7 +30,7 @@ pub struct Failure {
     pub error: Error,
     /// Whether AWS may have carried it out all the same.
     pub may_have_acted: bool,
-    /// It was never sent, for want of credentials to sign it with.
+    /// The request was never sent, because there were no credentials to sign it with.
     pub was_unsigned: bool,
 }
 
@@ -50,7 +50,7 @@ where
     result.map_err(|raw| {
         let mut error = sdk_error::sdk_error_at(action.name(), &raw, clock.now());
         if let (SdkError::ServiceError(_), Some(lease)) = (&raw, lease) {
-            error = give_up_if_refused(&lease, error);
+            error = invalidate_if_refused(&lease, error);
         }
         Failure {
             may_have_acted: sdk_error::may_have_acted(&raw, &error),
@@ -60,17 +60,17 @@ where
     })
 }
 
-fn give_up_if_refused(lease: &Lease, error: Error) -> Error {
+fn invalidate_if_refused(lease: &Lease, error: Error) -> Error {
     match error.kind() {
         Some(Reason::CredentialsExpired) if lease.is_session() => {
-            lease.give_up();
+            lease.invalidate();
             return error.with_credentials_refreshed();
         }
-        Some(Reason::CredentialsExpired | Reason::AuthFailure) => lease.give_up(),
+        Some(Reason::CredentialsExpired | Reason::AuthFailure) => lease.invalidate(),
         Some(Reason::AccessDenied | Reason::AssumeRoleDenied)
             if lease.age() >= RENEW_WHEN_DENIED_AFTER =>
         {
-            lease.give_up();
+            lease.invalidate();
         }
         _ => {}
     }
@@ -85,7 +85,7 @@ impl ProvideCredentials for Signer {
         future::ProvideCredentials::new(async {
             let provider = self.0.as_ref().ok_or_else(CredentialsError::not_loaded_no_source)?;
             let credentials = provider.provide_credentials().await?;
-            // A request that is awaited outside `send` has nobody to tell.
+            // This fails only for a request that is awaited outside `send`, which needs no lease.
             let _ = SIGNED_WITH.try_with(|lease| lease.replace(Lease::of(&credentials)));
             Ok(credentials)
         })

@@ -56,7 +56,7 @@ impl Load for Exchange {
             .web_identity_token(&self.web.token);
         let reply = request.send().await.map_err(|error| {
             let error = sdk_error::sdk_error_at(ACTION.name(), &error, self.clock.now());
-            about(error.redact(&[&self.web.token]), ACTION, &self.web.role_arn)
+            name_role(error.redact(&[&self.web.token]), ACTION, &self.web.role_arn)
         })?;
         session(ACTION, reply.credentials)
     }
@@ -98,10 +98,10 @@ impl Load for Assume {
             .set_policy_arns((!role.policy_arns.is_empty()).then(|| policies.collect()));
         let reply = signer::send(ACTION, &self.clock, request.send()).await.map_err(|failure| {
             let error = failure.error;
-            // Wiped from the role's own ARN, it would be given away by the gap.
-            let in_the_open = role.role_arn.contains(&role.external_id);
-            let error = if in_the_open { error } else { error.redact(&[&role.external_id]) };
-            about(error, ACTION, &role.role_arn)
+            // If the external id is part of the role's ARN, redacting it there would reveal it.
+            let is_in_arn = role.role_arn.contains(&role.external_id);
+            let error = if is_in_arn { error } else { error.redact(&[&role.external_id]) };
+            name_role(error, ACTION, &role.role_arn)
         })?;
         session(ACTION, reply.credentials)
     }
@@ -129,7 +129,7 @@ fn client(config: &SdkConfig, signer: Signer) -> Client {
 }
 
 /// Names the role in a refusal to assume it, since STS does not always.
-fn about(error: Error, action: Action, role_arn: &str) -> Error {
+fn name_role(error: Error, action: Action, role_arn: &str) -> Error {
     let refused = error.is(Reason::AssumeRoleDenied)
         && error.cloud().is_some_and(|said| said.action == action.name());
     if refused && error.metadata("resource").is_none() {

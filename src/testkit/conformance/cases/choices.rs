@@ -1,4 +1,4 @@
-//! ChoiceService: look-ups, and falling back from one choice to the next with one VM in the end.
+//! ChoiceService: look-ups, and falling back from one choice to the next without making two VMs.
 
 use std::time::{Duration, SystemTime};
 
@@ -31,15 +31,15 @@ cases! {
         "A create with a choice launches it, under the token of the same spec filled in." => create;
     "choices/contradiction": "A choice that contradicts the spec launches nothing." => contradiction;
     "choices/fall-back":
-        "A lack of room is a definite failure; that choice then comes last, and the next launches."
+        "A capacity error is a definite failure; that choice then comes last, and the next launches."
         => fall_back;
     "choices/unknown-outcome":
         "While a choice's outcome is unknown, no other choice launches." => unknown_outcome;
     "choices/hidden-despite-shortage":
-        "A repeat finds its hidden VM, although others have since found no room."
-        => hidden_despite_shortage;
+        "A repeat finds its hidden VM, although others have since had capacity errors."
+        => hidden_despite_capacity_error;
     "choices/plain-create":
-        "A plain create is sent to EC2, whatever others have met." => plain_create;
+        "A plain create is sent to EC2, whatever capacity errors others have had." => plain_create;
     "choices/convert": "Cluster API's filters become choices that resolve." => convert;
 }
 
@@ -90,7 +90,7 @@ async fn launched(lab: &Lab, request: CreateChosenVmRequest) -> Verdict<Vm> {
     present("a VM in the reply to CreateChosenVm", lab.create_chosen(request).await?.vm)
 }
 
-async fn no_room_in_zone_a(lab: &Lab) -> Verdict {
+async fn exhaust_zone_a(lab: &Lab) -> Verdict {
     Ok(lab.cloud.set_capacity(Capacity::none().zone('a').caller(&lab.key_id)).await?)
 }
 
@@ -103,8 +103,8 @@ async fn candidates(lab: &Lab) -> Verdict {
     let candidates = lab.resolve(request).await?.candidates;
     let choices = Vec::from_iter(candidates.iter().filter_map(|it| it.choice.clone()));
     let order = Vec::from_iter(choices.iter().map(|it| (&*it.market, &*it.instance_type)));
-    let due = markets.into_iter().flat_map(|market| types.map(|name| [(market, name); 3]));
-    same("the markets and types", order, Vec::from_iter(due.flatten()))?;
+    let expected = markets.into_iter().flat_map(|market| types.map(|name| [(market, name); 3]));
+    same("the markets and types", order, Vec::from_iter(expected.flatten()))?;
 
     let mut zones = each(&choices[..3], |it| &it.zone);
     zones.sort_unstable();
@@ -127,13 +127,13 @@ async fn newest_image(lab: &Lab) -> Verdict {
         })
         .collect();
     (images[5].state, images[6].owner) = ("pending".into(), "999999999999".into());
-    let due = images[4].id.clone();
+    let expected = images[4].id.clone();
     for image in images {
         lab.add(Resource::Image(image)).await?;
     }
     let name = format!("{}-*", lab.cluster);
     let choices = resolved(lab, |it| it.image.get_or_insert_default().name = name).await?;
-    same("the images", each(&choices, |it| &it.image), [&*due; 3])
+    same("the images", each(&choices, |it| &it.image), [&*expected; 3])
 }
 
 async fn architectures(lab: &Lab) -> Verdict {
@@ -163,12 +163,12 @@ async fn add_subnet(lab: &Lab, value: &str, addresses: u32) -> Verdict<String> {
 
 async fn subnet_pages(lab: &Lab) -> Verdict {
     lab.configure(|it| (it.max_page, it.ragged_pages) = (3, true)).await?;
-    let mut due = Vec::new();
+    let mut expected = Vec::new();
     for addresses in (1..=8).rev() {
-        due.push(add_subnet(lab, "yes", addresses).await?);
+        expected.push(add_subnet(lab, "yes", addresses).await?);
     }
     let choices = resolved(lab, |it| it.subnets = Some(tagged(&lab.cluster, ""))).await?;
-    same("the subnets", each(&choices, |it| &it.subnet), due)
+    same("the subnets", each(&choices, |it| &it.subnet), expected)
 }
 
 async fn tags_are_text(lab: &Lab) -> Verdict {
@@ -263,7 +263,7 @@ async fn contradiction(lab: &Lab) -> Verdict {
 }
 
 async fn fall_back(lab: &Lab) -> Verdict {
-    no_room_in_zone_a(lab).await?;
+    exhaust_zone_a(lab).await?;
     let error = lab.create_chosen(chosen(lab, NAME, 'a')).await.fails(NO_CAPACITY)?;
     same("outcome_unknown", error.outcome_unknown, false)?;
 
@@ -276,7 +276,7 @@ async fn fall_back(lab: &Lab) -> Verdict {
     same("the VM's zone", lab.only_vm().await?.zone, ZONES[1])
 }
 
-/// Leaves a hidden VM in zone a, of which the driver has heard nothing.
+/// Launches a hidden VM in zone a, and drops EC2's reply so that the driver does not know of it.
 async fn lose_a_launch(lab: &Lab) -> Verdict {
     lab.configure(|it| it.hide_time = LONG).await?;
     lab.inject(Fault::disconnect("RunInstances").after_acting().forever()).await?;
@@ -294,17 +294,18 @@ async fn unknown_outcome(lab: &Lab) -> Verdict {
     same("the VM's zone", lab.only_vm().await?.zone, ZONES[0])
 }
 
-/// A refusal from memory would tell the caller to move on, and so to launch a second VM.
-async fn hidden_despite_shortage(lab: &Lab) -> Verdict {
+/// If the driver answered with a remembered capacity error, the caller would try the next choice,
+/// and so launch a second VM.
+async fn hidden_despite_capacity_error(lab: &Lab) -> Verdict {
     lose_a_launch(lab).await?;
-    no_room_in_zone_a(lab).await?;
+    exhaust_zone_a(lab).await?;
     lab.create_chosen(chosen(lab, "another", 'a')).await.fails(NO_CAPACITY)?;
     let vm = launched(lab, chosen(lab, NAME, 'a')).await?;
     same("the VM", vm.instance_id, lab.only_vm().await?.id)
 }
 
 async fn plain_create(lab: &Lab) -> Verdict {
-    no_room_in_zone_a(lab).await?;
+    exhaust_zone_a(lab).await?;
     lab.create_chosen(chosen(lab, "another", 'a')).await.fails(NO_CAPACITY)?;
     lab.cloud.clear_capacity().await?;
     same("the VM", lab.launch().await?.instance_id, lab.only_vm().await?.id)

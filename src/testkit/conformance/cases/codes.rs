@@ -34,42 +34,42 @@ cases! {
         => denied(Delete, "TerminateInstances");
     "codes/throttled-create":
         "Throttling is TRANSIENT on CreateVm."
-        => passing(Create, Fault::throttle);
+        => transient(Create, Fault::throttle);
     "codes/throttled-get":
         "Throttling is TRANSIENT on GetVm, never VmNotFound."
-        => passing(Get, Fault::throttle);
+        => transient(Get, Fault::throttle);
     "codes/throttled-list":
         "Throttling is TRANSIENT on ListVms, never an empty list."
-        => passing(List, Fault::throttle);
+        => transient(List, Fault::throttle);
     "codes/throttled-delete":
         "Throttling is TRANSIENT on DeleteVm, never a success."
-        => passing(Delete, Fault::throttle);
-    "codes/outage-create": "A 5xx is TRANSIENT on CreateVm." => passing(Create, outage);
-    "codes/outage-get": "A 5xx is TRANSIENT on GetVm, never VmNotFound." => passing(Get, outage);
+        => transient(Delete, Fault::throttle);
+    "codes/outage-create": "A 5xx is TRANSIENT on CreateVm." => transient(Create, outage);
+    "codes/outage-get": "A 5xx is TRANSIENT on GetVm, never VmNotFound." => transient(Get, outage);
     "codes/outage-list":
         "A 5xx is TRANSIENT on ListVms, never an empty list."
-        => passing(List, outage);
+        => transient(List, outage);
     "codes/outage-delete":
         "A 5xx is TRANSIENT on DeleteVm, never a success."
-        => passing(Delete, outage);
+        => transient(Delete, outage);
     "codes/network-create":
         "A dropped connection is TRANSIENT on CreateVm."
-        => passing(Create, Fault::disconnect);
+        => transient(Create, Fault::disconnect);
     "codes/network-get":
         "A dropped connection is TRANSIENT on GetVm, never VmNotFound."
-        => passing(Get, Fault::disconnect);
+        => transient(Get, Fault::disconnect);
     "codes/network-list":
         "A dropped connection is TRANSIENT on ListVms, never an empty list."
-        => passing(List, Fault::disconnect);
+        => transient(List, Fault::disconnect);
     "codes/network-delete":
         "A dropped connection is TRANSIENT on DeleteVm, never a success."
-        => passing(Delete, Fault::disconnect);
+        => transient(Delete, Fault::disconnect);
     "codes/proxy-error-page":
         "A proxy's error page is TRANSIENT."
-        => passing(Get, |action| Fault::raw(action, 502, "<html><h1>Bad Gateway</h1></html>"));
+        => transient(Get, |action| Fault::raw(action, 502, "<html><h1>Bad Gateway</h1></html>"));
     "codes/proxy-login-page":
         "A 200 that is not EC2's is TRANSIENT, and never an empty list."
-        => passing(List, |action| Fault::raw(action, 200, "<html>Please sign in</html>"));
+        => transient(List, |action| Fault::raw(action, 200, "<html>Please sign in</html>"));
     "codes/delete-look-up-fails":
         "A delete whose look-up fails does not say gone."
         => delete_look_up_fails;
@@ -88,7 +88,7 @@ fn outage(action: &str) -> Fault {
     Fault::error(action, 500, "InternalError", "An internal error has occurred")
 }
 
-/// Gives `rpc` something to succeed on, and returns the action that it cannot do without.
+/// Adds the VM that `rpc` needs, and returns the EC2 action that `rpc` depends on.
 async fn prepare(lab: &Lab, rpc: Rpc) -> Verdict<&'static str> {
     if !matches!(rpc, Create) {
         lab.seed(lab.seed_of(1, NAME)).await?;
@@ -130,14 +130,14 @@ async fn denied(lab: &Lab, rpc: Rpc, action: &str) -> Verdict {
     Ok(lab.call(rpc, lab.scope()).await?)
 }
 
-async fn passing(lab: &Lab, rpc: Rpc, fault: fn(&str) -> Fault) -> Verdict {
+async fn transient(lab: &Lab, rpc: Rpc, fault: fn(&str) -> Fault) -> Verdict {
     let action = prepare(lab, rpc).await?;
     lab.inject(fault(action).forever()).await?;
     lab.call(rpc, lab.scope()).await.fails(TRANSIENT)?;
     let tries = lab.calls(action).await?.len();
     check((1..=10).contains(&tries), &format!("from 1 to 10 tries of {action}"), tries)?;
     lab.cloud.clear_faults().await?;
-    Ok(lab.persist(|| lab.call(rpc, lab.scope())).await?)
+    Ok(lab.retry_transient(|| lab.call(rpc, lab.scope())).await?)
 }
 
 async fn delete_look_up_fails(lab: &Lab) -> Verdict {

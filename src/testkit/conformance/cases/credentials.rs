@@ -58,11 +58,11 @@ async fn last_caller(lab: &Lab) -> Verdict<String> {
     Ok(present("a look-up", lab.calls("DescribeInstances").await?.pop())?.caller)
 }
 
-/// A listing in `scope` comes to show a VM that was just added.
+/// Checks that a listing in `scope` eventually shows a VM that was just added.
 async fn lists(lab: &Lab, scope: Scope) -> Verdict {
     let ids = lab.seed(lab.seed_of(1, NAME)).await?;
     let request = ListVmsRequest { scope: Some(scope), ..lab.list_request() };
-    same("the VMs", lab.persist(|| lab.listed(request.clone())).await?, ids)
+    same("the VMs", lab.retry_transient(|| lab.listed(request.clone())).await?, ids)
 }
 
 async fn own(lab: &Lab) -> Verdict {
@@ -161,6 +161,6 @@ async fn web_identity(lab: &Lab) -> Verdict {
     list(&old).await?;
     lab.add(Resource::Role(Role { web_tokens: vec![new.clone()], ..Role::new(&arn) })).await?;
     lab.cloud.for_caller(&arn).expire_sessions().await?;
-    lab.persist(|| list(&new)).await?;
+    lab.retry_transient(|| list(&new)).await?;
     list(&fresh_id("forged")).await.fails(REJECTED).map(drop)
 }

@@ -25,8 +25,8 @@ cases! {
 const DEADLINE: Duration = Duration::from_secs(3);
 const STALL: Duration = Duration::from_secs(20);
 
-/// A busy machine can eat the margin that a driver leaves for its reply, or the time that a call
-/// needs to get as far as the fault. A driver that does not keep deadlines fails every time.
+/// Passes if any of three attempts does. On a busy machine a correct driver can miss a short
+/// deadline once, but a driver that ignores deadlines fails every time.
 async fn best_of_three<F: Future<Output = Verdict>>(attempt: impl Fn(usize) -> F) -> Verdict {
     let mut verdict = attempt(0).await;
     for n in 1..3 {
@@ -37,17 +37,20 @@ async fn best_of_three<F: Future<Output = Verdict>>(attempt: impl Fn(usize) -> F
     verdict
 }
 
-async fn hasty_get(lab: &Lab) -> Answer<GetVmResponse> {
+async fn get_with_short_deadline(lab: &Lab) -> Answer<GetVmResponse> {
     answer("GetVm", lab.driver().get_vm(with_deadline(lab.get_request(), DEADLINE)).await)
 }
 
-async fn hasty_create(lab: &Lab, request: CreateVmRequest) -> Answer<CreateVmResponse> {
+async fn create_with_short_deadline(
+    lab: &Lab,
+    request: CreateVmRequest,
+) -> Answer<CreateVmResponse> {
     answer("CreateVm", lab.driver().create_vm(with_deadline(request, DEADLINE)).await)
 }
 
 async fn silent_cloud(lab: &Lab) -> Verdict {
     lab.inject(Fault::delay("*", STALL).forever()).await?;
-    best_of_three(async |_| hasty_get(lab).await.fails(TRANSIENT).map(drop)).await
+    best_of_three(async |_| get_with_short_deadline(lab).await.fails(TRANSIENT).map(drop)).await
 }
 
 async fn last_cause(lab: &Lab) -> Verdict {
@@ -73,7 +76,7 @@ async fn create_wait(lab: &Lab) -> Verdict {
     let vm = lab.launch().await?;
     best_of_three(async |_| {
         let request = CreateVmRequest { wait: true, ..lab.create_request() };
-        let error = hasty_create(lab, request).await.fails(TRANSIENT)?;
+        let error = create_with_short_deadline(lab, request).await.fails(TRANSIENT)?;
         same(
             "provider_id in the metadata",
             error.metadata.get("provider_id"),
@@ -102,9 +105,9 @@ async fn slow_launch(lab: &Lab) -> Verdict {
         let delay = Fault::delay("RunInstances", DEADLINE + Duration::from_secs(1));
         lab.inject(delay.after_acting().containing(&name)).await?;
         let request = CreateVmRequest { name: name.clone(), ..lab.create_request() };
-        let error = hasty_create(lab, request.clone()).await.fails(TRANSIENT)?;
+        let error = create_with_short_deadline(lab, request.clone()).await.fails(TRANSIENT)?;
         same("outcome_unknown", error.outcome_unknown, true)?;
-        lab.persist(|| lab.create(request.clone())).await.map(drop).map_err(Into::into)
+        lab.retry_transient(|| lab.create(request.clone())).await.map(drop).map_err(Into::into)
     })
     .await?;
     let vms = lab.cloud.vms_of(&lab.cluster).await?;

@@ -45,17 +45,17 @@ cases! {
         => dies("Client.InternalError", "Client.InternalError: Client error on launch", BLOCKED);
     "dependencies/dies-of-quota":
         "A death is classified by its message, where the code misleads."
-        => dies("Server.InternalError", VOLUME_QUOTA, USED_UP);
+        => dies("Server.InternalError", VOLUME_QUOTA, OVER_QUOTA);
     "dependencies/dies-of-parameters":
         "A death of impossible volume settings is INVALID_PARAMETER."
         => dies("Client.InvalidParameterCombination", IMPOSSIBLE_IOPS, INVALID);
     "dependencies/dies-of-capacity":
         "A death for lack of capacity is TRANSIENT."
-        => dies("Server.InsufficientInstanceCapacity", SHORTAGE, NO_CAPACITY);
+        => dies("Server.InsufficientInstanceCapacity", CAPACITY_ERROR, NO_CAPACITY);
 }
 
 const VOLUME_QUOTA: &str = "Client.VolumeLimitExceeded: Volume limit exceeded";
-const SHORTAGE: &str = "Server.InsufficientInstanceCapacity: Insufficient capacity.";
+const CAPACITY_ERROR: &str = "Server.InsufficientInstanceCapacity: Insufficient capacity.";
 const IMPOSSIBLE_IOPS: &str =
     "Client.InvalidParameterCombination: Could not create volume with size 50GiB and iops 32000";
 
@@ -104,13 +104,13 @@ async fn quota(lab: &Lab) -> Verdict {
     let message =
         "You have requested more vCPU capacity than your current vCPU limit of 32 allows.";
     lab.inject(Fault::error("RunInstances", 400, "VcpuLimitExceeded", message)).await?;
-    lab.create(lab.create_request()).await.fails(USED_UP)?;
+    lab.create(lab.create_request()).await.fails(OVER_QUOTA)?;
     lab.launch().await.map(drop)
 }
 
 async fn subnet_full(lab: &Lab) -> Verdict {
     let request = lab.create_with(|spec| spec.subnet = ready::SUBNET_FULL.into());
-    lab.create(request).await.fails(USED_UP.on("spec.subnet")).map(drop)
+    lab.create(request).await.fails(OVER_QUOTA.on("spec.subnet")).map(drop)
 }
 
 async fn capacity(lab: &Lab) -> Verdict {

@@ -37,7 +37,7 @@ async fn unharmed(lab: &Lab, id: &str) -> Verdict {
     check(state.is_live(), &format!("{id} to be left alone"), state)
 }
 
-/// A namesake elsewhere is neither returned, listed nor deleted.
+/// Checks that a VM with the same name in another scope is not returned, listed or deleted.
 async fn keeps_apart(lab: &Lab, namesake: Seed) -> Verdict {
     let theirs = lab.seed_one(namesake).await?;
     lab.get(lab.get_request()).await.fails(NOT_FOUND)?;
@@ -105,7 +105,7 @@ async fn wildcards(lab: &Lab) -> Verdict {
         let request = ListVmsRequest { scope: with_pool(lab, pool), ..lab.list_request() };
         same(&format!("the VMs of pool {pool}"), lab.listed(request).await?, [id])?;
     }
-    // Whether these are refused or find nothing, they harm nothing.
+    // The driver may refuse these deletes or find nothing, but it must not terminate the VM.
     let _ =
         lab.delete(DeleteVmRequest { scope: with_pool(lab, "*"), ..lab.delete_request() }).await;
     let _ = lab.delete(DeleteVmRequest { name: "w*".into(), ..lab.delete_request() }).await;

@@ -35,13 +35,13 @@ cases! {
     "leaks/spot": "Deleting a spot VM needs no modification, and leaves no open request." => spot;
 }
 
-/// The delete is put off while the VM is hidden, and works once it shows.
+/// Checks that each delete is TRANSIENT while the VM is hidden, and that one works once it shows.
 async fn deleted_once_visible(lab: &Lab, id: &str, requests: &[DeleteVmRequest]) -> Verdict {
     for request in requests {
         lab.delete(request.clone()).await.fails(TRANSIENT)?;
     }
     lab.change(id, VmChange::Reveal).await?;
-    lab.persist(|| lab.delete(lab.delete_request())).await?;
+    lab.retry_transient(|| lab.delete(lab.delete_request())).await?;
     let state = lab.cloud.vm(id).await?.state;
     check(!state.is_live(), "the VM to be terminated", state)
 }
@@ -73,7 +73,7 @@ async fn terminate_misses(lab: &Lab) -> Verdict {
     let message = format!("The instance ID '{}' does not exist", lab.launch().await?.instance_id);
     lab.inject(Fault::error("TerminateInstances", 400, "InvalidInstanceID.NotFound", &message))
         .await?;
-    lab.persist(|| lab.delete(lab.delete_request())).await?;
+    lab.retry_transient(|| lab.delete(lab.delete_request())).await?;
     lab.count_vms(1, 0).await.map(drop)
 }
 
@@ -96,7 +96,7 @@ async fn old_create(lab: &Lab) -> Verdict {
 }
 
 async fn tagged_at_launch(lab: &Lab) -> Verdict {
-    // This stops only a call of its own, not the tags in a launch.
+    // This fault hits a separate CreateTags call, but not the tags in a launch.
     lab.inject(Fault::throttle("CreateTags").forever()).await?;
     lab.launch().await?;
     let vm = lab.only_vm().await?;

@@ -4,7 +4,6 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use tonic_types::StatusExt;
 
 use super::prelude::*;
-use crate::testkit::conformance::rpc::Refused;
 
 cases! {
     "messages/stable": "One fault has one message, however often it occurs." => stable;
@@ -81,16 +80,18 @@ async fn complete(lab: &Lab) -> Verdict {
     for (_, error) in one_of_each(lab).await? {
         let camel_case = error.reason.starts_with(|c: char| c.is_ascii_uppercase())
             && error.reason.chars().all(|c| c.is_ascii_alphanumeric());
-        let judged = error.code() != ErrorCode::Unspecified && error.retry() != Retry::Unspecified;
-        let paced = error.retry_after.is_some() == (error.retry() == Retry::Retryable);
-        check(judged, "a code and a verdict", &error)?;
+        let has_verdict =
+            error.code() != ErrorCode::Unspecified && error.retry() != Retry::Unspecified;
+        let has_delay_if_retryable =
+            error.retry_after.is_some() == (error.retry() == Retry::Retryable);
+        check(has_verdict, "a code and a verdict", &error)?;
         check(camel_case, "a reason in CamelCase", &error)?;
         check(
             !error.message.is_empty() && !error.remedy.is_empty(),
             "a message and a remedy",
             &error,
         )?;
-        check(paced, "retry_after exactly when retryable", &error)?;
+        check(has_delay_if_retryable, "retry_after exactly when retryable", &error)?;
     }
     Ok(())
 }

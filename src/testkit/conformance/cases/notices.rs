@@ -12,7 +12,7 @@ cases! {
         "A spot VM whose capacity EC2 wants back is announced while it still runs."
         => spot(VmChange::Interrupt);
     "notices/spot-price":
-        "So is one that is marked for termination." => spot(VmChange::MarkForTermination(TWO_MINUTES));
+        "A spot VM that is marked for termination is announced." => spot(VmChange::MarkForTermination(TWO_MINUTES));
     "notices/events":
         "A retirement ends its VM, at AWS's date; a reboot does not; a canceled event is no notice."
         => events;
@@ -42,21 +42,25 @@ async fn vm_with(lab: &Lab, seed: Seed, changes: &[VmChange]) -> Verdict<String>
 }
 
 /// Each notice's instance id, reason and `ends_vm`, sorted.
-fn gist(notices: &[Notice]) -> Vec<(&str, &str, bool)> {
-    let mut gist = Vec::from_iter(notices.iter().map(|notice| {
+fn summary(notices: &[Notice]) -> Vec<(&str, &str, bool)> {
+    let mut summary = Vec::from_iter(notices.iter().map(|notice| {
         let id = notice.provider_id.rsplit('/').next().unwrap_or_default();
         (id, notice.cause.as_ref().map_or("", |cause| &cause.reason), notice.ends_vm)
     }));
-    gist.sort_unstable_by_key(|&(id, reason, _)| (reason, id));
-    gist
+    summary.sort_unstable_by_key(|&(id, reason, _)| (reason, id));
+    summary
 }
 
 /// `not_before` must be `delay` after a moment between `began` and now. EC2 gives whole seconds.
 fn check_time(notice: &Notice, began: SystemTime, delay: Duration) -> Verdict {
     let slack = Duration::from_secs(2);
-    let due = began + delay - slack..SystemTime::now() + delay + slack;
+    let expected = began + delay - slack..SystemTime::now() + delay + slack;
     let given = notice.not_before.and_then(|time| SystemTime::try_from(time).ok());
-    check(given.is_some_and(|it| due.contains(&it)), &format!("not_before in {due:?}"), given)
+    check(
+        given.is_some_and(|it| expected.contains(&it)),
+        &format!("not_before in {expected:?}"),
+        given,
+    )
 }
 
 async fn spot(lab: &Lab, interruption: VmChange) -> Verdict {
@@ -69,7 +73,7 @@ async fn spot(lab: &Lab, interruption: VmChange) -> Verdict {
     lab.change(&id, interruption).await?;
     let mut messages = watch.until(|message| !message.notices.is_empty()).await?;
     let notices = messages.pop().unwrap_or_default().notices;
-    same("the notices", gist(&notices), [(&*id, "SpotInterruptionAnnounced", true)])?;
+    same("the notices", summary(&notices), [(&*id, "SpotInterruptionAnnounced", true)])?;
     check_time(&notices[0], began, TWO_MINUTES)?;
     lab.only_vm().await.map(drop)
 }
@@ -82,9 +86,9 @@ async fn events(lab: &Lab) -> Verdict {
     vm_with(lab, lab.seed_of(1, "c"), &[event("instance-stop"), VmChange::CancelEvents]).await?;
 
     let notices = first_message(lab, lab.scope()).await?.notices;
-    let due =
+    let expected =
         [(&*rebooting, "MaintenanceScheduled", false), (&*retiring, "RetirementScheduled", true)];
-    same("the notices", gist(&notices), due)?;
+    same("the notices", summary(&notices), expected)?;
     notices.iter().try_for_each(|notice| check_time(notice, began, LONG))
 }
 
@@ -96,8 +100,8 @@ async fn status_check(lab: &Lab) -> Verdict {
     }
     ids.sort();
     let notices = first_message(lab, lab.scope()).await?.notices;
-    let due = Vec::from_iter(ids.iter().map(|id| (id.as_str(), "StatusCheckFailed", false)));
-    same("the notices", gist(&notices), due)
+    let expected = Vec::from_iter(ids.iter().map(|id| (id.as_str(), "StatusCheckFailed", false)));
+    same("the notices", summary(&notices), expected)
 }
 
 /// EC2 cannot filter status checks by tag, so a driver sees those of the whole account.
@@ -111,7 +115,7 @@ async fn scope(lab: &Lab) -> Verdict {
     vm_with(lab, Seed { cluster: String::new(), ..in_pool() }, &impair).await?;
 
     let notices = first_message(lab, Scope { tags: tags.into(), ..lab.scope() }).await?.notices;
-    same("the notices", gist(&notices), [(&*ours, "StatusCheckFailed", false)])
+    same("the notices", summary(&notices), [(&*ours, "StatusCheckFailed", false)])
 }
 
 async fn failed_poll(lab: &Lab) -> Verdict {

@@ -17,13 +17,13 @@ cases! {
         => hidden_other_identity;
     "once/reply-lost":
         "A launch whose connection drops makes one VM."
-        => reply_spoilt(Fault::disconnect(RUN));
+        => bad_reply(Fault::disconnect(RUN));
     "once/reply-5xx":
         "A launch that succeeds but answers 500 makes one VM."
-        => reply_spoilt(Fault::error(RUN, 500, "InternalError", "An internal error has occurred"));
+        => bad_reply(Fault::error(RUN, 500, "InternalError", "An internal error has occurred"));
     "once/reply-unreadable":
         "A launch whose reply is cut short makes one VM."
-        => reply_spoilt(Fault::raw(RUN, 200, "<RunInstancesRespo"));
+        => bad_reply(Fault::raw(RUN, 200, "<RunInstancesRespo"));
     "once/caller-hangs-up":
         "A caller that hangs up during the launch gets that VM next time."
         => caller_hangs_up;
@@ -85,7 +85,7 @@ async fn window_ends(lab: &Lab) -> Verdict {
     lab.create(lab.create_request()).await.fails(TRANSIENT)?;
     lab.cloud.clear_faults().await?;
     sleep(lab.timing.visibility_window).await;
-    lab.persist(|| lab.create(changed(lab))).await?;
+    lab.retry_transient(|| lab.create(changed(lab))).await?;
     lab.only_vm().await.map(drop)
 }
 
@@ -99,7 +99,7 @@ async fn repeat(lab: &Lab) -> Verdict {
 
 async fn concurrent(lab: &Lab) -> Verdict {
     lab.configure(|it| it.latency = Duration::from_millis(100)).await?;
-    let creates = (0..8).map(|_| lab.persist(|| lab.create(lab.create_request())));
+    let creates = (0..8).map(|_| lab.retry_transient(|| lab.create(lab.create_request())));
     let replies = try_join_all(creates).await?;
     let id = lab.only_vm().await?.id;
     let mut vms = replies.into_iter().map(|reply| reply.vm.unwrap_or_default());
@@ -123,10 +123,10 @@ async fn hidden_other_identity(lab: &Lab) -> Verdict {
     lab.only_vm().await.map(drop)
 }
 
-async fn reply_spoilt(lab: &Lab, fault: Fault) -> Verdict {
+async fn bad_reply(lab: &Lab, fault: Fault) -> Verdict {
     lab.configure(|it| it.hide_time = LONG).await?;
     lab.inject(fault.after_acting()).await?;
-    let reply = lab.persist(|| lab.create(lab.create_request())).await?;
+    let reply = lab.retry_transient(|| lab.create(lab.create_request())).await?;
     same("the VM", present("a VM", reply.vm)?.instance_id, lab.only_vm().await?.id)
 }
 
@@ -137,7 +137,7 @@ async fn caller_hangs_up(lab: &Lab) -> Verdict {
         launched = lab.until_launched() => launched?,
         answer = lab.create(lab.create_request()) => drop(answer?),
     }
-    let reply = lab.persist(|| lab.create(lab.create_request())).await?;
+    let reply = lab.retry_transient(|| lab.create(lab.create_request())).await?;
     same("the VM", present("a VM", reply.vm)?.instance_id, lab.only_vm().await?.id)
 }
 
@@ -172,7 +172,7 @@ async fn spec_differs(lab: &Lab) -> Verdict {
 async fn changed_spec_waits(lab: &Lab) -> Verdict {
     lab.configure(|it| it.hide_time = LONG).await?;
     let id = lab.launch().await?.instance_id;
-    // A token holds in one zone only, so it could not stop the second of these.
+    // A client token is valid in one zone only, so EC2 would not stop a launch in another zone.
     let other_zone = lab.create_with(|spec| spec.subnet = ready::SUBNET_B.into());
     for request in [changed(lab), other_zone] {
         let error = lab.create(request).await.fails(TRANSIENT)?;
@@ -200,8 +200,9 @@ async fn last_create_time(lab: &Lab) -> Verdict {
 
 async fn corrected_spec(lab: &Lab) -> Verdict {
     lab.configure(|it| it.failure_binds_token = true).await?;
-    let shortage = Fault::error(RUN, 500, "InsufficientInstanceCapacity", "Insufficient capacity.");
-    lab.inject(shortage.containing("c5.").forever()).await?;
+    let no_capacity =
+        Fault::error(RUN, 500, "InsufficientInstanceCapacity", "Insufficient capacity.");
+    lab.inject(no_capacity.containing("c5.").forever()).await?;
     for size in ["c5.large", "c5.xlarge"] {
         let request = lab.create_with(|spec| spec.instance_type = size.into());
         lab.create(request).await.fails(NO_CAPACITY)?;

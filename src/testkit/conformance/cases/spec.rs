@@ -1,6 +1,7 @@
 use sha2::{Digest, Sha256};
 
 use super::prelude::*;
+use crate::testkit::mock;
 
 cases! {
     "spec/tags": "The spec's tags are on the VM, its volumes and its interfaces." => tags;
@@ -55,11 +56,7 @@ async fn user_data(lab: &Lab) -> Verdict {
 
 async fn root_device(lab: &Lab) -> Verdict {
     let (id, root_device) = (fresh_id("ami"), "/dev/sda1".into());
-    lab.add(Resource::Image(crate::testkit::mock::Image {
-        root_device,
-        ..crate::testkit::mock::Image::new(&id)
-    }))
-    .await?;
+    lab.add(Resource::Image(mock::Image { root_device, ..mock::Image::new(&id) })).await?;
     let root = BlockDevice {
         size_gib: Some(50),
         volume_type: "gp3".into(),
@@ -176,7 +173,7 @@ async fn interfaces(lab: &Lab) -> Verdict {
 
 async fn existing_interface(lab: &Lab) -> Verdict {
     let id = fresh_id("eni");
-    lab.add(Resource::NetworkInterface(crate::testkit::mock::NetworkInterface::new(&id))).await?;
+    lab.add(Resource::NetworkInterface(mock::NetworkInterface::new(&id))).await?;
     launch_with(lab, vec![NetworkInterface { id: id.clone(), ..NetworkInterface::default() }])
         .await?;
     let real = lab.only_vm().await?.interfaces;

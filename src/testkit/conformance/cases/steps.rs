@@ -81,7 +81,7 @@ fn request(lab: &Lab) -> CreateVmRequest {
 
 /// Repeats the create until it succeeds, and compares the VM and the reply with the spec.
 async fn finishes(lab: &Lab, request: CreateVmRequest) -> Verdict {
-    let mut vm = present("a VM", lab.persist(|| lab.create(request.clone())).await?.vm)?;
+    let mut vm = present("a VM", lab.retry_transient(|| lab.create(request.clone())).await?.vm)?;
     let mut real = lab.only_vm().await?.interfaces;
     real.sort_by_key(|it| it.device_index);
     let states = real
@@ -142,7 +142,8 @@ async fn concurrent(lab: &Lab) -> Verdict {
     lab.configure(|it| it.latency = Duration::from_millis(100)).await?;
     let other = Some(lab.scope_as(access_key(&lab.other_key().await?, ready::SECRET)));
     let requests = [request(lab), CreateVmRequest { scope: other, ..request(lab) }];
-    let creates = requests.iter().cycle().take(6).map(|it| lab.persist(|| lab.create(it.clone())));
+    let creates =
+        requests.iter().cycle().take(6).map(|it| lab.retry_transient(|| lab.create(it.clone())));
     try_join_all(creates).await?;
     finishes(lab, request(lab)).await
 }
@@ -152,7 +153,7 @@ async fn known_id(lab: &Lab) -> Verdict {
     let unfinished = lab.create_with(|spec| with_interfaces(spec, vec![addresses_only; 2]));
     let provider_id = lab.created(unfinished).await?.provider_id;
     let request = CreateVmRequest { provider_id, ..request(lab) };
-    try_join_all((0..3).map(|_| lab.persist(|| lab.create(request.clone())))).await?;
+    try_join_all((0..3).map(|_| lab.retry_transient(|| lab.create(request.clone())))).await?;
     finishes(lab, request).await
 }
 

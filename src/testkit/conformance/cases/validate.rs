@@ -113,7 +113,7 @@ async fn bad_key(lab: &Lab) -> Verdict {
     }
 }
 
-/// The subnet is full, which a dry run does not tell.
+/// Validates a spec with a full subnet. Only DescribeSubnets reveals that; a dry run does not.
 async fn unchecked(lab: &Lab, kind: Kind) -> Verdict {
     let reply = lab.validate(request(lab, |spec| spec.subnet = ready::SUBNET_FULL.into())).await?;
     same("the problems", shown(&reply.problems), [""; 0])?;

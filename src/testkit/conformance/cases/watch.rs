@@ -94,7 +94,7 @@ async fn removed(lab: &Lab) -> Verdict {
     lab.may_wait(lab.timing.visibility_window)?;
     let id = lab.seed_one(lab.seed_of(1, "old")).await?;
     let provider_id = lab.got(lab.get_by_id(&id)).await?.provider_id;
-    // A younger VM may only be hidden.
+    // Wait out the window, since until then a VM that EC2 does not show might only be hidden.
     tokio::time::sleep(lab.timing.visibility_window).await;
     lab.configure(|it| it.end_time = LONG).await?;
     pending_vm(lab).await?;

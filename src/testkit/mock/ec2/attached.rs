@@ -58,8 +58,8 @@ pub(super) fn interfaces(cx: &mut Context) -> Reply {
         &["network-interface-id", "subnet-id", "status", "attachment.instance-id"];
     let listing = Listing::new(cx, "NetworkInterfaceId", FILTERS)?;
     let moment = cx.read_moment();
-    let luck = cx.rng.f64();
-    let sees = |it: &Instance| it.hidden_until <= cx.now || luck < it.flicker;
+    let roll = cx.rng.f64();
+    let sees = |it: &Instance| it.hidden_until <= cx.now || roll < it.flicker;
     let free = free_interfaces(cx, sees);
     let mut all: Vec<(&Interface, Option<&Instance>)> = free.iter().map(|it| (it, None)).collect();
     for owner in cx.region.instances().filter(|it| sees(it)) {

@@ -12,7 +12,7 @@ use crate::testkit::mock::{
 
 const MAX_IDS: usize = 1000;
 
-/// The instances that the call names. One that it cannot see fails it for all.
+/// The instances that the call names. If one is not visible, the whole call fails.
 fn named<'a>(cx: &mut Context<'a>) -> Result<Vec<&'a str>, Refusal> {
     let mut ids = cx.form.list("InstanceId");
     ensure(!ids.is_empty(), || Refusal::combination("No instances specified"))?;
@@ -21,7 +21,7 @@ fn named<'a>(cx: &mut Context<'a>) -> Result<Vec<&'a str>, Refusal> {
     })?;
     let mut seen = BTreeSet::new();
     ids.retain(|id| seen.insert(*id));
-    cx.see_instances(&ids)?;
+    cx.require_visible(&ids)?;
     Ok(ids)
 }
 
@@ -29,13 +29,13 @@ fn states(cx: &Context, ids: &[&str]) -> Vec<State> {
     ids.iter().filter_map(|id| Some(cx.region.instance(id)?.state(cx.now))).collect()
 }
 
-/// `passing` is the state that the reply gives for a VM that the call has set going.
-fn report(cx: &Context, ids: &[&str], before: Vec<State>, passing: State) -> Reply {
+/// `in_transition` is the state that the reply gives for a VM whose state the call has changed.
+fn report(cx: &Context, ids: &[&str], before: Vec<State>, in_transition: State) -> Reply {
     let changes = ids.iter().zip(before.into_iter().zip(states(cx, ids)));
     cx.reply(|xml| {
         xml.items("instancesSet", changes, |xml, (id, (before, after))| {
             xml.text("instanceId", id);
-            render::state(xml, "currentState", if before == after { after } else { passing });
+            render::state(xml, "currentState", if before == after { after } else { in_transition });
             render::state(xml, "previousState", before);
         });
     })
@@ -55,11 +55,13 @@ pub(super) fn terminate_instances(cx: &mut Context) -> Reply {
         Refusal::client("OperationNotPermitted", message)
     });
 
-    // A protected VM fails the call and saves its own zone, but not the others.
-    let saved: BTreeSet<_> = protected().map(|it| &it.launch.zone).collect();
-    let doomed: Vec<_> =
-        instances().filter(|it| !saved.contains(&it.launch.zone)).map(|it| it.id.clone()).collect();
-    for id in doomed {
+    // A protected VM fails the call. VMs in its zone are kept, but those in other zones still end.
+    let kept_zones: BTreeSet<_> = protected().map(|it| &it.launch.zone).collect();
+    let to_terminate: Vec<_> = instances()
+        .filter(|it| !kept_zones.contains(&it.launch.zone))
+        .map(|it| it.id.clone())
+        .collect();
+    for id in to_terminate {
         cx.region.terminate(&id, StateReason::user(), cx.now);
     }
     refusal.map_or_else(|| report(cx, &ids, before, State::ShuttingDown), Err)

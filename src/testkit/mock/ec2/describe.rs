@@ -47,7 +47,7 @@ pub(super) fn instances(cx: &mut Context) -> Reply {
     let filters = Filters::parse(&cx.form, FILTERS)?;
     let ids = cx.form.list("InstanceId");
     let pager = Pager::new(cx, 1000, !ids.is_empty())?;
-    cx.see_instances(&ids)?;
+    cx.require_visible(&ids)?;
 
     let moment = cx.read_moment();
     let (region, now) = (&*cx.region, cx.now);
@@ -57,7 +57,7 @@ pub(super) fn instances(cx: &mut Context) -> Reply {
     };
     let page = pager.take(candidates.filter(|(_, instance)| {
         filters.pass(&instance.tags, |name| attribute(instance, name, now))
-            // One that was named has been seen already, and must not flicker within a call.
+            // A VM that the call names was found visible above, and must stay so for this call.
             && (!ids.is_empty() || instance.shows(now, cx.rng))
     }));
     cx.reply(|xml| {
@@ -74,7 +74,7 @@ pub(super) fn instances(cx: &mut Context) -> Reply {
     })
 }
 
-/// The only VMs that can match, where an index tells.
+/// The only VMs that can match, if the ids or the filters allow a look-up in an index.
 fn indexed(region: &Region, ids: &[&str], filters: &Filters) -> Option<BTreeSet<Serial>> {
     if !ids.is_empty() {
         Some(ids.iter().filter_map(|id| region.serial_of(id)).collect())

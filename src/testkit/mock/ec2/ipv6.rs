@@ -36,8 +36,8 @@ pub(super) fn at_launch(
         )
     })?;
     // API model, EnablePrimaryIpv6: it is for dual-stack and IPv6-only subnets, and assigns one.
-    let unasked = subnet.assigns_ipv6 || subnet.ipv6_only || form.flag("PrimaryIpv6")?;
-    Ok(Totals { addresses: addresses.unwrap_or((gets_addresses && unasked).into()), prefixes })
+    let by_default = subnet.assigns_ipv6 || subnet.ipv6_only || form.flag("PrimaryIpv6")?;
+    Ok(Totals { addresses: addresses.unwrap_or((gets_addresses && by_default).into()), prefixes })
 }
 
 /// The limits that hold at a launch and afterwards alike.
@@ -69,8 +69,12 @@ pub(super) fn check_limits(
     })
 }
 
-/// The code is from cilium/cilium#31016.
-pub(super) fn check_room(count: usize, subnet: &Subnet, region: &Region) -> Result<(), Refusal> {
+/// Fails unless the subnet has `count` free prefixes. The code is from cilium/cilium#31016.
+pub(super) fn check_capacity(
+    count: usize,
+    subnet: &Subnet,
+    region: &Region,
+) -> Result<(), Refusal> {
     ensure(count <= region.prefixes.free(subnet), || {
         let message =
             "The specified subnet does not have enough free cidr blocks to satisfy the request.";
@@ -89,7 +93,7 @@ pub(super) fn assign(cx: &mut Context) -> Reply {
     let address_count = cx.form.parse::<u16>("Ipv6AddressCount")?.map_or(0, usize::from);
     let prefix_count = cx.form.parse::<u16>("Ipv6PrefixCount")?.map_or(0, usize::from);
     let ways = [addresses.len(), address_count, prefixes.len(), prefix_count];
-    // The words are from aws/karpenter-provider-aws#2187.
+    // The message is from aws/karpenter-provider-aws#2187.
     ensure(ways.iter().filter(|&&count| count > 0).count() == 1, || {
         Refusal::invalid(
             "You can and can only specify one of ipv6-addresses or ipv6-addresses-count  \
@@ -106,7 +110,7 @@ pub(super) fn assign(cx: &mut Context) -> Reply {
         prefixes: interface.ipv6_prefixes.len() + prefixes.len() + prefix_count,
     };
     check_limits(totals, &interface, subnet, &instance_type)?;
-    check_room(prefixes.len() + prefix_count, subnet, cx.region)?;
+    check_capacity(prefixes.len() + prefix_count, subnet, cx.region)?;
 
     let mut addresses = free_addresses(cx, subnet, &addresses)?;
     let mut prefixes = free_prefixes(cx.region, subnet, &prefixes)?;
@@ -139,8 +143,8 @@ fn free_prefixes(region: &Region, subnet: &Subnet, asked: &[&str]) -> Result<Vec
     all_free(asked, |text| prefixes::parse(subnet, text), |it| region.prefixes.in_use(subnet, it))
 }
 
-/// AWS does not say what becomes of asking for what the interface already has. The mock refuses,
-/// which is the answer that is harder on a caller who repeats a call.
+/// AWS does not say what happens when a call asks for what the interface already has. The mock
+/// refuses, which is the harder case for a caller that retries.
 fn all_free(
     asked: &[&str],
     of_subnet: impl Fn(&str) -> Option<String>,
@@ -173,7 +177,7 @@ pub(super) fn unassign(cx: &mut Context) -> Reply {
         ))
     })?;
     // API model, PrimaryIpv6: the address stays until the VM ends or the interface is detached.
-    let primary = interface.ipv6_addresses.first().filter(|_| interface.primary_ipv6);
+    let primary = if interface.primary_ipv6 { interface.ipv6_addresses.first() } else { None };
     ensure(primary.is_none_or(|it| !addresses.contains(it)), || {
         Refusal::invalid("The primary IPv6 address of an interface cannot be unassigned.")
     })?;

@@ -1,4 +1,5 @@
-//! RunInstances: what a launch refers to is checked, then its token, then whether there is room.
+//! RunInstances. It checks what the launch refers to, then its client token, then quotas and
+//! capacity.
 
 mod disks;
 mod market;
@@ -62,14 +63,14 @@ fn launch(cx: &mut Context) -> Reply {
         }
     }
 
-    ensure(plan.count <= cx.region.room(), || {
+    ensure(plan.count <= cx.region.remaining_quota(), || {
         let message = format!(
             "You have requested more instances than your current instance limit of {MAX_LIVE} allows."
         );
         Refusal::client("InstanceLimitExceeded", message)
     })?;
-    network::check_room(&plan.interfaces, plan.count, cx.region, cx.now)?;
-    placement::check_room(&plan.launch, plan.count, cx.account, cx.region, cx.now)?;
+    network::check_capacity(&plan.interfaces, plan.count, cx.region, cx.now)?;
+    placement::check_capacity(&plan.launch, plan.count, cx.account, cx.region, cx.now)?;
     let mut vms = Vec::new();
     for _ in 0..take_capacity(cx, &plan)? {
         let mut instance = build(&plan, cx.region, cx.rng);
@@ -88,7 +89,7 @@ fn launch(cx: &mut Context) -> Reply {
     reply
 }
 
-/// How many of the plan's VMs EC2 has room for.
+/// How many of the plan's VMs EC2 has capacity for.
 fn take_capacity(cx: &mut Context, plan: &Plan) -> Result<usize, Refusal> {
     let Launch { instance_type, zone, market, options, .. } = &*plan.launch;
     // A reservation or a host is capacity that the account holds already.
@@ -205,7 +206,7 @@ pub(in crate::testkit::mock) fn seed(
         .finish();
     let params = Params::decode(b"", body.as_bytes());
     let mut ids = Vec::new();
-    for n in 0..seed.count.min(region.room()) {
+    for n in 0..seed.count.min(region.remaining_quota()) {
         let settings = Settings { enforce_imdsv2: false, ..*settings };
         let site = Site { account, region: &region.name, settings };
         let Ok(mut plan) = Plan::new(&params, &site, now, rng) else { break };

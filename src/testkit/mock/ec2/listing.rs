@@ -68,7 +68,7 @@ impl<'a> Listing<'a> {
         kind.require(&self.ids, |id| rows.iter().any(|row| row.id == id))
     }
 
-    /// The place of the page's first row.
+    /// The position of the page's first row.
     pub fn start(&self) -> u64 {
         self.pager.start
     }
@@ -85,8 +85,8 @@ impl<'a> Listing<'a> {
         rows: Vec<Row<T>>,
         render: impl Fn(&mut Xml, &T),
     ) -> Reply {
-        // Only the rows that are asked for get places, so that a resource which comes or goes between
-        // two pages shifts no listing that it is not in.
+        // Number only the matching rows, so that adding or removing an unrelated resource between
+        // two pages does not shift this listing.
         let rows = rows.into_iter().filter(|row| self.wants(row));
         self.reply_from(cx, set, (0..).zip(rows), render)
     }
@@ -96,7 +96,7 @@ impl<'a> Listing<'a> {
             && self.filters.pass_any(row.tags.unwrap_or(&Tags::new()), &row.attributes)
     }
 
-    /// The rows come with their places, which must not shift between one page and the next.
+    /// The rows come with their positions, which must not shift between one page and the next.
     pub fn reply_from<'r, T>(
         &self,
         cx: &Context,

@@ -1,4 +1,5 @@
-//! Paging. A token holds the place of the next item, so a page costs no more for being late.
+//! Paging. A token holds the position of the next item, so a late page costs no more than the
+//! first.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
@@ -9,7 +10,7 @@ const MIN_RESULTS: usize = 5;
 
 /// The page that a call asks for.
 pub(super) struct Pager {
-    /// The place of its first item.
+    /// The position of its first item.
     pub start: u64,
     number: u64,
     size: usize,
@@ -54,21 +55,21 @@ impl Pager {
         Ok(Self { start, number, size, endless })
     }
 
-    /// `items` come with their places, in order.
+    /// `items` come with their positions, in order.
     pub fn take<T>(&self, items: impl Iterator<Item = (u64, T)>) -> Page<T> {
-        let mut rest = items.skip_while(|(place, _)| *place < self.start);
+        let mut rest = items.skip_while(|(position, _)| *position < self.start);
         let items = rest.by_ref().take(self.size).map(|(_, item)| item).collect();
         let number = self.number.wrapping_add(1);
-        let next = rest.next().map(|(place, _)| place).or(self.endless.then_some(u64::MAX));
-        let token = |place| BASE64_STANDARD.encode(format!("page:{place}:{number}"));
+        let next = rest.next().map(|(position, _)| position).or(self.endless.then_some(u64::MAX));
+        let token = |position| BASE64_STANDARD.encode(format!("page:{position}:{number}"));
         Page { items, next_token: next.map(token) }
     }
 }
 
 fn decode(token: &str) -> Option<(u64, u64)> {
     let text = String::from_utf8(BASE64_STANDARD.decode(token).ok()?).ok()?;
-    let (place, number) = text.strip_prefix("page:")?.split_once(':')?;
-    Some((place.parse().ok()?, number.parse().ok()?))
+    let (position, number) = text.strip_prefix("page:")?.split_once(':')?;
+    Some((position.parse().ok()?, number.parse().ok()?))
 }
 
 impl<T> Page<T> {

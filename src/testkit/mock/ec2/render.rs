@@ -83,7 +83,8 @@ fn instance(xml: &mut Xml, instance: &Instance, moment: Moment) {
     }
     let settled = !matches!(moment, Moment::Launch);
     network(xml, instance, moment.interfaces(instance), settled && current != State::Stopped);
-    xml.items("blockDeviceMapping", instance.volumes.iter().filter(|_| settled), |xml, volume| {
+    let volumes = if settled { &instance.volumes[..] } else { &[] };
+    xml.items("blockDeviceMapping", volumes, |xml, volume| {
         xml.text("deviceName", &volume.device);
         xml.nest("ebs", |xml| {
             xml.text("volumeId", &volume.id);
@@ -101,7 +102,7 @@ fn network(xml: &mut Xml, instance: &Instance, interfaces: &[Interface], public:
         Some("resource-name") => format!("{}.{}", instance.id, private_domain(region)),
         _ => private_name(&primary.private_ip, region),
     };
-    let public_ip = primary.public_ip.as_ref().filter(|_| public);
+    let public_ip = if public { primary.public_ip.as_ref() } else { None };
     xml.text("privateDnsName", &name);
     xml.optional("privateIpAddress", Some(&primary.private_ip).filter(|ip| !ip.is_empty()));
     xml.text("dnsName", &public_ip.map(|ip| public_name(ip, region)).unwrap_or_default());
@@ -121,7 +122,7 @@ pub(super) fn interface(xml: &mut Xml, interface: &Interface, region: &str, publ
     let address = |xml: &mut Xml| {
         xml.text("privateIpAddress", &interface.private_ip);
         xml.text("privateDnsName", &private_name(&interface.private_ip, region));
-        if let Some(ip) = interface.public_ip.as_ref().filter(|_| public) {
+        if public && let Some(ip) = &interface.public_ip {
             xml.nest("association", |xml| {
                 xml.text("publicIp", ip);
                 xml.text("publicDnsName", &public_name(ip, region));

@@ -33,7 +33,7 @@ struct Status {
 /// EC2 User Guide, "Spot request status".
 fn status(request: &SpotRequest, vm: &Instance, now: Timestamp) -> Status {
     let over = if request.persistent { "open" } else { "closed" };
-    let ended = vm.termination.as_ref().filter(|_| vm.state(now) == State::Terminated);
+    let ended = if vm.state(now) == State::Terminated { vm.termination.as_ref() } else { None };
     let (state, code, message, since) = match (request.interruption, ended) {
         // The request is over at once, although its VM runs for two more minutes.
         (Some((Interruption::NoCapacity, since)), _) => (
@@ -74,8 +74,9 @@ pub(super) fn requests(cx: &mut Context) -> Reply {
         let has_it = |vm: &Instance| vm.spot_request.as_ref().is_some_and(|it| it.id == id);
         cx.region.owner(id).is_some_and(|vm| shows(vm) && has_it(vm))
     })?;
-    let rows = cx.region.instances_from(listing.start()).filter_map(|(place, vm)| {
-        let request = vm.spot_request.as_ref().filter(|_| shows(vm))?;
+    let visible = cx.region.instances_from(listing.start()).filter(|(_, vm)| shows(vm));
+    let rows = visible.filter_map(|(position, vm)| {
+        let request = vm.spot_request.as_ref()?;
         let Status { state, code, message, .. } = status(request, vm, cx.now);
         let row = Row::new(&request.id, (request, vm))
             .tagged(&request.tags)
@@ -88,7 +89,7 @@ pub(super) fn requests(cx: &mut Context) -> Reply {
             .with("status-code", code)
             .with("status-message", message)
             .with("type", kind(request));
-        Some((place, row))
+        Some((position, row))
     });
     listing.reply_from(cx, "spotInstanceRequestSet", rows, |xml, &(request, vm)| {
         let status = status(request, vm, cx.now);

@@ -14,7 +14,7 @@ use crate::testkit::mock::{
     xml::{Refusal, Xml, ensure},
 };
 
-/// There is none for tags, and none for the VM's id.
+/// EC2 has no filter here for tags, nor for the VM's id.
 const FILTERS: &[&str] = &[
     "attached-ebs-status.status",
     "availability-zone",
@@ -73,15 +73,15 @@ pub(super) fn instance_status(cx: &mut Context) -> Reply {
         );
         Refusal::client("InvalidRequest", message)
     })?;
-    cx.see_instances(&listing.ids)?;
+    cx.require_visible(&listing.ids)?;
     let (now, in_any_state) = (cx.now, cx.form.flag("IncludeAllInstances")?);
     let listed = |vm: &Instance| {
-        // One that was named has been seen already.
+        // A VM that the call names was found visible above.
         let shows = !listing.ids.is_empty() || (vm.hidden_until <= now && !vm.has_vanished(now));
         shows && listing.asks_for(&vm.id) && (in_any_state || vm.state(now) == State::Running)
     };
     let vms = cx.region.instances_from(listing.start()).filter(|(_, vm)| listed(vm));
-    let rows = vms.map(|(place, vm)| (place, row(vm, now)));
+    let rows = vms.map(|(position, vm)| (position, row(vm, now)));
     listing.reply_from(cx, "instanceStatusSet", rows, |xml, vm| render_status(xml, vm, now))
 }
 

@@ -34,7 +34,7 @@ impl Launcher<'_> {
         let tags = tags(name, spec);
         let mut resends = Resends::until(soon());
         loop {
-            let turn = self.ec2.launch_turn((CLUSTER_TAG, name), spec, false, soon());
+            let turn = self.ec2.acquire_launch_permit(CLUSTER_TAG, name, spec, false, soon());
             if let Err(error) = self.stop.run_until_cancelled(turn).await? {
                 return Some(LaunchAnswer::Refused(error));
             }

@@ -108,7 +108,7 @@ fn volume(mapping: &Form, mut base: Volume, account: &Account) -> Result<Volume,
         (base.size_gib, base.encrypted) = (snapshot.size_gib, snapshot.encrypted);
         base.snapshot = Some(id.to_owned());
     }
-    // API model, Encrypted: encryption cannot be removed. The words are from aws/aws-sdk-net#515.
+    // API model, Encrypted: encryption cannot be removed. The message is from aws/aws-sdk-net#515.
     let encrypted = mapping.parse("Ebs.Encrypted")?;
     ensure(!base.encrypted || encrypted != Some(false), || {
         bad_mapping(format!(

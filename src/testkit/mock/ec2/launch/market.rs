@@ -16,7 +16,7 @@ const SPOT_PRICE: f64 = 0.01;
 /// API model, MaxPrice.
 const LOWEST_MAX_PRICE: f64 = 0.001;
 
-/// The words are from terraform-aws-modules/terraform-aws-ec2-instance#404.
+/// The message is from terraform-aws-modules/terraform-aws-ec2-instance#404.
 fn wrong_market() -> Refusal {
     Refusal::invalid(
         "The market type (purchasing) option is not valid. Choose a different market type and try \
@@ -79,7 +79,7 @@ pub(super) fn check_reservation(
     let only_reserved = preference == Some("capacity-reservations-only");
     let (spot, on_host) = (market == Some("spot"), options.get(TENANCY) == Some("host"));
     let conflicts = [
-        // API model, CapacityReservationSpecification, as is the next. The words are from
+        // API model, CapacityReservationSpecification, as is the next. The message is from
         // gardener/machine-controller-manager-provider-aws#114.
         (
             targeted && preference.is_some() && !only_reserved,

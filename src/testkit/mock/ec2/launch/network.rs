@@ -46,14 +46,14 @@ pub(super) fn plan(
 
 fn check_fit(planned: &[Planned], instance_type: &InstanceType) -> Result<(), Refusal> {
     let name = &instance_type.name;
-    // The words are from chef/knife-ec2#375.
+    // The message is from chef/knife-ec2#375.
     ensure(planned.len() <= instance_type.interfaces as usize, || {
         let message = format!("Interface count {} exceeds the limit for {name}", planned.len());
         Refusal::client("AttachmentLimitExceeded", message)
     })?;
     let mut cards_with_efa = BTreeSet::new();
     for Planned { interface, subnet, ipv6: totals, .. } in planned {
-        // The words are from devopsacademyau/academy#277.
+        // The message is from devopsacademyau/academy#277.
         ensure(instance_type.efa || !interface.is_efa(), || {
             let message = format!("{name} instances do not support Elastic Fabric Adapters.");
             Refusal::client("UnsupportedOperation", message)
@@ -68,7 +68,7 @@ fn check_fit(planned: &[Planned], instance_type: &InstanceType) -> Result<(), Re
             let message = format!("EFA interface count exceeds the limit for network card {card}");
             Refusal::client("AttachmentLimitExceeded", message)
         })?;
-        // Only Nitro types launch into an IPv6-only subnet. The words are from a post, "IPv6 Only
+        // Only Nitro types launch into an IPv6-only subnet. The message is from a post, "IPv6 Only
         // EC2", in tomoconnor/blog.devopstom.com.
         ensure(instance_type.nitro || !subnet.ipv6_only, || {
             Refusal::combination(format!("IPv6 addresses are not supported on {name}"))
@@ -120,7 +120,7 @@ fn interfaces(form: &Form, account: &Account) -> Result<Vec<Planned>, Refusal> {
     ensure(planned[0].interface.interface_type != "efa-only", || {
         Refusal::invalid("The primary network interface can't be an EFA-only network interface.")
     })?;
-    // The words are from aws/karpenter-provider-aws#5666.
+    // The message is from aws/karpenter-provider-aws#5666.
     ensure(planned.len() == 1 || planned.iter().all(|it| it.public_ip != Some(true)), || {
         Refusal::combination(
             "The associatePublicIPAddress parameter cannot be specified when launching with \
@@ -212,7 +212,7 @@ fn interface(form: &Form, device_index: u32, account: &Account) -> Result<Planne
     })
 }
 
-pub(super) fn check_room(
+pub(super) fn check_capacity(
     planned: &[Planned],
     vms: usize,
     region: &Region,
@@ -221,7 +221,7 @@ pub(super) fn check_room(
     for Planned { interface, subnet, .. } in planned {
         let in_subnet = planned.iter().filter(|it| it.subnet.id == subnet.id);
         let prefixes: usize = in_subnet.clone().map(|it| it.ipv6.prefixes).sum();
-        ipv6::check_room(prefixes * vms, subnet, region)?;
+        ipv6::check_capacity(prefixes * vms, subnet, region)?;
         if interface.existing {
             let free =
                 region.owner(&interface.id).is_none_or(|it| it.state(now) == State::Terminated);

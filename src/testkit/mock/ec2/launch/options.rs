@@ -18,7 +18,7 @@ pub(super) fn resolve(
     settings: &Settings,
 ) -> Result<Options, Refusal> {
     let mut options = Options::parse(form)?;
-    // The words are from openai/evolution-strategies-starter#12.
+    // The message is from openai/evolution-strategies-starter#12.
     ensure(instance_type.ebs_optimized || options.get("EbsOptimized") != Some("true"), || {
         let message = "EBS-optimized instances are not supported for your requested configuration. \
                        Please check the documentation for supported configurations.";
@@ -50,7 +50,7 @@ fn cpu(form: &Form, options: &mut Options, instance_type: &InstanceType) -> Resu
 
     let (cores, threads) = (form.parse::<u32>(CORES)?, form.parse::<u32>(THREADS)?);
     ensure(cores.is_none() || instance_type.cpu_options, || unsupported("specifying CpuOptions"))?;
-    // The words are from hashicorp/terraform-provider-aws#46821.
+    // The message is from hashicorp/terraform-provider-aws#46821.
     ensure(cores.is_some() == threads.is_some(), || {
         let message =
             "When specifying CpuOptions you must specify both CoreCount and ThreadsPerCore.";

@@ -146,7 +146,7 @@ fn check_host(
     account: &Account,
 ) -> Result<(), Refusal> {
     not_both(form, HOST_ID, HOST_GROUP)?;
-    // The words are from kubernetes-sigs/cluster-api-provider-aws#5825.
+    // The message is from kubernetes-sigs/cluster-api-provider-aws#5825.
     let on_host = options.get(TENANCY) == Some("host");
     for parameter in [HOST_ID, HOST_GROUP, "Placement.Affinity"] {
         ensure(on_host || options.get(parameter).is_none(), || {
@@ -175,8 +175,8 @@ fn check_host(
     }
 }
 
-/// What depends on the hosts and VMs that there are now.
-pub(super) fn check_room(
+/// Fails if there is no host for the launch, or its placement group cannot take it.
+pub(super) fn check_capacity(
     launch: &Launch,
     count: usize,
     account: &Account,
@@ -187,7 +187,7 @@ pub(super) fn check_room(
     let needs_any_host = options.get(TENANCY) == Some("host")
         && options.get(HOST_ID).or(options.get(HOST_GROUP)).is_none();
     let mut open_hosts = account.resources.hosts.values().filter(|it| it.auto_placement);
-    // The words are from onmyway133/notes#707.
+    // The message is from onmyway133/notes#707.
     ensure(
         !needs_any_host || open_hosts.any(|it| zone::name(&region.name, it.zone) == launch.zone),
         || {
@@ -204,22 +204,22 @@ pub(super) fn check_room(
     let live = region.instances().filter(|it| it.state(now).is_live()).map(|it| &it.launch);
     let members = live.filter(|it| it.options.get(GROUP_NAME) == Some(&group.name));
     let (here, elsewhere): (Vec<_>, Vec<_>) = members.partition(|it| it.zone == launch.zone);
-    // EC2 gives this the code of a shortage. The words are from Karpenter's source.
+    // EC2 gives this the code of a capacity error. The message is from Karpenter's source.
     ensure(group.strategy != "spread" || here.len() + count <= MAX_SPREAD_PER_ZONE, || {
         let message = "You've reached the limit of instances in this spread placement group. A spread \
                        placement group can have up to seven instances per Availability Zone.";
         Refusal::new(500, "InsufficientInstanceCapacity", message)
     })?;
-    // A cluster group cannot span zones. The words are from bcbio/bcbio-nextgen-vm#45.
-    match elsewhere.first().filter(|_| group.strategy == "cluster") {
-        Some(elsewhere) => Err(Refusal::client(
+    // A cluster group cannot span zones. The message is from bcbio/bcbio-nextgen-vm#45.
+    match elsewhere.first() {
+        Some(elsewhere) if group.strategy == "cluster" => Err(Refusal::client(
             "InvalidPlacementGroup.InUse",
             format!(
                 "The placement group '{}' is in use in another availability zone: {}",
                 group.name, elsewhere.zone
             ),
         )),
-        None => Ok(()),
+        _ => Ok(()),
     }
 }
 

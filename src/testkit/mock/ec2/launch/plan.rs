@@ -167,7 +167,7 @@ fn image<'a>(form: &Form, site: &Site<'a>, runs_on: &InstanceType) -> Result<&'a
             runs_on.architecture, image.architecture
         ))
     })?;
-    // The words are from RhinoSecurityLabs/cloudgoat#247.
+    // The message is from RhinoSecurityLabs/cloudgoat#247.
     ensure(image.boot_mode.as_deref() != Some("uefi") || runs_on.nitro, || {
         Refusal::invalid(format!(
             "The {} instance type does not support an AMI with a boot mode of UEFI. Only instance \
