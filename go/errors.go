@@ -109,7 +109,8 @@ func FromProto(detail *vmdriverv1.Error) *Error {
 	return e
 }
 
-// fromCall takes the driver's word where there is one. Otherwise mayHaveActed decides the outcome.
+// fromCall returns the driver's own error if the status has one. Otherwise mayHaveActed decides
+// whether the outcome is unknown.
 func fromCall(err error, mayHaveActed bool) *Error {
 	answer, isStatus := status.FromError(err)
 	if !isStatus {

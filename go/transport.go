@@ -16,8 +16,8 @@ const (
 	maxQuotedBytes     = 512
 )
 
-// connectionFaults are the telling parts of gRPC's texts. The rest holds ports and times, which
-// would make each repeat of a fault look like a new one.
+// connectionFaults are the parts of gRPC's messages that name the cause. The rest holds ports and
+// times, which would make each repeat of a fault look like a new one.
 var connectionFaults = []string{
 	"connection refused", "no such file or directory", "permission denied", "no route to host",
 	"network is unreachable", "i/o timeout", "no such host", "produced zero addresses",

@@ -84,8 +84,7 @@ pub(crate) struct Answer<'a> {
     /// The rest of `code`, as the rules spell it.
     known_code: &'a str,
     text: &'a str,
-    /// `text` in lower case and without quoted values, so that a caller's input cannot match a
-    /// rule.
+    /// `text` in lower case, without quoted values: a caller's input must not match a rule.
     words: String,
     from_sts: bool,
     action: &'a str,
@@ -95,8 +94,7 @@ pub(crate) struct Answer<'a> {
 impl<'a> Answer<'a> {
     pub fn new(said: &'a CloudError) -> Self {
         let (mut code, mut text) = (said.code.trim(), said.message.trim());
-        // A state reason's text begins with a code. If that differs from `code`, the text's is
-        // right.
+        // A state reason's text begins with a code, which is more reliable than `code`.
         if let Some((prefix, rest)) = text.split_once(':')
             && (prefix.starts_with("Client.") || prefix.starts_with("Server."))
             && !prefix.contains(' ')

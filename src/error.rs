@@ -22,8 +22,7 @@ const MAX_METADATA_KEYS: usize = 8;
 /// The metadata key that names the reason whose code and verdict an `Unclassified` error borrows.
 const RESEMBLES: &str = "resembles";
 const RECHECK: &str = "recheck";
-/// Quotas of volumes and interfaces are left out, since another type, zone or market would hit them
-/// too.
+/// Quotas of volumes and interfaces are left out, since every other choice would hit them too.
 const CAPACITY_ERRORS: [Reason; 8] = [
     Reason::InsufficientCapacity,
     Reason::InsufficientSpotCapacity,
@@ -48,8 +47,7 @@ pub struct Error(Box<Inner>);
 struct Inner {
     detail: v1::Error,
     status: tonic::Code,
-    /// The driver has discarded the expired session, so a resend may succeed. This is never sent to
-    /// callers.
+    /// The expired session was discarded, so a resend may succeed. Callers never see this.
     credentials_refreshed: bool,
 }
 
@@ -165,8 +163,7 @@ impl Error {
         self.0.detail.outcome_unknown
     }
 
-    /// Whether EC2 had no capacity or quota for the VM, so that another type, zone or market may
-    /// succeed.
+    /// Whether EC2 had no capacity or quota for the VM. Another type, zone or market may succeed.
     pub fn is_capacity_error(&self) -> bool {
         CAPACITY_ERRORS.iter().any(|&reason| self.is(reason))
     }

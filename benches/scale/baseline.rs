@@ -1,4 +1,5 @@
-//! The plain way: look up by name, describe the image, launch, poll each VM, terminate each.
+//! A simple client to compare with. It looks up the name, describes the image, launches, and polls
+//! and terminates each VM on its own.
 
 use std::{error::Error, time::Duration};
 
@@ -15,7 +16,7 @@ use vmdriver::testkit::mock::ready;
 
 use crate::rig::CLUSTER;
 
-/// Suits the baseline: its second poll comes just after the mock's VMs have changed.
+/// This favours the baseline: its second poll comes just after the mock's VMs have changed.
 const POLL: Duration = Duration::from_millis(500);
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;

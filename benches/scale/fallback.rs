@@ -13,12 +13,12 @@ use vmdriver::{
     driver::choices::fill,
     status::{ChoiceStatus, needs_candidates, next_choice},
     testkit::mock::{Capacity, ready},
-    v1::{Candidate, CreateChosenVmRequest, CreateVmRequest, ResolveSpecRequest, VmSpec},
+    v1::{Candidate, CreateChosenVmRequest, ResolveSpecRequest, VmSpec},
 };
 
 use crate::{
     note,
-    rig::{CLUSTER, Rig, TENFOLD, launch_bound, scope},
+    rig::{CLUSTER, Rig, TENFOLD, create, launch_bound, scope},
     target,
 };
 
@@ -29,8 +29,8 @@ const LATENCY: Duration = Duration::from_millis(50);
 enum Way {
     /// ResolveSpec, `next_choice` and CreateChosenVm.
     Choices,
-    /// CreateVm with each candidate in turn, so that each VM finds each shortage out for itself.
-    PlainLadder,
+    /// CreateVm with each candidate in turn, so that every VM meets every capacity error itself.
+    PlainCreates,
 }
 
 struct Run {
@@ -38,11 +38,11 @@ struct Run {
     lateness: f64,
 }
 
-/// The memory of shortages goes by real time, so the driver is measured at EC2's real rate. The plain
-/// ladder would take two hours at that, and is compared at ten times the rate.
+/// Remembered capacity errors expire in real time, so the driver is measured at EC2's real rate.
+/// Plain creates would take two hours at that rate, so they are compared at ten times the rate.
 pub async fn no_capacity() {
     let (real, ..) =
-        tokio::join!(run(Way::Choices, 1.0), run(Way::Choices, 10.0), run(Way::PlainLadder, 10.0));
+        tokio::join!(run(Way::Choices, 1.0), run(Way::Choices, 10.0), run(Way::PlainCreates, 10.0));
     target("RunInstances for each VM", real.launches_per_vm, 1.1);
     target("last launch, over what the bucket allows", real.lateness, 1.15);
 }
@@ -68,7 +68,7 @@ async fn run(way: Way, speed: f64) -> Run {
     let (began, machines_by_zone) = (SystemTime::now(), &RefCell::default());
     let launch = async |n| match way {
         Way::Choices => fall_back(rig, n, machines_by_zone).await,
-        Way::PlainLadder => climb(rig, n).await,
+        Way::PlainCreates => try_each_candidate(rig, n).await,
     };
     join_all((0..VMS).map(launch)).await;
 
@@ -118,7 +118,7 @@ async fn fall_back(rig: &Rig, n: usize, machines_by_zone: &RefCell<BTreeMap<Stri
     }
 }
 
-async fn climb(rig: &Rig, n: usize) {
+async fn try_each_candidate(rig: &Rig, n: usize) {
     for candidate in candidates(rig).await {
         let request = create(n, fill(&spec(), &candidate.choice.unwrap()).unwrap());
         loop {
@@ -129,7 +129,7 @@ async fn climb(rig: &Rig, n: usize) {
             }
         }
     }
-    panic!("no choice had room");
+    panic!("no choice had capacity");
 }
 
 async fn candidates(rig: &Rig) -> Vec<Candidate> {
@@ -137,7 +137,7 @@ async fn candidates(rig: &Rig) -> Vec<Candidate> {
     let request = ResolveSpecRequest { scope: scope(), spec, choices };
     let mut candidates = rig.client.resolve_spec(request).await.unwrap().candidates;
     assert_eq!(candidates.len(), 18);
-    // The plain ladder must not profit from what the driver remembers.
+    // Restore the spec's order, so that plain creates do not profit from what the driver remembers.
     let rank = |it: &Candidate| {
         let chosen = &it.choice.as_ref().unwrap().instance_type;
         ready::INSTANCE_TYPES.iter().position(|name| name == chosen)
@@ -148,13 +148,4 @@ async fn candidates(rig: &Rig) -> Vec<Candidate> {
 
 fn spec() -> VmSpec {
     VmSpec { instance_profile: ready::PROFILE.into(), ..VmSpec::default() }
-}
-
-fn create(n: usize, spec: VmSpec) -> CreateVmRequest {
-    CreateVmRequest {
-        scope: scope(),
-        name: format!("vm-{n}"),
-        spec: Some(spec),
-        ..Default::default()
-    }
 }

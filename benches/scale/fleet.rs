@@ -20,7 +20,7 @@ use crate::{
 };
 
 const VMS: usize = 1000;
-/// Of the short runs, in which noise is a large part.
+/// How often to repeat the short runs, whose times are noisy.
 const ROUNDS: usize = 7;
 const GIVE_UP: Duration = Duration::from_secs(600);
 
@@ -157,7 +157,7 @@ async fn for_all<T>(
     call: impl AsyncFn(&String) -> Result<T, Option<Duration>>,
     give_up: Instant,
 ) -> Vec<T> {
-    let persist = async |key| {
+    let retry = async |key| {
         let mut pause = Duration::from_millis(100);
         loop {
             match call(key).await {
@@ -170,11 +170,11 @@ async fn for_all<T>(
         }
     };
     let calls: FuturesUnordered<_> =
-        keys.iter().map(|key| timeout_at(give_up, persist(key))).collect();
+        keys.iter().map(|key| timeout_at(give_up, retry(key))).collect();
     calls.filter_map(async |done| done.ok()).collect().await
 }
 
-/// Another client, which insists on half of the launch allowance. Counts its calls and refusals.
+/// Another client, which takes half of the launch rate limit. Counts its calls and refusals.
 async fn rival(rig: &Rig, counts: &Cell<(u64, u64)>) {
     let ec2 = &rig.sdk(RetryConfig::disabled());
     let launch = async |_| loop {

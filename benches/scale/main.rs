@@ -1,16 +1,17 @@
-//! The driver at scale, beside the plain way through the same SDK. docs/performance.md has the method.
+//! The driver at scale, compared with direct use of the same SDK. docs/performance.md has the
+//! method.
 //!
 //! `cargo bench --bench scale [-- PART...]`
 
 #![allow(clippy::unwrap_used)]
 
-mod allowance;
 mod baseline;
 mod fallback;
 mod fleet;
 mod memory;
 #[path = "../../tests/it/process.rs"]
 mod process;
+mod rate_limit;
 mod reads;
 mod rig;
 
@@ -46,9 +47,9 @@ async fn main() -> ExitCode {
             "fleet" => fleet::unthrottled().await,
             "throttled" => fleet::throttled(false).await,
             "shared" => fleet::throttled(true).await,
-            "identities" => allowance::identities().await,
-            "backlog" => allowance::backlog().await,
-            "watched" => allowance::watched().await,
+            "identities" => rate_limit::identities().await,
+            "backlog" => rate_limit::backlog().await,
+            "watched" => rate_limit::watched().await,
             "fallback" => fallback::no_capacity().await,
             "resolve" => fallback::resolve().await,
             "get" => reads::get().await,

@@ -6,12 +6,12 @@ use futures::{StreamExt, future::join_all, stream};
 use tokio::time::sleep;
 use vmdriver::{
     testkit::mock::ready,
-    v1::{CreateVmRequest, DeleteVmRequest, GetVmRequest, ListVmsRequest},
+    v1::{DeleteVmRequest, GetVmRequest, ListVmsRequest},
 };
 
 use crate::{
     note,
-    rig::{Rig, UNPACED, scope},
+    rig::{Rig, UNPACED, create, scope},
     target,
 };
 
@@ -58,14 +58,9 @@ async fn churn(rig: &Rig, vms: Range<usize>) {
     let life = async |n| {
         let name = format!("vm-{n}");
         let get = GetVmRequest { scope: scope(), name: name.clone(), ..Default::default() };
-        let create = CreateVmRequest {
-            scope: scope(),
-            name: name.clone(),
-            spec: Some(ready::spec()),
-            ..Default::default()
-        };
+
         rig.client.get_vm(get.clone()).await.unwrap_err();
-        rig.client.create_vm(create).await.unwrap();
+        rig.client.create_vm(create(n, ready::spec())).await.unwrap();
         rig.client.get_vm(get).await.unwrap();
         rig.client
             .delete_vm(DeleteVmRequest { scope: scope(), name, ..Default::default() })

@@ -6,7 +6,7 @@ use aws_config::retry::RetryConfig;
 use vmdriver::{
     client::Client,
     testkit::mock::{Cloud, Control, Seed, Settings, ready},
-    v1::Scope,
+    v1::{CreateVmRequest, Scope, VmSpec},
 };
 
 use crate::process::Process;
@@ -101,6 +101,16 @@ impl Rig {
         tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
             while watch.next().await.is_ok() {}
         }))
+    }
+}
+
+/// A request for the VM `vm-{n}`.
+pub fn create(n: usize, spec: VmSpec) -> CreateVmRequest {
+    CreateVmRequest {
+        scope: scope(),
+        name: format!("vm-{n}"),
+        spec: Some(spec),
+        ..Default::default()
     }
 }
 

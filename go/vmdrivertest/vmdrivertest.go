@@ -26,7 +26,7 @@ const (
 	SecretAccessKey = "mock-cloud-secret-key"
 )
 
-const patience = time.Minute
+const timeout = time.Minute
 
 // Spec returns a spec that the mock cloud launches.
 func Spec() *vmdriverv1.VmSpec {
@@ -78,7 +78,7 @@ func Start(t testing.TB, flags ...string) *Driver {
 		}
 	})
 
-	watchdog := time.AfterFunc(patience, func() { _ = command.Process.Kill() })
+	watchdog := time.AfterFunc(timeout, func() { _ = command.Process.Kill() })
 	defer watchdog.Stop()
 	driver := readAddresses(stdout)
 	if driver.Address == "" {
@@ -115,7 +115,7 @@ func (d *Driver) Control(t testing.TB, method, path, body string, reply any) {
 		t.Fatal(err)
 	}
 	request.Header.Set("Content-Type", "application/json")
-	response, err := (&http.Client{Timeout: patience}).Do(request)
+	response, err := (&http.Client{Timeout: timeout}).Do(request)
 	if err != nil {
 		t.Fatal(err)
 	}

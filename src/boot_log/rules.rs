@@ -19,8 +19,7 @@ pub(crate) enum Weight {
     /// A step has failed that a boot often does not need. It is ignored if the boot ends well, or
     /// if the system comes up with nothing worse.
     Optional,
-    /// The boot has failed, but the line does not say why. It is reported only if no cause is
-    /// found.
+    /// The boot failed, but the line does not say why. Reported only if no cause is found.
     Symptom,
 }
 

@@ -64,8 +64,7 @@ const BY_CODE: &[(&str, &str)] = &[
     ("scope.region", "*Region*"),
 ];
 
-/// The first matching row wins, so things that many messages mention in passing, such as the
-/// instance type, come last.
+/// The first matching row wins, so what many messages mention, like the instance type, is last.
 #[rustfmt::skip]
 const BY_TEXT: &[(&str, &str)] = &[
     ("", "maxresults|filter value|filter*is invalid|filters|parameter instanceid"),

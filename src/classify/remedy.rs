@@ -123,8 +123,7 @@ pub(super) fn refine(error: Error, answer: &Answer<'_>) -> Error {
         BY_REASON.iter().find(|&&(reason, says, _)| error.is(reason) && answer.says(says));
     let by_field = || {
         let reason = BROAD.iter().find(|&&reason| error.is(reason))?;
-        // A field's last row says how to correct a value, which does not help with a quota or a
-        // policy.
+        // A field's last row says how to correct a value, which cannot fix a quota or a policy.
         let about_a_value = reason.entry().code == v1::ErrorCode::InvalidParameter;
         let fits = |says: &str| if says.is_empty() { about_a_value } else { answer.says(says) };
         BY_FIELD.iter().find(|&&(field, says, _)| field == error.field() && fits(says))

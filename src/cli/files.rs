@@ -12,8 +12,7 @@ use crate::{Error, manifest::MAX_FILE_BYTES, v1};
 /// Standard input can be read only once. A second reader would see an empty file.
 static STDIN_WAS_READ: AtomicBool = AtomicBool::new(false);
 
-/// Reads the file that `flag` names, or standard input for `-`. A file that is too large is
-/// refused.
+/// Reads the file that `flag` names, or standard input for `-`, up to a size limit.
 pub fn read(flag: &str, path: &Path) -> Result<Vec<u8>, Error> {
     let limit = MAX_FILE_BYTES as u64 + 1;
     let mut bytes = Vec::new();

@@ -17,8 +17,7 @@ use crate::{
     v1::{self, ErrorCode},
 };
 
-/// Replaces exit status 6 when the command must not be repeated as it is, since scripts do that on
-/// 6.
+/// Replaces exit status 6, on which scripts repeat a command, when that would be unsafe.
 const UNSAFE_TO_REPEAT: u8 = 7;
 const INTERRUPTED: u8 = 130;
 
@@ -44,8 +43,7 @@ impl Output {
         Self { format, spinner, status: Cell::new(0), closed: Cell::new(false) }
     }
 
-    /// Prints `message`, whose protobuf type is `name`, as JSON or YAML, or else prints
-    /// `for_people`.
+    /// Prints `message`, whose protobuf type is `name`, or for a table, what `for_people` gives.
     pub fn answer(
         &self,
         name: &str,
@@ -94,8 +92,7 @@ impl Output {
         self.print(&if self.format == Format::Json { pretty_json(value) } else { yaml(value) });
     }
 
-    /// Writes text that has passed through `render::safe`. Colours are dropped unless it goes to a
-    /// terminal.
+    /// Writes text that `render::safe` has escaped. Colours are kept only on a terminal.
     pub fn print(&self, text: &str) {
         let mut stdout = anstream::stdout().lock();
         let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());

@@ -66,8 +66,7 @@ impl Pacer {
         deadline: Instant,
     ) -> Result<(), Error> {
         if let Some(share) = self.poll_shares.get(&meter) {
-            // Each kind of poll is its own group, so a thousand watches cannot delay one waiting
-            // create.
+            // Each kind of poll is its own group, so many watches cannot delay a waiting create.
             share.acquire(Priority { group: poll as u64, ..Priority::default() }, deadline).await?;
         }
         self.acquire(meter, Priority::POLL, deadline).await

@@ -54,8 +54,7 @@ impl From<Instant> for Due {
 pub(crate) struct Session {
     identity: Identity,
     connection: Connection,
-    /// Each action's latest transient fault and its time, kept until the action next gets an
-    /// answer.
+    /// Each action's latest transient fault and its time, until the action next gets an answer.
     latest_faults: Mutex<HashMap<Action, (Error, Instant)>>,
     pub(super) account_pacer: Arc<AccountPacer>,
     pub(super) metrics: Metrics,

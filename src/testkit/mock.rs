@@ -131,13 +131,6 @@ impl Cloud {
         change(&mut self.world().settings);
     }
 
-    /// Gives one key, and the roles assumed from it, settings of their own.
-    pub fn configure_for(&self, caller: &str, change: impl FnOnce(&mut Settings)) {
-        let mut world = self.world();
-        let shared = world.settings;
-        change(world.caller_settings.entry(caller.to_owned()).or_insert(shared));
-    }
-
     /// Scripts a fault. If several match a call, the oldest applies.
     pub fn inject(&self, fault: Fault) {
         self.world().faults.add(fault);

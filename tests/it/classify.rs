@@ -1,4 +1,4 @@
-//! The error model: AWS's answers, the SDK's failures, pasted logs, and the trip over gRPC.
+//! The error model: AWS's answers, the SDK's failures, pasted logs, and errors sent over gRPC.
 
 mod answers;
 mod boot;

@@ -74,7 +74,7 @@ fn a_driver_with_another_grace_than_the_flag_says_fails() {
 #[test]
 fn a_run_that_cannot_start_says_why() {
     let driver = Process::serve(&["--mock"]);
-    // Each of the two is asked for what only the other speaks.
+    // The driver speaks only gRPC, so its address cannot serve as the mock cloud's.
     let not_a_cloud = format!("http://{}", driver.address());
     let cases: [(&[&str], _); 5] = [
         (&["--filter", "no such case"], "no case matches"),
@@ -209,7 +209,7 @@ async fn it_catches_notices_from_outside_the_scope() {
     check(Flaw::NoticesIgnoreScopeTags, &["notices/scope"], &["notices/events"]).await;
 }
 
-/// A case that this driver passes has checked next to nothing.
+/// This driver answers every call with an empty success, so a case that it passes checks nothing.
 #[tokio::test]
 async fn nearly_every_case_catches_a_driver_that_does_nothing() {
     let right_by_chance = ["listing/empty", "lifecycle/delete-long-gone"];
@@ -233,7 +233,7 @@ async fn it_skips_the_rpcs_that_a_driver_lacks() {
 }
 
 #[test]
-fn a_driver_with_long_waits_has_the_cases_that_sit_them_out_skipped() {
+fn cases_that_would_wait_too_long_are_skipped() {
     let driver = Process::serve(&["--mock", "--no-rate-limit"]);
     let (status, output) = run(&["--driver", driver.address(), "--mock-cloud", driver.mock_url()]);
     assert!(status == 0 && output.contains("0 failed, 3 skipped"), "{output}");

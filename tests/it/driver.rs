@@ -2,6 +2,7 @@
 
 mod accounts;
 mod batching;
+mod capacity_errors;
 mod checks;
 mod clocks;
 mod diagnosis;
@@ -12,7 +13,7 @@ mod listing;
 mod notices;
 mod request;
 mod resolving;
-mod shortages;
+
 mod upgrade;
 mod watching;
 

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod architecture;
+mod authority;
 mod classify;
 mod cli;
 mod client;

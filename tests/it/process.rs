@@ -11,7 +11,7 @@ use std::{
 };
 
 /// Only a test that fails waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The program, with none of the test's environment.
 pub fn vmdriver() -> Command {
@@ -133,7 +133,7 @@ impl Process {
             if let Some(line) = log.lines().find(|line| line.contains(text)) {
                 return line.to_owned();
             }
-            assert!(!ended && began.elapsed() < PATIENCE, "no {text:?} in the log:\n{log}");
+            assert!(!ended && began.elapsed() < TIMEOUT, "no {text:?} in the log:\n{log}");
             thread::sleep(Duration::from_millis(5));
         }
     }
@@ -149,7 +149,7 @@ impl Process {
     pub fn wait(&mut self) -> ExitStatus {
         let began = Instant::now();
         while !self.readers.iter().all(JoinHandle::is_finished) {
-            assert!(began.elapsed() < PATIENCE, "it did not exit:\n{}", self.log());
+            assert!(began.elapsed() < TIMEOUT, "it did not exit:\n{}", self.log());
             thread::sleep(Duration::from_millis(5));
         }
         self.child.wait().unwrap()

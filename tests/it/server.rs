@@ -1,4 +1,5 @@
-//! The `serve` command, as an operator runs it: a real process, on a mock cloud in the test's own.
+//! The `serve` command as an operator runs it: a real process, against a mock cloud in the test's
+//! process.
 
 mod allow;
 mod clock;
@@ -161,9 +162,9 @@ async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 
 #[track_caller]
 fn fails<T>(result: Result<T, impl Into<Error>>, reason: Reason) -> Error {
-    let Err(error) = result else { panic!("it succeeded, where {reason:?} was due") };
+    let Err(error) = result else { panic!("it succeeded, where {reason:?} was expected") };
     let error = error.into();
-    assert!(error.is(reason), "{error}, where {reason:?} was due");
+    assert!(error.is(reason), "{error}, where {reason:?} was expected");
     error
 }
 

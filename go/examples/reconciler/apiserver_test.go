@@ -64,7 +64,7 @@ func TestTheAPIServerStoresTheStatusUnchanged(t *testing.T) {
 		must(t, store(t, kube, pool, &poolStatus))
 	}
 
-	// The schema does bite: a time that metav1 writes as null is refused.
+	// Check that the schema is enforced at all: a time that metav1 writes as null is refused.
 	machineStatus.Conditions[0].LastTransitionTime = metav1.Time{}
 	if err := store(t, kube, machine, &machineStatus); !apierrors.IsInvalid(err) || !strings.Contains(err.Error(), "lastTransitionTime") {
 		t.Errorf("with a null time: %v", err)

@@ -79,8 +79,7 @@ impl Creation<'_> {
         let matching =
             choices.filter(|&it| could_have_launched(it, &vm) && Some(it) != tried.as_ref());
         for choice in matching.take(MAX_MATCHING_CHOICES) {
-            // If this call's look-up misses the VM, the time keeps the driver from launching
-            // another.
+            // If the driver misses the VM, this time keeps it from launching another.
             self.request.last_create_time = Some(SystemTime::now().into());
             self.choice = Some(choice.clone());
             response = self.call().await?;

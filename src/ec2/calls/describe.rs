@@ -199,7 +199,7 @@ impl Batched for ByName {
         keys: &[Self::Key],
         deadline: Instant,
     ) -> Vec<Result<Self::Answer, Error>> {
-        // Each cluster and each name takes one filter value. Half a batch always chunk_size, even if
+        // Each cluster and each name takes one filter value. Half a batch always fits, even if
         // every name is in a different cluster.
         let clusters = keys.chunk_by(|a, b| a.0 == b.0).count();
         let chunk_size = if clusters + keys.len() <= MAX_FILTER_VALUES {

@@ -60,8 +60,7 @@ impl Bucket {
     }
 
     pub fn throttled(&mut self, sent: Instant) {
-        // Calls that were sent before the last slowdown hit the same empty bucket, so they count
-        // once.
+        // Calls sent before the last slowdown hit the same empty bucket, so they count once.
         if self.slowed.is_some_and(|slowed| sent <= slowed) {
             return;
         }

@@ -11,8 +11,7 @@ fn secs(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds)
 }
 
-/// Makes one call for each entry of `groups`, and returns how long each waited, in tenths of a
-/// second.
+/// Makes a call for each entry of `groups`, and returns their waits in tenths of a second.
 async fn waits(pacer: &Pacer, groups: impl IntoIterator<Item = u64>) -> Vec<u128> {
     let began = Instant::now();
     let calls = groups.into_iter().map(|group| async move {

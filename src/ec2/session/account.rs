@@ -45,8 +45,7 @@ pub(in crate::ec2) struct Accounts {
 
 struct Region {
     limits: RateLimits,
-    /// The pacer of the first account that became known, also used by identities of unknown
-    /// account.
+    /// The first known account's pacer, which identities of unknown account also use.
     first: Arc<Pacer>,
     first_account: Option<AccountId>,
     others: HashMap<AccountId, Arc<Pacer>>,

@@ -55,8 +55,7 @@ impl Default for Metrics {
     }
 }
 
-/// Starts each reason's counter at zero, since PromQL's `increase` misses a series that begins at
-/// 1.
+/// Starts each counter at zero, since PromQL's `increase` misses a series that begins at 1.
 fn from_zero(reasons: impl IntoIterator<Item = Reason>) -> Family<Labels<1>, Counter> {
     let family = Family::<Labels<1>, Counter>::default();
     for reason in reasons {

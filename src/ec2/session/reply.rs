@@ -73,8 +73,7 @@ impl HttpConnector for Bounded {
                     reply.add_extension(buffer.map(Arc::new));
                     SdkBody::from(bytes)
                 }
-                // Report it as a failure of the body, so that the SDK's error has the status and
-                // request id.
+                // Fail the body instead, so that the SDK's error has the status and request id.
                 Err(error) => {
                     let failure = future::ready(Err::<Frame<Bytes>, _>(error));
                     SdkBody::from_body_1_x(StreamBody::new(stream::once(failure)))
@@ -111,8 +110,7 @@ impl Buffers {
             let needed = declared.max(bytes.len() + data.len());
             if needed > limit {
                 let (size, larger) = self.take(needed).await?;
-                // Without an exact reservation, the vector would double and could be twice the
-                // size.
+                // Reserve exactly, or the vector would double to up to twice the size.
                 bytes.reserve_exact(if needed == declared { needed } else { size } - bytes.len());
                 (limit, buffer) = (size, Some(larger));
             }

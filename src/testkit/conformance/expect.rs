@@ -81,8 +81,7 @@ impl Kind {
 
     /// For an error that travels inside a message, with no gRPC status of its own.
     pub fn fits(&self, error: &v1::Error) -> bool {
-        // A field is also matched by its parts: "spec.security_groups" by
-        // "spec.security_groups[1]".
+        // A part of the field matches too, such as "spec.security_groups[1]".
         let within = |field| {
             let rest = error.field.strip_prefix(field);
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))

@@ -31,8 +31,7 @@ pub(super) struct Lab {
     pub cloud: Control,
     pub cluster: String,
     pub key_id: String,
-    /// The case's own account. A driver paces by account, so no case waits behind another's
-    /// launches.
+    /// A driver paces by account, so each case has its own and waits behind no other's launches.
     pub account: String,
     pub timing: Timing,
     channel: Channel,

@@ -72,7 +72,7 @@ fn the_text_decides_where_one_code_hides_several_causes() {
 }
 
 #[test]
-fn a_callers_own_words_do_not_decide() {
+fn a_quoted_value_does_not_decide_the_reason() {
     let error = refused_launch(VALUE, "'cpu architecture' is not a valid tag key.");
     assert_eq!((error.reason(), error.field()), ("InvalidParameter", "spec.tags"));
     let error = refused_launch(VALUE, "Value (free tier spot) for parameter groupId is invalid.");

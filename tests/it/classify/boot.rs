@@ -1,4 +1,5 @@
-//! The rules for a console. The logs are written for these tests, around the programs' fixed words.
+//! The rules for boot logs. These logs were written for the tests, around the programs' real
+//! messages.
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use vmdriver::{boot_log::boot_findings, tools::explain::explain};
@@ -46,9 +47,10 @@ fn reasons(console: impl AsRef<[u8]>) -> Vec<String> {
 
 fn failed_boot(line: &str) -> String {
     // cloud-init names the source of its user data, which it lacks if it gave up on the metadata.
-    let finished = match line.contains("Giving up on md") {
-        true => FINISHED.replace("Ec2Local", "None"),
-        false => FINISHED.to_owned(),
+    let finished = if line.contains("Giving up on md") {
+        FINISHED.replace("Ec2Local", "None")
+    } else {
+        FINISHED.to_owned()
     };
     format!("{START}[   60.000000] cloud-init[700]: {line}\n{SCRIPT_FAILED}{finished}")
 }
@@ -163,7 +165,7 @@ fn a_log_reads_the_same_however_it_was_pasted() {
 }
 
 #[test]
-fn an_error_of_aws_is_no_boot_log_for_having_a_rules_words() {
+fn an_aws_error_that_matches_a_boot_rule_is_not_read_as_a_boot_log() {
     for text in [
         "InvalidUserData.Malformed: Invalid BASE64 encoding of user data.",
         "InvalidParameterValue: failed to decode the user data",
@@ -191,7 +193,7 @@ fn a_program_that_gave_up_counts_although_cloud_init_saw_no_failure() {
 }
 
 #[test]
-fn what_gave_up_comes_before_what_still_tries_and_that_before_the_symptom() {
+fn fatal_errors_come_before_retried_ones_and_a_symptom_shows_only_without_a_cause() {
     let download = "curl: (6) Could not resolve host: dl.k8s.io\n";
     let api = "Get https://10.0.0.1:6443/api: dial tcp 10.0.0.1:6443: i/o timeout\n";
     let full = "write /var/lib/kubelet: no space left on device\n";

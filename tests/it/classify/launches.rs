@@ -1,4 +1,5 @@
-//! A spec, the mock's copy of one of EC2's rules, and what the driver makes of the two.
+//! Specs that break one of EC2's rules in the mock, and the errors that the driver returns for
+//! them.
 
 use std::time::Duration;
 
@@ -166,7 +167,7 @@ async fn placements() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_group_that_has_no_room_is_no_shortage_at_aws() {
+async fn a_full_placement_group_is_not_a_capacity_error() {
     for (group, members, subnet, expected) in [
         (PLACEMENT_GROUP, 7, SUBNET, "QuotaExceeded spec.placement: holds seven VMs"),
         (PLACEMENT_GROUP_CLUSTER, 1, SUBNET_B, "OperationNotPermitted spec.placement: cannot span"),

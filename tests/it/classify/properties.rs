@@ -1,4 +1,4 @@
-//! What holds whatever AWS, or a stranger in its place, says.
+//! Properties that hold for any reply, whether from AWS or from something else at its address.
 
 use proptest::{
     prelude::*,

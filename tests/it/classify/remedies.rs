@@ -1,4 +1,4 @@
-//! Codes that are spelt another way, and remedies that cure.
+//! Other spellings of known codes, and remedies that fit the cause.
 
 use vmdriver::{
     Reason::*,

@@ -1,4 +1,4 @@
-//! The trip over gRPC.
+//! An error, as a gRPC status and back.
 
 use std::time::Duration;
 

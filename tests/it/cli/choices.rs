@@ -14,7 +14,7 @@ const SECOND: &str = "m6i.large";
 const UNSAFE_TO_REPEAT: i32 = 7;
 
 impl World {
-    /// The first choice has no room, and EC2 hides every new VM.
+    /// The first choice has no capacity, and EC2 hides every new VM.
     async fn falling_back() -> Self {
         let world = Self::new().await;
         world.cloud.configure(|settings| settings.hide_time = Duration::from_secs(600));
@@ -26,8 +26,8 @@ impl World {
         self.cloud.vms().iter().map(|vm| vm.instance_type.clone()).collect()
     }
 
-    /// Does as `first` advised, where a plain repeat would launch the first choice beside the
-    /// hidden VM of the second: room is back, and the driver has forgotten all.
+    /// Repeats the create with the flag that `first` printed. By then the first choice has capacity
+    /// again and the driver has restarted, so a repeat without the flag would launch a second VM.
     async fn follow_the_advice_of(mut self, first: Ran) {
         for unsafe_advice in ["as it is", "is safe"] {
             assert!(!first.stderr.contains(unsafe_advice), "{first:#?}");
@@ -82,7 +82,7 @@ async fn create_falls_back_and_says_what_it_tried() {
 }
 
 #[tokio::test]
-async fn with_no_room_anywhere_a_new_name_fails_and_an_old_one_is_found() {
+async fn with_no_capacity_anywhere_a_new_name_fails_and_an_old_one_is_found() {
     let world = World::new().await;
     world.run(CREATE).await.exits(0);
     world.cloud.set_capacity(Capacity::none());
@@ -101,10 +101,11 @@ async fn a_failure_that_another_choice_would_not_cure_ends_the_command() {
 }
 
 #[tokio::test]
-async fn a_lack_of_room_after_a_lost_reply_is_no_reason_to_move_on() {
+async fn a_capacity_error_after_a_lost_reply_does_not_try_the_next_choice() {
     let world = World::new().await;
     world.cloud.configure(|settings| settings.hide_time = Duration::from_secs(600));
-    // Four sends make one call, so the refusal comes in a later call, which knows nothing of them.
+    // The driver sends a launch four times in one call. So the capacity error comes in a later
+    // call, which knows nothing of the lost replies.
     world.cloud.inject(Fault::disconnect("RunInstances").after_acting().times(4));
     world.cloud.inject(Fault::error("RunInstances", 500, "InsufficientInstanceCapacity", "none"));
     let ran = world.run(&format!("{CREATE} -o json")).await.exits(UNSAFE_TO_REPEAT);

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use vmdriver::server::{Address, Config, TlsFiles};
 
 use super::{World, run};
+use crate::authority::Authority;
 
 #[tokio::test]
 async fn a_unix_socket() {
@@ -19,25 +19,19 @@ async fn a_unix_socket() {
 async fn mutual_tls() {
     let folder = tempfile::tempdir().unwrap();
     let file = |name: &str| folder.path().join(name);
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "authority");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    fs::write(file("ca"), authority.pem()).unwrap();
-    for name in ["driver", "client"] {
-        let key = KeyPair::generate().unwrap();
-        let cert = CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &authority);
-        fs::write(file(name), cert.unwrap().pem()).unwrap();
-        fs::write(file(&format!("{name}.key")), key.serialize_pem()).unwrap();
-    }
-    let tls = TlsFiles { cert: file("driver"), key: file("driver.key"), client_ca: file("ca") };
+    let authority = Authority::new("authority");
+    authority.write_server_files(folder.path(), "driver");
+    let (cert, key) = authority.issue("client");
+    fs::write(file("client"), cert).unwrap();
+    fs::write(file("client.key"), key).unwrap();
+    let tls = TlsFiles { cert: file("cert"), key: file("key"), client_ca: file("client-ca") };
     let world = World::serving(Config { tls: Some(tls), ..Config::default() }).await;
 
     let identity = "--client-cert client --client-key client.key";
     for (flags, succeeds) in [
-        (format!("--driver-ca ca --driver-name driver {identity}"), true),
-        (format!("--driver-ca ca --driver-name other {identity}"), false),
-        ("--driver-ca ca --driver-name driver".to_owned(), false),
+        (format!("--driver-ca client-ca --driver-name driver {identity}"), true),
+        (format!("--driver-ca client-ca --driver-name other {identity}"), false),
+        ("--driver-ca client-ca --driver-name driver".to_owned(), false),
         (String::new(), false),
     ] {
         let ran = run(world.command(&format!("list {flags}")).current_dir(&folder), "").await;

@@ -1,8 +1,7 @@
 //! The client against a real driver.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use vmdriver::{
     Reason,
     client::{Client, Tls},
@@ -10,7 +9,10 @@ use vmdriver::{
     v1,
 };
 
-use crate::process::Process;
+use crate::{
+    authority::{Authority, tls_flags},
+    process::Process,
+};
 
 fn scope() -> Option<v1::Scope> {
     Some(v1::Scope { cluster: "demo".into(), ..v1::Scope::default() })
@@ -74,9 +76,13 @@ async fn the_driver_is_told_of_the_deadline() {
     Control::new(driver.mock_url()).inject(hang).await.unwrap();
     let client = Client::connect_lazy(driver.address()).unwrap();
     let client = client.with_timeout(Duration::from_secs(3));
-    // Only the driver can know that nothing was launched. On a busy machine it may be late once.
+    // The client's own timer gives the same reason, but only the driver can name the action that
+    // hung and know that nothing was launched. On a busy machine the driver may be late a few times.
     for _ in 0..5 {
-        if !client.create_vm(create(ready::spec())).await.unwrap_err().outcome_unknown() {
+        let error = client.create_vm(create(ready::spec())).await.unwrap_err();
+        assert!(error.is(Reason::DeadlineExceeded), "{error:?}");
+        if error.message().contains("DescribeInstances") {
+            assert!(!error.outcome_unknown(), "{error:?}");
             return;
         }
     }
@@ -85,28 +91,18 @@ async fn the_driver_is_told_of_the_deadline() {
 
 #[tokio::test]
 async fn mutual_tls_checks_both_ends() {
-    let authority = || {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
-    };
-    let (ca, key) = (authority(), KeyPair::generate().unwrap());
-    let params = CertificateParams::new(["driver.test".to_owned()]).unwrap();
-    let (certificate, key) = (params.signed_by(&key, &ca).unwrap().pem(), key.serialize_pem());
-    let folder = tempfile::tempdir().unwrap();
-    let flags =
-        [("cert", &certificate), ("key", &key), ("client-ca", &ca.pem())].map(|(flag, pem)| {
-            fs::write(folder.path().join(flag), pem).unwrap();
-            format!("--tls-{flag}={}", folder.path().join(flag).display())
-        });
+    let (folder, ours) = (tempfile::tempdir().unwrap(), Authority::new("ours"));
+    ours.write_server_files(folder.path(), "driver.test");
+    let (certificate, key) = ours.issue("client");
+    let flags = tls_flags(folder.path());
     let driver = Process::serve(&["--mock", &flags[0], &flags[1], &flags[2]]);
     let call = async |tls| Client::connect_lazy_tls(driver.address(), tls)?.list_vms(list()).await;
 
-    let anonymous = Tls::new(ca.pem()).with_server_name("driver.test");
+    let anonymous = Tls::new(ours.0.pem()).with_server_name("driver.test");
     let trusted = anonymous.clone().with_identity(&certificate, &key);
     assert_eq!(format!("{trusted:?}"), "Tls { .. }");
     call(trusted.clone()).await.unwrap();
-    let stranger = Tls::new(authority().pem()).with_server_name("driver.test");
+    let stranger = Tls::new(Authority::new("theirs").0.pem()).with_server_name("driver.test");
     for tls in [
         anonymous,
         trusted.with_server_name("other.test"),

@@ -223,7 +223,7 @@ impl DiagnosisService for Front {
         request.console_output |= quotes;
         let mut reply = self.reply(self.driver().diagnose(request, deadline())).await?;
         let DiagnoseVmResponse { findings, console_output, .. } = reply.get_mut();
-        if let Some(finding) = findings.first_mut().filter(|_| quotes) {
+        if quotes && let Some(finding) = findings.first_mut() {
             finding.message += &String::from_utf8_lossy(&std::mem::take(console_output));
         }
         Ok(reply)

@@ -1,4 +1,4 @@
-//! The real program's way to AWS: TLS, private CAs and proxies, all on loopback.
+//! How the real program reaches AWS: TLS, private CAs and proxies, all on loopback.
 
 use std::{
     fs,
@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use rcgen::{CertificateParams, KeyPair};
 use rustls::{ServerConfig, crypto::aws_lc_rs, pki_types::PrivatePkcs8KeyDer};
 use tempfile::NamedTempFile;
 use tokio::{
@@ -17,7 +17,10 @@ use tokio_rustls::TlsAcceptor;
 use vmdriver::{Error, Reason, testkit::mock};
 
 use super::{READY_KEY, cloud_on_loopback, list};
-use crate::process::{self, Process};
+use crate::{
+    authority::Authority,
+    process::{self, Process},
+};
 
 /// The mock cloud behind TLS, with a certificate from a CA of its own.
 struct PrivateCloud {
@@ -28,10 +31,7 @@ struct PrivateCloud {
 
 impl PrivateCloud {
     async fn start(host: &str, valid_from_year: i32) -> Self {
-        let mut ca = CertificateParams::default();
-        ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        ca.distinguished_name.push(rcgen::DnType::CommonName, "test CA");
-        let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate().unwrap()).unwrap();
+        let Authority(ca) = Authority::new("test CA");
         let key = KeyPair::generate().unwrap();
         let mut leaf = CertificateParams::new([host.to_owned()]).unwrap();
         leaf.not_before = rcgen::date_time_ymd(valid_from_year, 1, 1);

@@ -1,4 +1,4 @@
-//! One allowance for each account, whoever signs, and how callers and polls share it.
+//! Each account has one rate limit, whoever signs. These tests show how callers and polls share it.
 
 use futures::{
     StreamExt,
@@ -48,7 +48,7 @@ async fn create_as(rig: &Rig, scope: Option<Scope>, n: usize) -> Result<Vm, Erro
 }
 
 #[tokio::test(start_paused = true)]
-async fn many_keys_and_many_tokens_of_one_account_share_its_allowance() {
+async fn many_keys_and_many_tokens_of_one_account_share_its_rate_limit() {
     for by_key in [true, false] {
         let rig = limited();
         add_role(&rig, ready::ROLE);
@@ -61,7 +61,7 @@ async fn many_keys_and_many_tokens_of_one_account_share_its_allowance() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn another_account_has_an_allowance_of_its_own() {
+async fn another_account_has_its_own_rate_limit() {
     const ELSEWHERE: &str = "arn:aws:iam::210987654321:role/vmdriver";
     let rig = Rig::new();
     [ready::ROLE, ELSEWHERE].iter().for_each(|arn| add_role(&rig, arn));
@@ -75,7 +75,7 @@ async fn another_account_has_an_allowance_of_its_own() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn keys_of_two_accounts_each_get_a_whole_allowance() {
+async fn keys_of_two_accounts_each_get_a_whole_rate_limit() {
     let (rig, began) = (limited(), Instant::now());
     let scope = |n: usize| {
         let scope = with_key(&rig, n);
@@ -141,7 +141,7 @@ async fn what_one_identity_may_see_is_not_served_to_another() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_crowd_of_identities_neither_renews_an_allowance_nor_displaces_a_session_in_use() {
+async fn many_identities_neither_refill_a_bucket_nor_evict_a_session_in_use() {
     let limits = vmdriver::ec2::RateLimits::none().with("RunInstances=5/0.01".parse().unwrap());
     let cloud = Cloud::seeded(1);
     let config = Config { rate_limits: limits, ..Config::default() };
@@ -160,7 +160,7 @@ async fn a_crowd_of_identities_neither_renews_an_allowance_nor_displaces_a_sessi
 }
 
 #[tokio::test(start_paused = true)]
-async fn idle_watches_leave_callers_most_of_the_allowance() {
+async fn idle_watches_leave_callers_most_of_the_rate_limit() {
     let rig = limited();
     let watch = |n| {
         let scope = Some(Scope { cluster: format!("cluster-{n}"), ..Default::default() });
@@ -181,7 +181,7 @@ async fn idle_watches_leave_callers_most_of_the_allowance() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn callers_that_come_back_after_retry_after_use_the_allowance_with_few_refusals() {
+async fn callers_that_obey_retry_after_use_the_whole_rate_limit_with_few_refusals() {
     const VMS: usize = 300;
     let (rig, began) = (limited(), Instant::now());
     let refusals_of = async |n| {

@@ -10,7 +10,7 @@ const DESCRIBE: &str = "DescribeInstances";
 const TERMINATE: &str = "TerminateInstances";
 const LATENCY: Duration = Duration::from_millis(50);
 
-fn distant() -> Rig {
+fn with_latency() -> Rig {
     let rig = Rig::new();
     rig.cloud.configure(|settings| settings.latency = LATENCY);
     rig
@@ -22,7 +22,7 @@ fn names(count: usize) -> Vec<String> {
 
 #[tokio::test(start_paused = true)]
 async fn a_lone_call_waits_for_nothing() {
-    let rig = distant();
+    let rig = with_latency();
     rig.seed(1);
     let began = Instant::now();
     rig.get("vm-0", "").await.unwrap();
@@ -31,7 +31,7 @@ async fn a_lone_call_waits_for_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn look_ups_by_name_fill_ec2s_filter_limit_and_no_more() {
-    let rig = distant();
+    let rig = with_latency();
     rig.seed(398);
     let names = names(398);
     let vms = try_join_all(names.iter().map(|name| rig.get(name, ""))).await.unwrap();
@@ -46,8 +46,8 @@ async fn look_ups_by_name_fill_ec2s_filter_limit_and_no_more() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_answer_is_never_older_than_its_question() {
-    let rig = distant();
+async fn a_call_never_joins_a_request_that_was_sent_before_it() {
+    let rig = with_latency();
     let ids = rig.seed(1);
     rig.cloud.inject(Fault::delay(DESCRIBE, secs(20)).after_acting());
     let later = async {
@@ -64,7 +64,7 @@ async fn an_answer_is_never_older_than_its_question() {
 
 #[tokio::test(start_paused = true)]
 async fn a_bad_id_a_hang_up_and_a_deadline_fail_nobody_else() {
-    let rig = distant();
+    let rig = with_latency();
     let ids = rig.seed(3);
     let hurried =
         GetVmRequest { scope: scope(), provider_id: ids[0].clone(), ..Default::default() };
@@ -81,7 +81,7 @@ async fn a_bad_id_a_hang_up_and_a_deadline_fail_nobody_else() {
 
 #[tokio::test(start_paused = true)]
 async fn a_protected_vm_fails_its_own_delete_alone() {
-    let rig = distant();
+    let rig = with_latency();
     let ids = rig.seed(16);
     rig.cloud.change_vm(&ids[5], VmChange::Protect(true));
     let answers = join_all(names(16).iter().map(|name| rig.delete(delete(name)))).await;
@@ -93,7 +93,7 @@ async fn a_protected_vm_fails_its_own_delete_alone() {
 
 #[tokio::test(start_paused = true)]
 async fn many_protected_vms_cost_a_call_each_and_their_retries_hold_up_nobody() {
-    let rig = distant();
+    let rig = with_latency();
     let (ids, names) = (rig.seed(300), names(300));
     ids[..150].iter().for_each(|id| assert!(rig.cloud.change_vm(id, VmChange::Protect(true))));
     let delete_all = |names| join_all(<[String]>::iter(names).map(|name| rig.delete(delete(name))));
@@ -115,8 +115,8 @@ async fn many_protected_vms_cost_a_call_each_and_their_retries_hold_up_nobody() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refusal_that_names_no_vm_is_traced_to_its_own() {
-    let rig = distant();
+async fn a_refusal_that_names_no_vm_is_traced_to_the_vm_that_caused_it() {
+    let rig = with_latency();
     let ids = rig.seed(16);
     let denied = Fault::error(TERMINATE, 403, "UnauthorizedOperation", "no");
     rig.cloud.inject(Fault { containing: Some(ids[5].clone()), ..denied.forever() });
@@ -126,7 +126,7 @@ async fn a_refusal_that_names_no_vm_is_traced_to_its_own() {
 
 #[tokio::test(start_paused = true)]
 async fn a_time_out_blames_neither_anothers_launch_nor_a_fault_of_long_ago() {
-    let rig = distant();
+    let rig = with_latency();
     for (action, pause) in [("RunInstances", 0), (DESCRIBE, 3600)] {
         rig.cloud.inject(Fault::error(action, 500, "InternalError", "echo").times(4));
         assert_eq!(reason(rig.create(create(&format!("a{pause}"))).await), "CloudUnavailable");
@@ -139,7 +139,7 @@ async fn a_time_out_blames_neither_anothers_launch_nor_a_fault_of_long_ago() {
 
 #[tokio::test(start_paused = true)]
 async fn a_throttled_batch_is_resent_whole() {
-    let rig = distant();
+    let rig = with_latency();
     rig.seed(16);
     rig.cloud.inject(Fault::throttle(TERMINATE).times(2));
     try_join_all(names(16).iter().map(|name| rig.delete(delete(name)))).await.unwrap();
@@ -148,7 +148,7 @@ async fn a_throttled_batch_is_resent_whole() {
 
 #[tokio::test(start_paused = true)]
 async fn a_deadline_gives_the_last_real_cause() {
-    let rig = distant();
+    let rig = with_latency();
     rig.cloud.inject(Fault::error(DESCRIBE, 503, "Unavailable", "down"));
     rig.cloud.inject(Fault::delay(DESCRIBE, secs(20)));
     let request = GetVmRequest { scope: scope(), name: "web".into(), ..Default::default() };
@@ -157,7 +157,7 @@ async fn a_deadline_gives_the_last_real_cause() {
 
 #[tokio::test(start_paused = true)]
 async fn launches_keep_to_ec2s_bucket_and_hold_up_no_delete() {
-    let rig = distant();
+    let rig = with_latency();
     rig.cloud.configure(|settings| settings.rate_limit_speed = 1.0);
     rig.seed(1);
     let creates = join_all((0..100).map(|n| rig.create(create(&format!("new-{n}")))));
@@ -178,7 +178,7 @@ async fn launches_keep_to_ec2s_bucket_and_hold_up_no_delete() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failing_pool_cannot_starve_a_healthy_one() {
-    let rig = distant();
+    let rig = with_latency();
     let broken = |n| {
         let name = format!("bad-{n}");
         rig.create(create_with(&name, |spec| {

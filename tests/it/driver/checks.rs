@@ -8,7 +8,7 @@ fn spec(request: &mut CreateVmRequest) -> &mut VmSpec {
     request.spec.as_mut().unwrap()
 }
 
-fn place(request: &mut CreateVmRequest) -> &mut Scope {
+fn scope_of(request: &mut CreateVmRequest) -> &mut Scope {
     request.scope.as_mut().unwrap()
 }
 
@@ -20,12 +20,12 @@ fn numbered_tags(count: usize) -> std::collections::BTreeMap<String, String> {
 async fn each_names_its_field_and_makes_no_cloud_call() {
     let cases: &[(&str, Change)] = &[
         ("scope.cluster", |r| r.scope = None),
-        ("scope.cluster", |r| place(r).cluster = "de*".into()),
-        ("scope.cluster", |r| place(r).cluster = "c".repeat(107)),
-        ("scope.region", |r| place(r).region = "us-east-1.example.com/".into()),
-        ("scope.region", |r| place(r).region = "us-east-1a".into()),
-        ("scope.tags", |r| place(r).tags = tags(&[("", "x")])),
-        ("scope.tags", |r| place(r).tags = tags(&[("vmdriver:spec", "")])),
+        ("scope.cluster", |r| scope_of(r).cluster = "de*".into()),
+        ("scope.cluster", |r| scope_of(r).cluster = "c".repeat(107)),
+        ("scope.region", |r| scope_of(r).region = "us-east-1.example.com/".into()),
+        ("scope.region", |r| scope_of(r).region = "us-east-1a".into()),
+        ("scope.tags", |r| scope_of(r).tags = tags(&[("", "x")])),
+        ("scope.tags", |r| scope_of(r).tags = tags(&[("vmdriver:spec", "")])),
         ("name", |r| r.name.clear()),
         ("name", |r| r.name = "web-*".into()),
         ("name", |r| r.name = "Web".into()),
@@ -47,7 +47,7 @@ async fn each_names_its_field_and_makes_no_cloud_call() {
         ("spec.tags", |r| spec(r).tags = tags(&[("Name", "other")])),
         ("spec.tags", |r| spec(r).tags = tags(&[("kubernetes.io/cluster/other", "owned")])),
         ("spec.tags", |r| {
-            (place(r).tags, spec(r).tags) = (tags(&[("a", "1")]), tags(&[("a", "2")]))
+            (scope_of(r).tags, spec(r).tags) = (tags(&[("a", "1")]), tags(&[("a", "2")]))
         }),
         ("spec.market.max_price", |r| {
             spec(r).market = Some(Market { max_price: "1".into(), ..Default::default() })
@@ -81,7 +81,7 @@ async fn each_names_its_field_and_makes_no_cloud_call() {
 #[tokio::test(start_paused = true)]
 async fn the_largest_request_that_fits_is_launched() {
     let mut request = create(&"a".repeat(253));
-    place(&mut request).cluster = "c".repeat(106);
+    scope_of(&mut request).cluster = "c".repeat(106);
     (spec(&mut request).user_data, spec(&mut request).tags) =
         (vec![0xff; 16384], numbered_tags(46));
     assert_eq!(Rig::new().create(request).await.unwrap().tags.len(), 50);
@@ -106,7 +106,7 @@ async fn a_clusters_name_may_have_any_mark_that_a_tag_may() {
     let rig = Rig::new();
     for cluster in ["a:b", "arn:aws:eks:us-east-1:123456789012:cluster/a", "me@a+b=c"] {
         let mut request = create("web");
-        place(&mut request).cluster = cluster.into();
+        scope_of(&mut request).cluster = cluster.into();
         let first = rig.create(request.clone()).await.unwrap();
         assert_eq!(first.tags[&format!("kubernetes.io/cluster/{cluster}")], "owned");
         rig.create(request).await.unwrap();

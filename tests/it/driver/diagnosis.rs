@@ -64,7 +64,7 @@ async fn a_type_without_a_live_console_gives_the_posted_one() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_empty_console_and_checks_without_a_result_are_no_clean_bill() {
+async fn an_empty_console_and_checks_without_a_result_are_reported_as_unchecked() {
     let rig = Rig::new();
     let id = rig.create(create("vm")).await.unwrap().instance_id;
     for blank in ["", "\r\n \0\0"] {
@@ -115,7 +115,7 @@ async fn a_console_that_hangs_or_is_garbled_is_unchecked_and_is_not_quoted() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn of_a_dead_vm_its_end_comes_first_unless_the_guest_chose_it() {
+async fn a_dead_vms_state_reason_comes_first_unless_the_guest_shut_it_down() {
     for (code, expected) in [
         ("Server.SpotInstanceTermination", ["SpotInterrupted", "DiskFull"]),
         ("Client.InstanceInitiatedShutdown", ["DiskFull", "GuestShutDown"]),

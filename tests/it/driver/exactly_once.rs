@@ -1,4 +1,4 @@
-//! The rules that random histories do not reach, or whose exact answer matters.
+//! The exactly-once rules that the simulation does not reach, or whose exact answer matters.
 
 use tokio::time::{sleep, timeout};
 use vmdriver::testkit::mock::{Fault, VmChange};
@@ -31,7 +31,7 @@ async fn a_launch_is_seen_through_and_remembered_when_its_caller_hangs_up() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_launch_that_waits_for_its_turn_is_not_sent_once_its_caller_has_gone() {
+async fn a_rate_limited_launch_is_not_sent_once_its_caller_has_gone() {
     let rig = Rig::new();
     for n in 0..5 {
         rig.create(create(&format!("vm-{n}"))).await.unwrap();
@@ -78,7 +78,7 @@ async fn a_call_whose_own_vm_died_returns_its_failure_and_launches_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn another_releases_token_is_waited_out_and_then_passed_over() {
+async fn a_token_sent_with_other_parameters_is_skipped_after_the_window() {
     let rig = Rig::new();
     let mismatch = Fault::error(RUN, 400, "IdempotentParameterMismatch", "Arguments differ");
     rig.cloud.inject(mismatch);
@@ -146,7 +146,7 @@ async fn a_token_does_not_bring_back_a_vm_that_has_left_the_scope() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_delete_ends_twins_that_drivers_launched_but_spares_a_copy() {
+async fn duplicates_are_deleted_only_if_drivers_launched_them_all() {
     let rig = hiding();
     let first = rig.create(create("web")).await.unwrap();
     Rig::on(&rig.cloud).create(changed("web")).await.unwrap();

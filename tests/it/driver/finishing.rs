@@ -26,7 +26,7 @@ pub fn dual_stack(name: &str, prefixes: u32) -> CreateVmRequest {
     )
 }
 
-/// As they really are, for each interface of the first VM.
+/// The prefixes that each interface of the first VM has in the mock.
 fn prefixes(rig: &Rig) -> Vec<Vec<String>> {
     rig.cloud.vms().remove(0).interfaces.into_iter().map(|it| it.ipv6_prefixes).collect()
 }

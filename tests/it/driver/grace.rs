@@ -1,4 +1,4 @@
-//! What counts as one fault, and what ends it.
+//! The grace period: which errors share one, and what restarts it.
 
 use tokio::time::sleep;
 use vmdriver::testkit::mock::{Fault, Resource};
@@ -10,7 +10,7 @@ fn with_profile(name: &str, profile: &str) -> CreateVmRequest {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_fault_is_one_resources_and_only_a_success_with_it_forgets_it() {
+async fn each_resource_has_its_own_grace_which_only_a_success_with_it_resets() {
     let rig = Rig::new();
     let retryable = async |name, profile| {
         rig.create(with_profile(name, profile)).await.unwrap_err().is_retryable()

@@ -6,7 +6,7 @@ use super::{finishing::dual_stack, *};
 use crate::first_release;
 
 /// Repeats the create as a controller would, until it succeeds.
-async fn persist(rig: &Rig, request: &CreateVmRequest) -> Vm {
+async fn create_with_retries(rig: &Rig, request: &CreateVmRequest) -> Vm {
     for _ in 0..200 {
         match rig.create(request.clone()).await {
             Ok(vm) => return vm,
@@ -23,7 +23,7 @@ async fn a_launch_that_the_release_sent_is_found_and_not_made_again() {
         rig.cloud.configure(|settings| settings.hide_time = secs(hidden_for));
         assert!(first_release::launch(&rig.cloud, &create("web")).await);
 
-        persist(&rig, &create("web")).await;
+        create_with_retries(&rig, &create("web")).await;
         let again = Rig::on(&rig.cloud).driver.create(create("web"), soon()).await.unwrap();
         assert_eq!((rig.cloud.vms().len(), again.spec_differs), (1, false));
     }
@@ -44,7 +44,10 @@ async fn a_launch_that_ec2_refused_the_release_ends_with_one_vm() {
 
         // Two drivers, which each have to wait out a token that the refusal has bound.
         let other = Rig::on(&rig.cloud);
-        let (one, two) = tokio::join!(persist(&rig, &request), persist(&other, &request));
+        let (one, two) = tokio::join!(
+            create_with_retries(&rig, &request),
+            create_with_retries(&other, &request)
+        );
         assert_eq!((rig.cloud.vms().len(), &one.instance_id), (1, &two.instance_id));
         assert_eq!(one.tags["vmdriver:launch"], if binds { "1" } else { "0" });
     }

@@ -162,7 +162,7 @@ async fn a_wait_is_answered_while_listings_fail_or_hang() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn of_readers_that_stall_at_many_different_states_the_oldest_are_ended() {
+async fn when_too_many_readers_stall_the_oldest_are_ended() {
     let rig = Rig::new();
     let mut stalled = Vec::new();
     for _ in 0..10 {

@@ -32,7 +32,7 @@ async fn a_vm_goes_through_its_states_and_vanishes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_unknown_id_saves_all_and_a_protected_vm_saves_its_zone() {
+async fn an_unknown_id_blocks_every_termination_and_a_protected_vm_those_in_its_zone() {
     let (cloud, ec2) = setup();
     let protected = launched(launch(&ec2).disable_api_termination(true)).await;
     let neighbour = launched(launch(&ec2)).await;

@@ -1,4 +1,5 @@
-//! The bounds on EC2's replies, each on a driver that is ended if it passes the manual's cap.
+//! The bounds on EC2's replies, each on a driver that is killed if it exceeds the documented memory
+//! limit.
 
 use futures::{StreamExt, future::join_all};
 

@@ -19,7 +19,7 @@ async fn with_room_for_all_of_it_a_flood_is_held_within_512_mib() {
 
 /// Opens all the watches, and then all the creates at once on one connection.
 async fn flood(limits: &[&str], admitted: usize, user_data_bytes: usize, memory_cap_mib: u64) {
-    // So that no call runs out of time while it waits for its turn to launch.
+    // Long limits, so that no call times out while it waits for the rate limit.
     let patient = ["--default-timeout=24h", "--max-timeout=24h", "--visibility-window=24h"];
     let program = process::vmdriver_within(memory_cap_mib);
     let rig = Rig::start_as(program, &[limits, &patient].concat(), &[]).await;
@@ -35,7 +35,8 @@ async fn flood(limits: &[&str], admitted: usize, user_data_bytes: usize, memory_
 
     let mut calls = JoinSet::new();
     for n in 0..CALLS {
-        // Large requests try its memory, and small ones HTTP/2's guard against floods.
+        // Large requests test the driver's memory, and small ones HTTP/2's protection against
+        // floods.
         let user_data = vec![b'x'; if n < admitted { user_data_bytes } else { 0 }];
         let spec = Some(VmSpec { user_data, ..ready::spec() });
         let request = CreateVmRequest { wait: true, spec, ..create(&format!("vm-{n}")) };
@@ -53,8 +54,8 @@ async fn flood(limits: &[&str], admitted: usize, user_data_bytes: usize, memory_
 
     assert!(is_serving(&rig.channel).await.unwrap());
     assert_eq!(in_flight("WatchVms"), Some(WATCHERS));
-    // All at once, and each closed once it has news. They share one connection, whose flow control
-    // stops every stream once enough of them are left unread.
+    // Read all watches at once, and close each after its first VM. They share one connection, whose
+    // flow control stops every stream once enough of them are left unread.
     let news = watches
         .into_iter()
         .map(async |mut watch| while watch.message().await.unwrap().unwrap().vms.is_empty() {});

@@ -1,4 +1,4 @@
-//! The bounds on memory, each on a driver that is ended if it passes the manual's cap.
+//! The bounds on memory, each on a driver that is killed if it exceeds the documented memory limit.
 //!
 //! `cargo test --test it server::memory -- --nocapture` prints the peaks too.
 
@@ -14,7 +14,7 @@ impl Rig {
         Self::start_as(process::vmdriver_within(256), &["--no-rate-limit"], &[]).await
     }
 
-    /// With the name and the cluster's, as many tags as EC2 takes, each as long as it takes.
+    /// Adds VMs that have as many tags as EC2 allows, each as long as EC2 allows.
     pub fn seed_with_the_longest_tags(&self, count: usize) {
         let tags = (0..48).map(|n| (format!("{n:k<128}"), "v".repeat(256))).collect();
         let (name, cluster) = ("vm-{n}".into(), "demo".into());

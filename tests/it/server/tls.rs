@@ -1,48 +1,21 @@
 use std::{fs, path::Path};
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 use super::*;
+use crate::authority::{Authority, tls_flags};
 
-struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-impl Authority {
-    fn new(name: &str) -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, name);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
-    }
-
-    /// A certificate and its key.
-    fn issue(&self) -> (String, String) {
-        let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-        (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
-    }
-
-    fn write_server_files(&self, folder: &Path) {
-        let (cert, key) = self.issue();
-        for (name, pem) in [("cert", cert), ("key", key), ("client-ca", self.0.pem())] {
-            fs::write(folder.join(name), pem).unwrap();
-        }
-    }
-}
-
-fn flags(folder: &Path) -> [String; 3] {
-    ["cert", "key", "client-ca"].map(|name| format!("--tls-{name}={}", folder.join(name).display()))
-}
+const HOST: &str = "127.0.0.1";
 
 fn serve(folder: &Path) -> Process {
-    let [cert, key, client_ca] = flags(folder);
+    let [cert, key, client_ca] = tls_flags(folder);
     Process::serve(&["--mock", &cert, &key, &client_ca])
 }
 
-/// A connection that works, for a client that trusts one authority and is vouched for by another.
+/// Connects, if it can, as a client that trusts `trusts` and has a certificate from `issuer`.
 async fn dial(driver: &Process, trusts: &Authority, issuer: Option<&Authority>) -> Option<Channel> {
     let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(trusts.0.pem()));
-    if let Some((cert, key)) = issuer.map(Authority::issue) {
+    if let Some((cert, key)) = issuer.map(|issuer| issuer.issue(HOST)) {
         tls = tls.identity(Identity::from_pem(cert, key));
     }
     let endpoint = Endpoint::from_shared(format!("https://{}", driver.address())).unwrap();
@@ -53,7 +26,7 @@ async fn dial(driver: &Process, trusts: &Authority, issuer: Option<&Authority>) 
 #[tokio::test(flavor = "multi_thread")]
 async fn only_a_caller_with_a_trusted_certificate_is_served() {
     let (folder, ours) = (tempfile::tempdir().unwrap(), Authority::new("ours"));
-    ours.write_server_files(folder.path());
+    ours.write_server_files(folder.path(), HOST);
     let driver = serve(folder.path());
     let silent = std::net::TcpStream::connect(driver.address()).unwrap();
 
@@ -70,18 +43,20 @@ async fn only_a_caller_with_a_trusted_certificate_is_served() {
 async fn renewed_files_are_used_at_once_and_half_renewed_ones_are_not() {
     let (old, new) = (Authority::new("old"), Authority::new("new"));
     let folder = tempfile::tempdir().unwrap();
-    old.write_server_files(folder.path());
+    old.write_server_files(folder.path(), HOST);
     let driver = serve(folder.path());
     let established = dial(&driver, &old, Some(&old)).await.unwrap();
 
-    fs::write(folder.path().join("cert"), new.issue().0).unwrap();
+    fs::write(folder.path().join("cert"), new.issue(HOST).0).unwrap();
     assert!(dial(&driver, &old, Some(&old)).await.is_some());
     driver.wait_for_log("keeping the previous TLS files");
-    assert!(refusal(&flags(folder.path()).each_ref().map(String::as_str)).contains("cannot use"));
+    assert!(
+        refusal(&tls_flags(folder.path()).each_ref().map(String::as_str)).contains("cannot use")
+    );
     fs::remove_file(folder.path().join("key")).unwrap();
     assert!(dial(&driver, &old, Some(&old)).await.is_some());
 
-    new.write_server_files(folder.path());
+    new.write_server_files(folder.path(), HOST);
     assert!(dial(&driver, &new, Some(&new)).await.is_some());
     assert!(dial(&driver, &new, Some(&old)).await.is_none());
     assert!(is_serving(&established).await.unwrap());

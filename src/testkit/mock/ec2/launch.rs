@@ -1,5 +1,4 @@
-//! RunInstances. It checks what the launch refers to, then its client token, then quotas and
-//! capacity.
+//! RunInstances. It checks the launch's references, then its client token, then capacity.
 
 mod disks;
 mod market;

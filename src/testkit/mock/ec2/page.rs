@@ -1,5 +1,4 @@
-//! Paging. A token holds the position of the next item, so a late page costs no more than the
-//! first.
+//! Paging. A token holds the position of the next item, so every page costs the same.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 

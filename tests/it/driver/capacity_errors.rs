@@ -1,3 +1,5 @@
+//! Creates with a choice, and the capacity errors that the driver remembers.
+
 use futures::future::join_all;
 use tokio::time::sleep;
 use vmdriver::{
@@ -49,7 +51,7 @@ impl Rig {
         self.cloud.count(LAUNCH) > before
     }
 
-    async fn short_of_the_best() -> Self {
+    async fn after_a_capacity_error() -> Self {
         let rig = Rig::new();
         rig.cloud.set_capacity(Capacity::none().instance_type("m5.large").zone('a'));
         assert_eq!(reason(rig.choose(chosen("first", BEST)).await), "InsufficientCapacity");
@@ -111,7 +113,7 @@ fn a_choice_fills_what_is_open_and_contradicts_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refusal_holds_as_far_as_its_error_implies() {
+async fn a_capacity_error_applies_to_launches_that_need_the_same_capacity() {
     let cases = [
         (
             "InsufficientInstanceCapacity",
@@ -136,7 +138,7 @@ async fn a_refusal_holds_as_far_as_its_error_implies() {
     ];
     for (code, status, alike, unlike) in cases {
         let rig = Rig::new();
-        rig.cloud.inject(Fault::error(LAUNCH, status, code, "No room"));
+        rig.cloud.inject(Fault::error(LAUNCH, status, code, "No capacity"));
         let refusal = rig.choose(chosen("first", BEST)).await.unwrap_err();
         for words in alike {
             let repeated = rig.choose(chosen("second", words)).await.unwrap_err();
@@ -153,8 +155,8 @@ async fn a_refusal_holds_as_far_as_its_error_implies() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_placement_group_has_room_of_its_own() {
-    let rig = Rig::short_of_the_best().await;
+async fn a_placement_group_has_its_own_capacity() {
+    let rig = Rig::after_a_capacity_error().await;
     let mut request = chosen("grouped", BEST);
     let placement = Placement { group: ready::PLACEMENT_GROUP.into(), ..Placement::default() };
     request.create.as_mut().unwrap().spec.as_mut().unwrap().placement = Some(placement);
@@ -163,7 +165,7 @@ async fn a_placement_group_has_room_of_its_own() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refusal_is_shared_within_an_account_and_region_alone() {
-    let rig = Rig::short_of_the_best().await;
+    let rig = Rig::after_a_capacity_error().await;
     for (id, account, region, sends) in [
         ("AKIASAME", ready::ACCOUNT, "", false),
         ("AKIAOTHER", "210987654321", "", true),
@@ -185,8 +187,8 @@ async fn a_refusal_is_shared_within_an_account_and_region_alone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_create_in_thirty_seconds_sees_whether_room_is_back() {
-    let rig = Rig::short_of_the_best().await;
+async fn one_create_in_thirty_seconds_checks_whether_capacity_is_back() {
+    let rig = Rig::after_a_capacity_error().await;
     let many = async |round: u32| {
         let before = rig.cloud.count(LAUNCH);
         join_all((0..10).map(|n| rig.choose(chosen(&format!("vm-{round}-{n}"), BEST)))).await;
@@ -205,7 +207,7 @@ async fn one_create_in_thirty_seconds_sees_whether_room_is_back() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_candidate_comes_last_for_three_minutes() {
-    let rig = Rig::short_of_the_best().await;
+    let rig = Rig::after_a_capacity_error().await;
     let refused = async || {
         let candidates = rig.resolve(|_, _| {}).await.unwrap().candidates;
         let place = candidates.iter().position(|it| it.recent_refusal.is_some())?;
@@ -220,7 +222,7 @@ async fn a_refused_candidate_comes_last_for_three_minutes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn calls_that_wait_for_their_turn_are_refused_at_once() {
+async fn calls_that_wait_for_a_permit_are_refused_at_once() {
     let rig = Rig::new();
     rig.cloud.configure(|it| it.latency = Duration::from_millis(50));
     rig.cloud.set_capacity(Capacity::none());
@@ -232,7 +234,7 @@ async fn calls_that_wait_for_their_turn_are_refused_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_plain_create_teaches_the_memory_and_is_never_refused_from_it() {
+async fn a_plain_creates_error_is_remembered_but_the_create_is_always_sent() {
     let rig = Rig::new();
     rig.cloud.set_capacity(Capacity::none());
     for sent in 1..=2 {
@@ -243,7 +245,7 @@ async fn a_plain_create_teaches_the_memory_and_is_never_refused_from_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_unsettled_launch_is_repeated_in_spite_of_the_memory() {
+async fn an_unsettled_launch_is_repeated_despite_a_remembered_error() {
     let rig = Rig::new();
     rig.cloud.configure(|it| it.hide_time = secs(100));
     rig.cloud.set_capacity(Capacity::of(1));
@@ -258,7 +260,7 @@ async fn an_unsettled_launch_is_repeated_in_spite_of_the_memory() {
 #[tokio::test(start_paused = true)]
 async fn a_remembered_quota_turns_permanent_with_its_grace() {
     let rig = Rig::new();
-    rig.cloud.inject(Fault::error(LAUNCH, 400, "VcpuLimitExceeded", "No room").forever());
+    rig.cloud.inject(Fault::error(LAUNCH, 400, "VcpuLimitExceeded", "No capacity").forever());
     for retryable in [true, false] {
         assert!(rig.sends(chosen("a", BEST)).await);
         let refusal = rig.resolve(|_, _| {}).await.unwrap().candidates.remove(0).recent_refusal;

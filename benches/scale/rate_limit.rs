@@ -1,4 +1,4 @@
-//! One account's allowance, shared by many identities, many watches, or a long queue of creates.
+//! One account's rate limit, shared by many identities, many watches, or a long queue of creates.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,19 +11,14 @@ use vmdriver::{
 
 use crate::{
     at_least, note,
-    rig::{Rig, TENFOLD, launch_bound, scope},
+    rig::{self, Rig, TENFOLD, launch_bound, scope},
     target,
 };
 
 const LATENCY: Duration = Duration::from_millis(50);
 
 fn create(scope: Option<Scope>, n: usize) -> CreateVmRequest {
-    CreateVmRequest {
-        scope,
-        name: format!("vm-{n}"),
-        spec: Some(ready::spec()),
-        ..Default::default()
-    }
+    CreateVmRequest { scope, ..rig::create(n, ready::spec()) }
 }
 
 /// Makes all the creates at once, each with `timeout`, and repeats each after its `retry_after`.
@@ -70,7 +65,7 @@ pub async fn backlog() {
     let requests = (0..VMS).map(|n| create(scope(), n)).collect();
     let (refusals, last_launch) =
         launch_all(&tenfold().await, requests, Duration::from_secs(5)).await;
-    at_least("launch allowance used, percent", 100.0 * launch_bound(VMS) / last_launch, 95.0);
+    at_least("launch rate limit used, percent", 100.0 * launch_bound(VMS) / last_launch, 95.0);
     target("refusals for each VM", refusals as f64 / VMS as f64, 3.0);
 }
 
