@@ -24,10 +24,13 @@ use vmdriver::testkit::mock::{Cloud, ready};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// A client that makes each call once.
+/// The same settings, for a client that makes each call once.
+fn no_retries(config: &SdkConfig) -> SdkConfig {
+    config.to_builder().retry_config(aws_config::retry::RetryConfig::disabled()).build()
+}
+
 fn client(config: &SdkConfig) -> Client {
-    let once = aws_config::retry::RetryConfig::disabled();
-    Client::from_conf(aws_sdk_ec2::config::Builder::from(config).retry_config(once).build())
+    Client::new(&no_retries(config))
 }
 
 fn setup() -> (Cloud, Client) {

@@ -32,91 +32,50 @@ impl Inspector<'_> {
         let request = |client: &Client| {
             client.describe_images().image_ids(id).include_deprecated(true).send()
         };
-        self.one(Action::DescribeImages, request, |reply| reply.images, Reason::ImageNotFound, id)
-            .await
-            .map(Image)
+        let reply = self.ec2.session.call(Action::DescribeImages, self.deadline, request).await?;
+        only(Action::DescribeImages, reply.images, Reason::ImageNotFound, id).map(Image)
     }
 
     pub async fn subnet(self, id: &str) -> Result<Subnet, Error> {
         let request = |client: &Client| client.describe_subnets().subnet_ids(id).send();
-        self.one(
-            Action::DescribeSubnets,
-            request,
-            |reply| reply.subnets,
-            Reason::SubnetNotFound,
-            id,
-        )
-        .await
-        .map(Into::into)
+        let reply = self.ec2.session.call(Action::DescribeSubnets, self.deadline, request).await?;
+        only(Action::DescribeSubnets, reply.subnets, Reason::SubnetNotFound, id).map(Into::into)
     }
 
     pub async fn security_group(self, id: &str) -> Result<SecurityGroup, Error> {
         let request = |client: &Client| client.describe_security_groups().group_ids(id).send();
-        let not_found = Reason::SecurityGroupNotFound;
-        self.one(
-            Action::DescribeSecurityGroups,
-            request,
-            |reply| reply.security_groups,
-            not_found,
-            id,
-        )
-        .await
-        .map(Into::into)
+        let action = Action::DescribeSecurityGroups;
+        let reply = self.ec2.session.call(action, self.deadline, request).await?;
+        only(action, reply.security_groups, Reason::SecurityGroupNotFound, id).map(Into::into)
     }
 
     pub async fn network_interface(self, id: &str) -> Result<ExistingInterface, Error> {
         let request =
             |client: &Client| client.describe_network_interfaces().network_interface_ids(id).send();
-        let not_found = Reason::NetworkInterfaceNotFound;
-        self.one(
-            Action::DescribeNetworkInterfaces,
-            request,
-            |reply| reply.network_interfaces,
-            not_found,
-            id,
-        )
-        .await
-        .map(Into::into)
+        let action = Action::DescribeNetworkInterfaces;
+        let reply = self.ec2.session.call(action, self.deadline, request).await?;
+        only(action, reply.network_interfaces, Reason::NetworkInterfaceNotFound, id).map(Into::into)
     }
 
     pub async fn snapshot(self, id: &str) -> Result<Snapshot, Error> {
         let request = |client: &Client| client.describe_snapshots().snapshot_ids(id).send();
-        self.one(
-            Action::DescribeSnapshots,
-            request,
-            |reply| reply.snapshots,
-            Reason::SnapshotNotFound,
-            id,
-        )
-        .await
-        .map(Into::into)
+        let action = Action::DescribeSnapshots;
+        let reply = self.ec2.session.call(action, self.deadline, request).await?;
+        only(action, reply.snapshots, Reason::SnapshotNotFound, id).map(Into::into)
     }
 
     pub async fn key_pair(self, name: &str) -> Result<(), Error> {
         let request = |client: &Client| client.describe_key_pairs().key_names(name).send();
-        let found = self.one(
-            Action::DescribeKeyPairs,
-            request,
-            |reply| reply.key_pairs,
-            Reason::KeyPairNotFound,
-            name,
-        );
-        found.await.map(drop)
+        let reply = self.ec2.session.call(Action::DescribeKeyPairs, self.deadline, request).await?;
+        only(Action::DescribeKeyPairs, reply.key_pairs, Reason::KeyPairNotFound, name).map(drop)
     }
 
     pub async fn instance_type(self, name: &str) -> Result<InstanceType, Error> {
         let request =
             |client: &Client| client.describe_instance_types().instance_types(name.into()).send();
-        let not_found = Reason::InstanceTypeUnsupported;
-        self.one(
-            Action::DescribeInstanceTypes,
-            request,
-            |reply| reply.instance_types,
-            not_found,
-            name,
-        )
-        .await
-        .map(Into::into)
+        let action = Action::DescribeInstanceTypes;
+        let reply = self.ec2.session.call(action, self.deadline, request).await?;
+        only(action, reply.instance_types, Reason::InstanceTypeUnsupported, name).map(Into::into)
     }
 
     /// The zones that offer the instance type.
@@ -147,26 +106,15 @@ impl Inspector<'_> {
             Err(error) => Err(launch.redact(error).with_definite_outcome()),
         }
     }
+}
 
-    async fn one<T, R, E, F>(
-        self,
-        action: Action,
-        request: impl Fn(&Client) -> F,
-        items: impl FnOnce(R) -> Option<Vec<T>>,
-        not_found: Reason,
-        id: &str,
-    ) -> Result<T, Error>
-    where
-        F: Future<Output = Result<R, SdkError<E>>>,
-        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
-    {
-        let reply = self.ec2.session.call(action, self.deadline, request).await?;
-        let items = items(reply).ok_or_else(|| unreadable(action, "no list"))?;
-        items.into_iter().next().ok_or_else(|| {
-            let message = format!("{id} does not exist, or this account may not use it");
-            Error::new(not_found, message).with_metadata("resource", id)
-        })
-    }
+/// The item that a look-up of `id` returned, or else an error with the reason `not_found`.
+fn only<T>(action: Action, items: Option<Vec<T>>, not_found: Reason, id: &str) -> Result<T, Error> {
+    let items = items.ok_or_else(|| unreadable(action, "no list"))?;
+    items.into_iter().next().ok_or_else(|| {
+        let message = format!("{id} does not exist, or this account may not use it");
+        Error::new(not_found, message).with_metadata("resource", id)
+    })
 }
 
 /// True for the error by which EC2 says that a dry run passed, and false for a plain success.

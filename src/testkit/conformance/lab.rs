@@ -130,6 +130,10 @@ impl Lab {
         Scope { region, cluster, credentials: Some(credentials), ..Scope::default() }
     }
 
+    pub fn scope_with_wrong_secret(&self) -> Scope {
+        self.scope_as(access_key(&self.key_id, "not-the-secret"))
+    }
+
     pub fn create_request(&self) -> CreateVmRequest {
         self.create_with(|_| {})
     }

@@ -91,7 +91,7 @@ pub(super) fn act(world: &mut World, call: &Incoming, now: Timestamp) -> Reply {
     let handler = handler(action).ok_or_else(|| Refusal::unknown_action(action))?;
     let mut cx = Context::new(world, call, now)?;
     let speed = cx.settings.rate_limit_speed;
-    let account = cx.account.number_of(&call.caller.principal);
+    let account = cx.account_number();
     if speed > 0.0 && !cx.region.buckets.admit(account, &call.params, speed, now) {
         return Err(throttle::refusal(Service::Ec2, action));
     }
@@ -131,6 +131,10 @@ impl<'a> Context<'a> {
         let region = regions.open(&call.region, now).ok_or_else(disabled)?;
         let form = call.params.form();
         Ok(Self { call, form, now, settings, account, region, capacity, consoles, faults, rng })
+    }
+
+    fn account_number(&self) -> &'a str {
+        self.account.number_of(&self.call.caller.principal)
     }
 
     fn authorize(&mut self, service: &str, action: &str) -> Result<(), Refusal> {

@@ -91,12 +91,7 @@ async fn an_external_id_is_wiped_from_a_refusal_but_not_from_the_roles_own_name(
     let cloud = Cloud::seeded(1);
     for (external_id, shown) in [("our-external-id", false), ("123456789012", true)] {
         let echo = format!("{external_id} will not do on resource: {}", ready::ROLE);
-        cloud.inject(vmdriver::testkit::mock::Fault::error(
-            "AssumeRole",
-            403,
-            "AccessDenied",
-            &echo,
-        ));
+        cloud.inject(Fault::error("AssumeRole", 403, "AccessDenied", &echo));
         let assumed = AssumeRole { external_id: external_id.to_owned(), ..role(ready::ROLE) };
         let error = call(&connect(&cloud, roles([assumed]))).await.unwrap_err();
         assert_eq!(format!("{error:?}").contains(external_id), shown, "{error}");

@@ -20,8 +20,7 @@ fn as_session(cloud: &Cloud, session: Option<&aws_sdk_sts::types::Credentials>) 
 }
 
 fn sts(config: &SdkConfig) -> aws_sdk_sts::Client {
-    let once = aws_config::retry::RetryConfig::disabled();
-    aws_sdk_sts::Client::new(&config.to_builder().retry_config(once).build())
+    aws_sdk_sts::Client::new(&no_retries(config))
 }
 
 #[tokio::test(start_paused = true)]

@@ -98,10 +98,7 @@ async fn types_have_shapes_and_are_offered_by_zone() {
 }
 
 fn ssm(cloud: &Cloud) -> aws_sdk_ssm::Client {
-    let once = aws_config::retry::RetryConfig::disabled();
-    aws_sdk_ssm::Client::new(
-        &cloud.sdk_config_in_memory().into_builder().retry_config(once).build(),
-    )
+    aws_sdk_ssm::Client::new(&no_retries(&cloud.sdk_config_in_memory()))
 }
 
 #[tokio::test(start_paused = true)]

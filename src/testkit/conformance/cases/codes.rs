@@ -3,17 +3,13 @@ use Rpc::{Create, Delete, Get, List};
 
 cases! {
     "codes/bad-key-create":
-        "A rejected key is UNAUTHORIZED on CreateVm, until it is right."
-        => bad_key(Create);
+        "A rejected key is UNAUTHORIZED on CreateVm, until it is right." => bad_key(Create);
     "codes/bad-key-get":
-        "A rejected key is UNAUTHORIZED on GetVm, until it is right."
-        => bad_key(Get);
+        "A rejected key is UNAUTHORIZED on GetVm, until it is right." => bad_key(Get);
     "codes/bad-key-list":
-        "A rejected key is UNAUTHORIZED on ListVms, until it is right."
-        => bad_key(List);
+        "A rejected key is UNAUTHORIZED on ListVms, until it is right." => bad_key(List);
     "codes/bad-key-delete":
-        "A rejected key is UNAUTHORIZED on DeleteVm, until it is right."
-        => bad_key(Delete);
+        "A rejected key is UNAUTHORIZED on DeleteVm, until it is right." => bad_key(Delete);
     "codes/bad-key-no-vm":
         "Deleting a machine that never got a VM, with a rejected key, is UNAUTHORIZED."
         => bad_key_no_vm;
@@ -21,8 +17,7 @@ cases! {
         "A denial is UNAUTHORIZED on CreateVm, until it is lifted."
         => denied(Create, "RunInstances");
     "codes/denied-pass-role":
-        "A missing iam:PassRole is UNAUTHORIZED, and is named."
-        => denied(Create, "PassRole");
+        "A missing iam:PassRole is UNAUTHORIZED, and is named." => denied(Create, "PassRole");
     "codes/denied-get":
         "A denial is UNAUTHORIZED on GetVm, until it is lifted."
         => denied(Get, "DescribeInstances");
@@ -33,11 +28,9 @@ cases! {
         "A denial is UNAUTHORIZED on DeleteVm, until it is lifted."
         => denied(Delete, "TerminateInstances");
     "codes/throttled-create":
-        "Throttling is TRANSIENT on CreateVm."
-        => transient(Create, Fault::throttle);
+        "Throttling is TRANSIENT on CreateVm." => transient(Create, Fault::throttle);
     "codes/throttled-get":
-        "Throttling is TRANSIENT on GetVm, never VmNotFound."
-        => transient(Get, Fault::throttle);
+        "Throttling is TRANSIENT on GetVm, never VmNotFound." => transient(Get, Fault::throttle);
     "codes/throttled-list":
         "Throttling is TRANSIENT on ListVms, never an empty list."
         => transient(List, Fault::throttle);
@@ -47,14 +40,11 @@ cases! {
     "codes/outage-create": "A 5xx is TRANSIENT on CreateVm." => transient(Create, outage);
     "codes/outage-get": "A 5xx is TRANSIENT on GetVm, never VmNotFound." => transient(Get, outage);
     "codes/outage-list":
-        "A 5xx is TRANSIENT on ListVms, never an empty list."
-        => transient(List, outage);
+        "A 5xx is TRANSIENT on ListVms, never an empty list." => transient(List, outage);
     "codes/outage-delete":
-        "A 5xx is TRANSIENT on DeleteVm, never a success."
-        => transient(Delete, outage);
+        "A 5xx is TRANSIENT on DeleteVm, never a success." => transient(Delete, outage);
     "codes/network-create":
-        "A dropped connection is TRANSIENT on CreateVm."
-        => transient(Create, Fault::disconnect);
+        "A dropped connection is TRANSIENT on CreateVm." => transient(Create, Fault::disconnect);
     "codes/network-get":
         "A dropped connection is TRANSIENT on GetVm, never VmNotFound."
         => transient(Get, Fault::disconnect);
@@ -71,17 +61,14 @@ cases! {
         "A 200 that is not EC2's is TRANSIENT, and never an empty list."
         => transient(List, |action| Fault::raw(action, 200, "<html>Please sign in</html>"));
     "codes/delete-look-up-fails":
-        "A delete whose look-up fails does not say gone."
-        => delete_look_up_fails;
+        "A delete whose look-up fails does not say gone." => delete_look_up_fails;
     "codes/unknown-type":
-        "InvalidParameterValue about the type is INVALID_PARAMETER."
-        => bad_type("m0.vast");
+        "InvalidParameterValue about the type is INVALID_PARAMETER." => bad_type("m0.vast");
     "codes/type-not-in-zone":
         "A type that the zone does not offer is INVALID_PARAMETER."
         => bad_type(ready::INSTANCE_TYPE_ZONE_B);
     "codes/unknown-code":
-        "A code that nobody knows still gets a code and a verdict."
-        => unknown_code;
+        "A code that nobody knows still gets a code and a verdict." => unknown_code;
 }
 
 fn outage(action: &str) -> Fault {
@@ -100,20 +87,19 @@ async fn prepare(lab: &Lab, rpc: Rpc) -> Verdict<&'static str> {
     })
 }
 
-fn wrong_secret(lab: &Lab) -> Scope {
-    lab.scope_as(access_key(&lab.key_id, "not-the-secret"))
-}
-
 async fn bad_key(lab: &Lab, rpc: Rpc) -> Verdict {
     prepare(lab, rpc).await?;
-    let error = lab.call(rpc, wrong_secret(lab)).await.fails(REJECTED.on("scope.credentials"))?;
+    let error = lab
+        .call(rpc, lab.scope_with_wrong_secret())
+        .await
+        .fails(REJECTED.on("scope.credentials"))?;
     same("outcome_unknown", error.outcome_unknown, false)?;
     Ok(lab.call(rpc, lab.scope()).await?)
 }
 
 async fn bad_key_no_vm(lab: &Lab) -> Verdict {
-    lab.call(Create, wrong_secret(lab)).await.fails(REJECTED)?;
-    lab.call(Delete, wrong_secret(lab)).await.fails(REJECTED)?;
+    lab.call(Create, lab.scope_with_wrong_secret()).await.fails(REJECTED)?;
+    lab.call(Delete, lab.scope_with_wrong_secret()).await.fails(REJECTED)?;
     same("VMs on their way out", lab.delete(lab.delete_request()).await?.vms, [])
 }
 

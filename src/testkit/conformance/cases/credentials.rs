@@ -9,30 +9,22 @@ use crate::{
 cases! {
     "credentials/own": "With no credentials in the scope, the driver uses its own." => own;
     "credentials/rotation":
-        "The first call after a key is replaced is signed with the new one."
-        => rotation;
+        "The first call after a key is replaced is signed with the new one." => rotation;
     "credentials/never-shared":
-        "A wrong secret fails, though the right one has just worked."
-        => never_shared;
+        "A wrong secret fails, though the right one has just worked." => never_shared;
     "credentials/pasted": "Spaces and line ends around a pasted key are trimmed." => pasted;
     "credentials/role-assumed-once":
-        "Many calls with one role make one AssumeRole."
-        => role_assumed_once;
+        "Many calls with one role make one AssumeRole." => role_assumed_once;
     "credentials/role-chain":
-        "Roles are assumed in order, each with its external id."
-        => role_chain;
+        "Roles are assumed in order, each with its external id." => role_chain;
     "credentials/role-denied":
-        "A role that does not trust the caller is UNAUTHORIZED, until it does."
-        => role_denied;
+        "A role that does not trust the caller is UNAUTHORIZED, until it does." => role_denied;
     "credentials/sts-throttled":
-        "STS's throttling, a 400, is TRANSIENT and not UNAUTHORIZED."
-        => sts_throttled;
+        "STS's throttling, a 400, is TRANSIENT and not UNAUTHORIZED." => sts_throttled;
     "credentials/session-expires":
-        "A role's session that has expired is renewed."
-        => session_expires;
+        "A role's session that has expired is renewed." => session_expires;
     "credentials/web-identity":
-        "Each exchange presents the web identity token of its own call."
-        => web_identity;
+        "Each exchange presents the web identity token of its own call." => web_identity;
 }
 
 /// Adds a role, and returns its ARN.
@@ -92,7 +84,7 @@ async fn rotation(lab: &Lab) -> Verdict {
 async fn never_shared(lab: &Lab) -> Verdict {
     lab.launch().await?;
     for rpc in Rpc::ALL {
-        let scope = lab.scope_as(access_key(&lab.key_id, "not-the-secret"));
+        let scope = lab.scope_with_wrong_secret();
         lab.call(rpc, scope).await.fails(REJECTED)?;
     }
     lab.only_vm().await.map(drop)

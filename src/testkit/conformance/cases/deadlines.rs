@@ -5,21 +5,16 @@ use crate::testkit::conformance::rpc::{answer, with_deadline};
 
 cases! {
     "deadlines/silent-cloud":
-        "A cloud that says nothing gives a typed error before the deadline."
-        => silent_cloud;
+        "A cloud that says nothing gives a typed error before the deadline." => silent_cloud;
     "deadlines/last-cause":
-        "At the deadline the error is the last real cause, not a time-out."
-        => last_cause;
+        "At the deadline the error is the last real cause, not a time-out." => last_cause;
     "deadlines/create-wait": "A wait that runs out is TRANSIENT, and names the VM." => create_wait;
     "deadlines/delete-wait":
-        "A delete's wait that runs out is TRANSIENT, and does not say gone."
-        => delete_wait;
+        "A delete's wait that runs out is TRANSIENT, and does not say gone." => delete_wait;
     "deadlines/slow-launch":
-        "A launch that outlasts the deadline is outcome_unknown, and made once."
-        => slow_launch;
+        "A launch that outlasts the deadline is outcome_unknown, and made once." => slow_launch;
     "deadlines/no-queue-behind-launch":
-        "Reads and deletes do not wait for a launch."
-        => no_queue_behind_launch;
+        "Reads and deletes do not wait for a launch." => no_queue_behind_launch;
 }
 
 const DEADLINE: Duration = Duration::from_secs(3);

@@ -6,8 +6,7 @@ use super::prelude::*;
 
 cases! {
     "dependencies/grace":
-        "A missing profile is retryable for the grace, then permanent, until fixed."
-        => grace;
+        "A missing profile is retryable for the grace, then permanent, until fixed." => grace;
     "dependencies/profile":
         "A missing instance profile is FAILED_DEPENDENCY, until it is there."
         => missing("spec.instance_profile", "profile", Resource::profile, |spec, id| {
@@ -29,17 +28,13 @@ cases! {
         => missing("spec.key_name", "key", Resource::key_pair, |spec, id| spec.key_name = id);
     "dependencies/quota": "A quota is FAILED_DEPENDENCY, unlike a lack of capacity." => quota;
     "dependencies/subnet-full":
-        "A subnet with no free address is FAILED_DEPENDENCY."
-        => subnet_full;
+        "A subnet with no free address is FAILED_DEPENDENCY." => subnet_full;
     "dependencies/capacity":
-        "A lack of capacity is TRANSIENT, and costs one launch call."
-        => capacity;
+        "A lack of capacity is TRANSIENT, and costs one launch call." => capacity;
     "dependencies/protected":
-        "Termination protection is FAILED_DEPENDENCY, until it is lifted."
-        => protected;
+        "Termination protection is FAILED_DEPENDENCY, until it is lifted." => protected;
     "dependencies/protected-neighbour":
-        "A protected VM does not fail the deletes of others."
-        => protected_neighbour;
+        "A protected VM does not fail the deletes of others." => protected_neighbour;
     "dependencies/dies-of-key":
         "A VM that dies of its KMS key fails the wait, and is launched once."
         => dies("Client.InternalError", "Client.InternalError: Client error on launch", BLOCKED);

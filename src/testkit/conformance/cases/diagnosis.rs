@@ -42,11 +42,7 @@ fn failed_join() -> String {
 }
 
 fn request(lab: &Lab) -> DiagnoseVmRequest {
-    DiagnoseVmRequest {
-        scope: Some(lab.scope()),
-        name: NAME.into(),
-        ..DiagnoseVmRequest::default()
-    }
+    DiagnoseVmRequest { scope: Some(lab.scope()), name: NAME.into(), ..Default::default() }
 }
 
 /// Adds the case's VM, and returns its id.

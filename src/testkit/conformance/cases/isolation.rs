@@ -4,24 +4,19 @@ cases! {
     "isolation/clusters": "One name in two clusters is two VMs, and each sees its own." => clusters;
     "isolation/regions": "One name in two regions is two VMs, and each sees its own." => regions;
     "isolation/other-cluster-by-id":
-        "The id of another cluster's VM is VmNotOwned, never gone."
-        => by_id(true);
+        "The id of another cluster's VM is VmNotOwned, never gone." => by_id(true);
     "isolation/untagged-by-id":
-        "The id of a VM in no cluster is VmNotOwned, never gone."
-        => by_id(false);
+        "The id of a VM in no cluster is VmNotOwned, never gone." => by_id(false);
     "isolation/wrong-name":
-        "An id with a name that its VM does not have is VmNotOwned."
-        => wrong_name;
+        "An id with a name that its VM does not have is VmNotOwned." => wrong_name;
     "isolation/scope-tags": "Scope tags are put on the VM and narrow a listing." => scope_tags;
     "isolation/outside-scope-tags":
-        "A namesake without the scope's tags is VmNotOwned."
-        => outside_scope_tags;
+        "A namesake without the scope's tags is VmNotOwned." => outside_scope_tags;
     "isolation/wildcards": "A wildcard in a scope tag or a name matches only itself." => wildcards;
     "isolation/empty-delete": "A delete that names nothing deletes nothing." => empty_delete;
     "isolation/adopts": "A VM that another program made is seen, returned and deleted." => adopts;
     "isolation/duplicates":
-        "Two live VMs with one name are DuplicateVms, which names both."
-        => duplicates;
+        "Two live VMs with one name are DuplicateVms, which names both." => duplicates;
 }
 
 fn with_pool(lab: &Lab, pool: &str) -> Option<Scope> {

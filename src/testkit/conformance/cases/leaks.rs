@@ -4,29 +4,21 @@ use super::prelude::*;
 
 cases! {
     "leaks/delete-hidden":
-        "A delete right after a create never says gone while the VM is hidden."
-        => delete_hidden;
+        "A delete right after a create never says gone while the VM is hidden." => delete_hidden;
     "leaks/delete-hidden-namesake":
-        "A terminated namesake does not make a hidden VM read as gone."
-        => delete_hidden_namesake;
+        "A terminated namesake does not make a hidden VM read as gone." => delete_hidden_namesake;
     "leaks/delete-after-lost-reply":
-        "A delete after an unanswered launch does not say gone."
-        => delete_after_lost_reply;
+        "A delete after an unanswered launch does not say gone." => delete_after_lost_reply;
     "leaks/terminate-misses":
-        "Not-found from TerminateInstances is not taken for gone."
-        => terminate_misses;
+        "Not-found from TerminateInstances is not taken for gone." => terminate_misses;
     "leaks/last-create-time":
-        "Soon after last_create_time, a VM that is not found is TRANSIENT."
-        => recent_create;
+        "Soon after last_create_time, a VM that is not found is TRANSIENT." => recent_create;
     "leaks/old-create-time":
-        "Long after last_create_time, a VM that is not found is gone."
-        => old_create;
+        "Long after last_create_time, a VM that is not found is gone." => old_create;
     "leaks/tagged-at-launch":
-        "A VM has its name and cluster from the launch request itself."
-        => tagged_at_launch;
+        "A VM has its name and cluster from the launch request itself." => tagged_at_launch;
     "leaks/listed-during-create":
-        "A VM whose create has not returned is listed, with its name."
-        => listed_during_create;
+        "A VM whose create has not returned is listed, with its name." => listed_during_create;
     "leaks/later-step-fails":
         "A failed step after the launch shows, and the next create finishes it."
         => later_step_fails;

@@ -8,29 +8,22 @@ cases! {
     "lifecycle/create-wait": "With wait, CreateVm answers once the VM runs." => create_wait;
     "lifecycle/get-by-name": "GetVm finds a live VM by its name." => get_by_name;
     "lifecycle/get-by-id":
-        "GetVm takes a provider id with a zone or a region, or a bare id."
-        => get_by_id;
+        "GetVm takes a provider id with a zone or a region, or a bare id." => get_by_id;
     "lifecycle/get-missing": "GetVm of a VM that never was is VmNotFound." => get_missing;
     "lifecycle/get-terminated":
-        "A terminated VM is shown by id, and not found by name."
-        => get_terminated;
+        "A terminated VM is shown by id, and not found by name." => get_terminated;
     "lifecycle/delete-by-name": "DeleteVm terminates the VM with the name." => delete_by_name;
     "lifecycle/delete-by-id": "DeleteVm terminates the VM with the provider id." => delete_by_id;
     "lifecycle/delete-wait":
-        "With wait, DeleteVm answers once the VM is terminated."
-        => delete_wait;
+        "With wait, DeleteVm answers once the VM is terminated." => delete_wait;
     "lifecycle/delete-in-progress":
-        "A VM that is shutting down is not yet gone."
-        => delete_in_progress;
+        "A VM that is shutting down is not yet gone." => delete_in_progress;
     "lifecycle/delete-terminated":
-        "A terminated VM that EC2 still shows counts as gone."
-        => delete_terminated;
+        "A terminated VM that EC2 still shows counts as gone." => delete_terminated;
     "lifecycle/delete-long-gone":
-        "Deleting a VM that is long gone succeeds, every time."
-        => delete_long_gone;
+        "Deleting a VM that is long gone succeeds, every time." => delete_long_gone;
     "lifecycle/terminated-from-outside":
-        "The next get and list see an outside termination."
-        => terminated_from_outside;
+        "The next get and list see an outside termination." => terminated_from_outside;
     "lifecycle/stopped": "A stopped VM keeps its name, and can be deleted." => stopped;
     "lifecycle/few-calls": "A life cycle takes few cloud calls, and no dry run." => few_calls;
 }

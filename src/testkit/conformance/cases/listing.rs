@@ -6,23 +6,18 @@ cases! {
     "listing/empty": "An empty scope lists as one empty page." => empty;
     "listing/all-pages": "Following the tokens gives each VM once." => all_pages(false);
     "listing/ragged-pages":
-        "A listing gives each VM once when EC2's pages are short or empty."
-        => all_pages(true);
+        "A listing gives each VM once when EC2's pages are short or empty." => all_pages(true);
     "listing/page-size": "No page is larger than page_size, even below EC2's least." => page_size;
     "listing/later-page-fails":
-        "A later page that fails is an error, not a shorter list."
-        => later_page_fails;
+        "A later page that fails is an error, not a shorter list." => later_page_fails;
     "listing/terminated": "Terminated VMs are listed only on request." => terminated;
     "listing/bad-token":
-        "A page token that the driver did not give is INVALID_PARAMETER."
-        => bad_token;
+        "A page token that the driver did not give is INVALID_PARAMETER." => bad_token;
     "listing/server-side": "Listings are filtered and paged by EC2." => server_side;
     "listing/look-up-on-later-page":
-        "A look-up by name reads on past an empty page."
-        => look_up_on_later_page;
+        "A look-up by name reads on past an empty page." => look_up_on_later_page;
     "listing/many-look-ups":
-        "250 look-ups at once stay within EC2's limits, and each gets its own."
-        => many_look_ups;
+        "250 look-ups at once stay within EC2's limits, and each gets its own." => many_look_ups;
 }
 
 async fn empty(lab: &Lab) -> Verdict {

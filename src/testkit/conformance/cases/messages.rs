@@ -11,17 +11,13 @@ cases! {
         "A denial has one message, though AWS's text ends in a fresh blob each time."
         => stable_denial;
     "messages/cloud-details":
-        "The cloud's action, code, text, status and request id are kept apart."
-        => cloud_details;
+        "The cloud's action, code, text, status and request id are kept apart." => cloud_details;
     "messages/complete":
-        "Every error has a reason, a message and a remedy; retry_after if retryable."
-        => complete;
+        "Every error has a reason, a message and a remedy; retry_after if retryable." => complete;
     "messages/standard-details":
-        "A status has ErrorInfo, RetryInfo if retryable, and the two trailers."
-        => standard_details;
+        "A status has ErrorInfo, RetryInfo if retryable, and the two trailers." => standard_details;
     "messages/bounded":
-        "A huge text from the cloud gives one short line, and a status within 8 KiB."
-        => bounded;
+        "A huge text from the cloud gives one short line, and a status within 8 KiB." => bounded;
     "messages/no-secrets":
         "No error holds the secret key or the user data, even if the cloud echoes it."
         => no_secrets;
@@ -43,7 +39,7 @@ async fn one_message(lab: &Lab, rpc: Rpc, scope: Scope, times: usize) -> Verdict
 }
 
 async fn stable(lab: &Lab) -> Verdict {
-    one_message(lab, Rpc::List, lab.scope_as(access_key(&lab.key_id, "not-the-secret")), 20).await
+    one_message(lab, Rpc::List, lab.scope_with_wrong_secret(), 20).await
 }
 
 async fn stable_denial(lab: &Lab) -> Verdict {
@@ -64,7 +60,7 @@ async fn cloud_details(lab: &Lab) -> Verdict {
 
 /// An error of each code, from the driver's own checks and from the cloud.
 async fn one_of_each(lab: &Lab) -> Verdict<Vec<(Refused, Error)>> {
-    let wrong_secret = lab.scope_as(access_key(&lab.key_id, "not-the-secret"));
+    let wrong_secret = lab.scope_with_wrong_secret();
     let mut answers = vec![
         lab.call(Rpc::Get, Scope { cluster: String::new(), ..lab.scope() }).await,
         lab.call(Rpc::Get, wrong_secret).await,

@@ -140,7 +140,7 @@ async fn denied(lab: &Lab) -> Verdict {
 }
 
 async fn bad_key(lab: &Lab) -> Verdict {
-    let scope = lab.scope_as(access_key(&lab.key_id, "not-the-secret"));
+    let scope = lab.scope_with_wrong_secret();
     end_of_watch(lab, scope).await.fails(REJECTED).map(drop)
 }
 

@@ -7,8 +7,7 @@ use super::prelude::*;
 
 cases! {
     "once/window-ends":
-        "Once the window has passed with no VM, a changed spec launches."
-        => window_ends;
+        "Once the window has passed with no VM, a changed spec launches." => window_ends;
     "once/repeat": "Repeating a create returns the same VM." => repeat;
     "once/concurrent": "Creates for one name at the same time make one VM." => concurrent;
     "once/hidden": "Repeating a create while EC2 hides the VM makes no second one." => hidden;
@@ -16,8 +15,7 @@ cases! {
         "Repeating a hidden VM's create with another access key makes no second one."
         => hidden_other_identity;
     "once/reply-lost":
-        "A launch whose connection drops makes one VM."
-        => bad_reply(Fault::disconnect(RUN));
+        "A launch whose connection drops makes one VM." => bad_reply(Fault::disconnect(RUN));
     "once/reply-5xx":
         "A launch that succeeds but answers 500 makes one VM."
         => bad_reply(Fault::error(RUN, 500, "InternalError", "An internal error has occurred"));
@@ -25,44 +23,32 @@ cases! {
         "A launch whose reply is cut short makes one VM."
         => bad_reply(Fault::raw(RUN, 200, "<RunInstancesRespo"));
     "once/caller-hangs-up":
-        "A caller that hangs up during the launch gets that VM next time."
-        => caller_hangs_up;
+        "A caller that hangs up during the launch gets that VM next time." => caller_hangs_up;
     "once/outcome-unknown":
-        "A launch that is never answered is reported with outcome_unknown."
-        => outcome_unknown;
+        "A launch that is never answered is reported with outcome_unknown." => outcome_unknown;
     "once/look-up-fails":
-        "A create whose look-up fails launches nothing beside the VM."
-        => look_up_fails;
+        "A create whose look-up fails launches nothing beside the VM." => look_up_fails;
     "once/spec-differs":
-        "A create with another spec returns the live VM, with spec_differs."
-        => spec_differs;
+        "A create with another spec returns the live VM, with spec_differs." => spec_differs;
     "once/changed-spec-waits":
-        "A changed spec launches nothing while a VM may be hidden."
-        => changed_spec_waits;
+        "A changed spec launches nothing while a VM may be hidden." => changed_spec_waits;
     "once/changed-spec-flicker":
         "A changed spec launches nothing when the VM is seen once and then missed."
         => changed_spec_flicker;
     "once/last-create-time":
-        "A changed spec launches nothing soon after last_create_time."
-        => last_create_time;
+        "A changed spec launches nothing soon after last_create_time." => last_create_time;
     "once/corrected-spec":
-        "After refused launches a corrected spec launches at once."
-        => corrected_spec;
+        "After refused launches a corrected spec launches at once." => corrected_spec;
     "once/name-reused":
-        "A name is used again, though EC2 refuses its old token."
-        => name_reused(false);
+        "A name is used again, though EC2 refuses its old token." => name_reused(false);
     "once/name-reused-replay":
-        "A name is used again, though EC2 replays its dead VM."
-        => name_reused(true);
+        "A name is used again, though EC2 replays its dead VM." => name_reused(true);
     "once/replaced-once":
-        "After an outside termination, repeated creates make one new VM."
-        => replaced_once;
+        "After an outside termination, repeated creates make one new VM." => replaced_once;
     "once/known-id-missed":
-        "A create with a provider id launches nothing when EC2 misses it."
-        => known_id_missed;
+        "A create with a provider id launches nothing when EC2 misses it." => known_id_missed;
     "once/known-id-gone":
-        "A create with the provider id of a VM that is gone is VmNotFound."
-        => known_id_gone;
+        "A create with the provider id of a VM that is gone is VmNotFound." => known_id_gone;
 }
 
 const RUN: &str = "RunInstances";

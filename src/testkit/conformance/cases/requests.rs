@@ -9,11 +9,9 @@ cases! {
         => bad_scope("scope.region", |scope| scope.region = "US East".into());
     "requests/bad-name": "A name must be a Kubernetes object name." => bad_name;
     "requests/bad-provider-id":
-        "A provider id must be well formed, and in the scope's region."
-        => bad_provider_id;
+        "A provider id must be well formed, and in the scope's region." => bad_provider_id;
     "requests/no-image":
-        "A spec needs an image."
-        => bad_spec("spec.image", |spec| spec.image.clear());
+        "A spec needs an image." => bad_spec("spec.image", |spec| spec.image.clear());
     "requests/no-type":
         "A spec needs an instance type."
         => bad_spec("spec.instance_type", |spec| spec.instance_type.clear());
@@ -21,8 +19,7 @@ cases! {
         "A spec needs a subnet: no VM lands in a default VPC."
         => bad_spec("spec.subnet", |spec| spec.subnet.clear());
     "requests/subnet-and-interfaces":
-        "A subnet cannot stand beside network_interfaces."
-        => bad_spec("spec", add_interface);
+        "A subnet cannot stand beside network_interfaces." => bad_spec("spec", add_interface);
     "requests/reserved-tag":
         "A tag cannot start with aws:."
         => bad_spec("spec.tags", |spec| spec.tags = [("aws:mine".into(), "x".into())].into());
@@ -35,8 +32,7 @@ cases! {
             spec.tags = (0..50).map(|n| (n.to_string(), "x".into())).collect();
         });
     "requests/user-data-too-large":
-        "16,385 bytes of user data are refused, with both sizes."
-        => user_data_too_large;
+        "16,385 bytes of user data are refused, with both sizes." => user_data_too_large;
 }
 
 async fn no_cloud_call(lab: &Lab) -> Verdict {

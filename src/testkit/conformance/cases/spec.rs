@@ -13,11 +13,9 @@ cases! {
     "spec/options": "Every option that is set reaches EC2." => options;
     "spec/unset": "An option that is not set is left to EC2." => unset;
     "spec/interfaces":
-        "Each interface reaches EC2, and source_dest_check holds for all."
-        => interfaces;
+        "Each interface reaches EC2, and source_dest_check holds for all." => interfaces;
     "spec/existing-interface":
-        "An existing interface is attached, and outlives the VM."
-        => existing_interface;
+        "An existing interface is attached, and outlives the VM." => existing_interface;
 }
 
 async fn tags(lab: &Lab) -> Verdict {
@@ -55,8 +53,9 @@ async fn user_data(lab: &Lab) -> Verdict {
 }
 
 async fn root_device(lab: &Lab) -> Verdict {
-    let (id, root_device) = (fresh_id("ami"), "/dev/sda1".into());
-    lab.add(Resource::Image(mock::Image { root_device, ..mock::Image::new(&id) })).await?;
+    let id = fresh_id("ami");
+    let image = mock::Image { root_device: "/dev/sda1".into(), ..mock::Image::new(&id) };
+    lab.add(Resource::Image(image)).await?;
     let root = BlockDevice {
         size_gib: Some(50),
         volume_type: "gp3".into(),

@@ -29,8 +29,7 @@ cases! {
         "A change of the source check whose connection drops is finished all the same."
         => survives(Fault::disconnect(MODIFY).after_acting());
     "steps/stale-look-ups":
-        "A repeat adds no prefix while EC2 still shows the interface without it."
-        => stale_look_ups;
+        "A repeat adds no prefix while EC2 still shows the interface without it." => stale_look_ups;
     "steps/interrupted":
         "A create that fails between two assignments has outcome_unknown, and the next finishes it."
         => interrupted;
@@ -38,17 +37,13 @@ cases! {
         "A caller that hangs up during an assignment gets the VM finished next time."
         => caller_hangs_up;
     "steps/concurrent":
-        "Creates at the same time, as two identities, add no prefix too many."
-        => concurrent;
+        "Creates at the same time, as two identities, add no prefix too many." => concurrent;
     "steps/known-id":
-        "A create with a provider id finishes a VM that another spec launched."
-        => known_id;
+        "A create with a provider id finishes a VM that another spec launched." => known_id;
     "steps/denied":
         "A step that is denied is UNAUTHORIZED and names the VM, which a later create finishes."
         => denied;
-    "steps/efa":
-        "The source check of an EFA is left alone, and does not count in the VM's."
-        => efa;
+    "steps/efa": "The source check of an EFA is left alone, and does not count in the VM's." => efa;
 }
 
 const ASSIGN: &str = "AssignIpv6Addresses";

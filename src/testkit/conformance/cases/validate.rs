@@ -3,12 +3,10 @@ use crate::testkit::conformance::expect::Shown;
 
 cases! {
     "validate/good-spec":
-        "A spec that would launch has no problem, and nothing is launched."
-        => good_spec;
+        "A spec that would launch has no problem, and nothing is launched." => good_spec;
     "validate/all-at-once": "Every missing dependency is reported in one answer." => all_at_once;
     "validate/own-checks":
-        "All that is wrong with the request in itself is reported in one answer."
-        => own_checks;
+        "All that is wrong with the request in itself is reported in one answer." => own_checks;
     "validate/group-in-other-vpc":
         "Groups and subnet must share a VPC."
         => finds(&["spec.security_groups", "spec.subnet"], |spec| {
@@ -35,11 +33,9 @@ cases! {
     "validate/may-not-launch": "A missing permission to launch is a problem." => may_not_launch;
     "validate/bad-key": "Rejected credentials never pass." => bad_key;
     "validate/may-not-check":
-        "A check that is not permitted is unchecked, not a problem."
-        => may_not_check;
+        "A check that is not permitted is unchecked, not a problem." => may_not_check;
     "validate/cannot-check":
-        "A check that the cloud does not answer is unchecked, not a problem."
-        => cannot_check;
+        "A check that the cloud does not answer is unchecked, not a problem." => cannot_check;
 }
 
 fn request(lab: &Lab, change: impl FnOnce(&mut VmSpec)) -> ValidateVmRequest {
@@ -106,7 +102,7 @@ async fn may_not_launch(lab: &Lab) -> Verdict {
 }
 
 async fn bad_key(lab: &Lab) -> Verdict {
-    let scope = Some(lab.scope_as(access_key(&lab.key_id, "not-the-secret")));
+    let scope = Some(lab.scope_with_wrong_secret());
     match lab.validate(ValidateVmRequest { scope, ..request(lab, |_| {}) }).await {
         Ok(reply) => among(&reply.problems, REJECTED),
         refused => refused.fails(REJECTED).map(drop),

@@ -7,17 +7,14 @@ use crate::testkit::conformance::rpc::Watch;
 
 cases! {
     "watch/first-listing":
-        "A watch sends the scope's VMs from every page, and then is synced."
-        => first_listing;
+        "A watch sends the scope's VMs from every page, and then is synced." => first_listing;
     "watch/empty": "A watch on an empty scope says that it is synced." => empty;
     "watch/life-cycle": "A watch sees a VM run, and then end." => life_cycle;
     "watch/outside-changes":
-        "A watch sees VMs that others add and end, with the failure."
-        => outside_changes;
+        "A watch sees VMs that others add and end, with the failure." => outside_changes;
     "watch/removed": "A watch names a VM that EC2 no longer shows." => removed;
     "watch/failed-poll":
-        "A failed poll is reported, removes nothing, and the watch goes on."
-        => failed_poll;
+        "A failed poll is reported, removes nothing, and the watch goes on." => failed_poll;
     "watch/bad-key": "A watch with rejected credentials ends as UNAUTHORIZED." => bad_key;
     "watch/bad-request": "A watch with no cluster is INVALID_PARAMETER." => bad_request;
     "watch/shared-poller": "Twenty watchers cost fewer cloud calls than one each." => shared_poller;
@@ -120,7 +117,7 @@ async fn failed_poll(lab: &Lab) -> Verdict {
 }
 
 async fn bad_key(lab: &Lab) -> Verdict {
-    let scope = lab.scope_as(access_key(&lab.key_id, "not-the-secret"));
+    let scope = lab.scope_with_wrong_secret();
     first_messages(lab, scope).await.map(|(_, messages)| messages).fails(REJECTED).map(drop)
 }
 

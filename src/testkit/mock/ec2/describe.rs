@@ -63,12 +63,7 @@ pub(super) fn instances(cx: &mut Context) -> Reply {
     cx.reply(|xml| {
         let launches = page.items.chunk_by(|a, b| Arc::ptr_eq(&a.launch, &b.launch));
         xml.items("reservationSet", launches, |xml, instances| {
-            render::reservation(
-                xml,
-                cx.account.number_of(&cx.call.caller.principal),
-                instances,
-                moment,
-            );
+            render::reservation(xml, cx.account_number(), instances, moment);
         });
         page.render_token(xml);
     })

@@ -124,14 +124,7 @@ fn replay(cx: &mut Context, vms: &[Serial]) -> Reply {
 
 fn describe(cx: &Context, vms: &[Serial], moment: Moment) -> Reply {
     let instances: Vec<_> = vms.iter().filter_map(|&at| cx.region.at(at)).collect();
-    cx.reply(|xml| {
-        render::reservation(
-            xml,
-            cx.account.number_of(&cx.call.caller.principal),
-            &instances,
-            moment,
-        )
-    })
+    cx.reply(|xml| render::reservation(xml, cx.account_number(), &instances, moment))
 }
 
 fn token_key(cx: &Context) -> Option<TokenKey> {
