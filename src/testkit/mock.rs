@@ -3,61 +3,43 @@
 //! All time comes from tokio's clock and all randomness from one seed, so a history that is played
 //! under a paused clock replays exactly.
 
-mod account;
-mod auth;
-mod calls;
-mod capacity;
 mod clock;
-mod connector;
-mod console;
 mod control;
-mod ec2;
-mod exchange;
-mod fault;
-mod form;
-mod health;
-mod incoming;
-mod instance;
-mod options;
-mod prefixes;
+mod protocol;
 pub mod ready;
-mod ready_account;
-mod region;
-mod resource;
-mod routes;
-mod server;
-mod settings;
-mod ssm;
-mod sts;
-mod throttle;
-mod vm;
-mod vm_change;
-mod wildcard;
-mod xml;
-mod zone;
+mod services;
+mod state;
+mod transport;
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
 
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 
-use account::Account;
-use auth::Sessions;
-use calls::CallLog;
-pub use calls::{Call, Counts};
-use capacity::Capacities;
-pub use capacity::Capacity;
 use clock::Clock;
-pub use console::Console;
-use console::Consoles;
-pub use control::{Control, ControlError};
-use fault::Faults;
-pub use fault::{Effect, Fault};
-use region::Regions;
-pub use resource::*;
-pub use server::Server;
-pub use settings::Settings;
-pub use vm::{Interface, Seed, State, StateReason, StatusCheck, Vm, VmChange, Volume};
+use services::ec2;
+use state::{
+    account::{Account, ready_made},
+    auth::Sessions,
+    calls::CallLog,
+    capacity::Capacities,
+    fault::Faults,
+    region::{Regions, vm_change},
+    vm::{console::Consoles, instance::Instance},
+};
+
+pub use control::client::{Control, ControlError};
+pub use state::{
+    account::resource::*,
+    calls::{Call, Counts},
+    capacity::Capacity,
+    fault::{Effect, Fault},
+    settings::Settings,
+    vm::{
+        Interface, Seed, State, StateReason, StatusCheck, Vm, VmChange, Volume, console::Console,
+    },
+};
+pub use transport::server::Server;
 
 /// One AWS account. Clones share it.
 #[derive(Clone)]
@@ -66,7 +48,7 @@ pub struct Cloud {
     world: Arc<Mutex<World>>,
 }
 
-struct World {
+pub(crate) struct World {
     rng: fastrand::Rng,
     settings: Settings,
     caller_settings: BTreeMap<String, Settings>,
@@ -85,7 +67,7 @@ impl World {
             rng,
             settings: Settings::default(),
             caller_settings: BTreeMap::new(),
-            account: ready_account::account(),
+            account: ready_made::account(),
             sessions: Sessions::default(),
             regions: Regions::default(),
             capacity: Capacities::default(),
@@ -214,7 +196,7 @@ impl Cloud {
         self.vms_where(|_| true)
     }
 
-    fn vms_where(&self, wanted: impl Fn(&instance::Instance) -> bool) -> Vec<Vm> {
+    fn vms_where(&self, wanted: impl Fn(&Instance) -> bool) -> Vec<Vm> {
         let now = self.clock.timestamp();
         let mut world = self.world();
         let all = world.regions.all(now).flat_map(|region| region.instances());
