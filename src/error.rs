@@ -1,5 +1,6 @@
 //! The one error type: who must act, whether to retry, and why.
 
+pub(crate) mod controller_reason;
 mod reason;
 mod text;
 mod wire;
@@ -7,6 +8,7 @@ mod wire;
 use std::{fmt, time::Duration};
 
 use crate::v1::{self, CloudError, ErrorCode, Retry};
+pub use controller_reason::ControllerReason;
 pub use reason::Reason;
 pub(crate) use reason::Verdict;
 pub(crate) use text::one_line;

@@ -14,7 +14,7 @@ mod error;
 pub mod status;
 pub mod v1;
 
-pub use error::{Error, Reason};
+pub use error::{ControllerReason, Error, Reason};
 
 // The controllers' programs use this too.
 #[doc(hidden)]

@@ -43,14 +43,14 @@ impl Condition {
     pub fn new(
         kind: &str,
         holds: bool,
-        reason: &str,
+        reason: impl AsRef<str>,
         message: impl Into<String>,
         moment: Moment,
     ) -> Self {
         Self {
             kind: kind.to_owned(),
             status: if holds { ConditionStatus::True } else { ConditionStatus::False },
-            reason: reason.to_owned(),
+            reason: reason.as_ref().to_owned(),
             message: message.into(),
             last_transition_time: moment.in_whole_seconds().now,
             observed_generation: (moment.generation != 0).then_some(moment.generation),

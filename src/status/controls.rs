@@ -2,7 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{Condition, ConditionStatus, Member, Moment, Operation, Pool, PoolStatus, Rules, node};
+use super::{Condition, ConditionStatus, Member, Moment, Operation, Pool, PoolStatus, Rules};
+use crate::ControllerReason::{
+    self, AllMachinesReady, Deleting, FewUnhealthy, NodeStartupTimeout, Paused, TooManyUnhealthy,
+};
 
 const PAUSED: &str = "Paused";
 const REPAIR_ALLOWED: &str = "RepairAllowed";
@@ -34,7 +37,7 @@ impl Rules {
     ) -> PoolStatus {
         let mut status = self.sum_up(previous, pool, controls.deleting, moment);
         let paused = (controls.paused && !controls.deleting)
-            .then(|| Condition::new(PAUSED, true, "Paused", "the pool changes no machine", moment));
+            .then(|| Condition::new(PAUSED, true, Paused, "the pool changes no machine", moment));
         let repair = controls.max_unhealthy.map(|limit| {
             let counts = |m: &&Member<'_>| is_unhealthy(m) && !controls.held.contains(&m.name);
             repair_allowed(pool.members.iter().filter(counts).count(), limit.max(1), moment)
@@ -62,16 +65,16 @@ impl PoolStatus {
     pub fn reason(&self) -> &str {
         let holds = |kind| self.condition(kind, ConditionStatus::True).is_some();
         let why_not = |kind| Some(self.condition(kind, ConditionStatus::False)?.reason.as_str());
-        if why_not("Available") == Some("Deleting") {
+        if why_not("Available") == Some(Deleting.as_str()) {
             let stuck = self.failed_machines.iter().find(|m| m.operation == Operation::Delete);
-            return stuck.map_or("Deleting", |machine| &machine.reason);
+            return stuck.map_or(Deleting.as_str(), |machine| &machine.reason);
         }
         why_not(REPAIR_ALLOWED)
             .or(self.failed_machines.first().map(|machine| machine.reason.as_str()))
-            .or(holds(PAUSED).then_some("Paused"))
-            .or(holds("RollingOut").then_some("RollingOut"))
+            .or(holds(PAUSED).then_some(Paused.as_str()))
+            .or(holds("RollingOut").then_some(ControllerReason::RollingOut.as_str()))
             .or(why_not("MachinesReady"))
-            .unwrap_or("AllMachinesReady")
+            .unwrap_or(AllMachinesReady.as_str())
     }
 
     fn condition(&self, kind: &str, status: ConditionStatus) -> Option<&Condition> {
@@ -82,15 +85,15 @@ impl PoolStatus {
 /// Nodes that never join count too: they are more evidence of a cause outside the machines.
 fn is_unhealthy(member: &Member<'_>) -> bool {
     let failure = member.status.last_failure.as_ref().filter(|_| !member.deleting);
-    failure.is_some_and(|f| f.is_unhealthy_node() || f.reason == node::STARTUP_TIMEOUT)
+    failure.is_some_and(|f| f.is_unhealthy_node() || f.reason == NodeStartupTimeout)
 }
 
 fn repair_allowed(unhealthy: usize, limit: u32, moment: Moment) -> Condition {
     let allowed = unhealthy <= limit as usize;
     let (reason, message) = match allowed {
-        true => ("FewUnhealthy", format!("{unhealthy} unhealthy, and the limit is {limit}")),
+        true => (FewUnhealthy, format!("{unhealthy} unhealthy, and the limit is {limit}")),
         false => (
-            "TooManyUnhealthy",
+            TooManyUnhealthy,
             format!(
                 "{unhealthy} unhealthy, over the limit of {limit}: none is replaced for its Node's health"
             ),

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::{
-    Event, Failure, Operation, OperationState, Retry, node::STARTUP_TIMEOUT, update::Update,
+use super::{Event, Failure, Operation, OperationState, Retry, update::Update};
+use crate::{
+    ControllerReason::{NodeStartupTimeout, Recovered},
+    Error,
+    v1::ErrorCode,
 };
-use crate::{Error, v1::ErrorCode};
 
 const TRANSIENT: &str = "TRANSIENT";
 const MAX_NOTE_BYTES: usize = 1024;
@@ -101,7 +103,7 @@ impl Update<'_> {
         if let Some(failure) = cleared.find(|f| f.warned && f.operation == succeeded) {
             self.events.push(Event {
                 warning: false,
-                reason: "Recovered".to_owned(),
+                reason: Recovered.to_string(),
                 action: succeeded,
                 note: format!("Recovered from {}", failure.reason),
                 first_seen: self.moment.now,
@@ -111,7 +113,7 @@ impl Update<'_> {
     }
 
     fn first_sight(&self, operation: Operation, error: &Error, died_at_launch: bool) -> Failure {
-        let finding = self.status.finding.as_ref().filter(|_| error.reason() == STARTUP_TIMEOUT);
+        let finding = self.status.finding.as_ref().filter(|_| error.reason() == NodeStartupTimeout);
         let cloud = error.cloud().cloned().unwrap_or_default();
         Failure {
             operation,

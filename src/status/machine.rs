@@ -12,6 +12,10 @@ use super::{
     update::Update,
 };
 use crate::{
+    ControllerReason::{
+        Creating, Deleting, NodeNotFound, NodeNotReady, NodeReady, NodeStartupTimeout,
+        WaitingForNode,
+    },
     Error, Reason,
     v1::{self, Vm},
 };
@@ -191,7 +195,7 @@ impl Update<'_> {
         let Some(failure) = &self.status.last_failure else { return };
         if failure.died_at_launch {
             self.succeed(Operation::Create, "Created the VM");
-        } else if self.status.needs_replacement() && failure.reason != node::STARTUP_TIMEOUT {
+        } else if self.status.needs_replacement() && failure.reason != NodeStartupTimeout {
             self.succeed(Operation::HealthCheck, "The VM runs again");
         }
     }
@@ -243,12 +247,16 @@ impl Update<'_> {
         let waiting = with_finding("no Node has joined yet", finding);
         let (ready, reason, message) = match failure {
             Some(failure) => (false, failure.reason.as_str(), failure.message.as_str()),
-            None if status.deleting => (false, "Deleting", "the machine is being deleted"),
-            None if status.provider_id.is_none() => (false, "Creating", "there is no VM yet"),
-            None if status.node_ready => (true, "NodeReady", "the Node is Ready"),
-            None if status.node_name.is_some() => (false, node::NOT_READY, not_ready.as_str()),
-            None if status.joined_at.is_some() => (false, node::NOT_FOUND, node::DELETED),
-            None => (false, "WaitingForNode", waiting.as_str()),
+            None if status.deleting => (false, Deleting.as_str(), "the machine is being deleted"),
+            None if status.provider_id.is_none() => {
+                (false, Creating.as_str(), "there is no VM yet")
+            }
+            None if status.node_ready => (true, NodeReady.as_str(), "the Node is Ready"),
+            None if status.node_name.is_some() => {
+                (false, NodeNotReady.as_str(), not_ready.as_str())
+            }
+            None if status.joined_at.is_some() => (false, NodeNotFound.as_str(), node::DELETED),
+            None => (false, WaitingForNode.as_str(), waiting.as_str()),
         };
         Condition::new("Ready", ready, reason, message, self.moment)
     }

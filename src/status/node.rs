@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::{Failure, MachineStatus, Operation, finding::with_finding, update::Update};
-use crate::{Error, error::one_line, v1::ErrorCode::FailedDependency};
+use crate::{
+    ControllerReason::{NodeNotFound, NodeNotReady, NodeStartupTimeout, NodeWithoutProviderID},
+    Error,
+    error::one_line,
+};
 
-pub(super) const STARTUP_TIMEOUT: &str = "NodeStartupTimeout";
-pub(super) const NOT_READY: &str = "NodeNotReady";
-pub(super) const NOT_FOUND: &str = "NodeNotFound";
-const WITHOUT_PROVIDER_ID: &str = "NodeWithoutProviderID";
 pub(super) const DELETED: &str = "the Node was deleted";
 /// Leaves room for our own words in a message of 1,024 bytes.
 const MAX_NODE_MESSAGE: usize = 512;
@@ -41,18 +41,18 @@ impl NodeReport<'_> {
 impl Failure {
     /// Whether a Node that had joined is not Ready, or is gone.
     pub(super) fn is_unhealthy_node(&self) -> bool {
-        matches!(self.reason.as_str(), NOT_READY | NOT_FOUND)
+        self.reason == NodeNotReady || self.reason == NodeNotFound
     }
 
     /// Whether the VM may be sound, and the fault lies with a Node that has joined.
     pub(super) fn is_about_joined_node(&self) -> bool {
-        self.is_unhealthy_node() || self.reason == WITHOUT_PROVIDER_ID
+        self.is_unhealthy_node() || self.reason == NodeWithoutProviderID
     }
 
     /// Whether both are one spell of trouble with the Node, whose own words may change meanwhile.
     pub(super) fn is_same_node_trouble(&self, other: &Self) -> bool {
         (self.is_unhealthy_node() && other.is_unhealthy_node())
-            || (self.reason == STARTUP_TIMEOUT && other.reason == STARTUP_TIMEOUT)
+            || (self.reason == NodeStartupTimeout && other.reason == NodeStartupTimeout)
     }
 }
 
@@ -73,7 +73,7 @@ impl Update<'_> {
             return;
         }
         let standing = self.status.last_failure.as_ref();
-        let timed_out = standing.is_some_and(|f| f.reason == STARTUP_TIMEOUT);
+        let timed_out = standing.is_some_and(|f| f.reason == NodeStartupTimeout);
         let other_cause = !timed_out && standing.is_some_and(|f| f.operation != Operation::Get);
         let waited = self.moment.since(provisioned_at);
         if self.status.joined_at.is_some() {
@@ -113,34 +113,22 @@ pub(super) fn not_ready(complaint: Option<&str>) -> String {
 }
 
 fn trouble(node: Option<NodeReport<'_>>, complaint: Option<&str>) -> Option<Error> {
-    let (reason, message, remedy) = match node {
-        None => (
-            NOT_FOUND,
-            DELETED.to_owned(),
-            "Restart the kubelet so that it registers again, or delete the machine.",
-        ),
-        Some(node) if !node.ready => (
-            NOT_READY,
-            not_ready(complaint),
-            "Read the Node's conditions, and check its kubelet and network plugin.",
-        ),
-        Some(node) if node.lacks_provider_id => (
-            WITHOUT_PROVIDER_ID,
-            "the Node is Ready, but does not have the VM's provider id".to_owned(),
-            "Run the AWS cloud controller manager, or start the kubelet with --provider-id.",
-        ),
+    let error = match node {
+        None => NodeNotFound.error(DELETED),
+        Some(node) if !node.ready => NodeNotReady.error(not_ready(complaint)),
+        Some(node) if node.lacks_provider_id => {
+            NodeWithoutProviderID.error("the Node is Ready, but does not have the VM's provider id")
+        }
         Some(_) => return None,
     };
-    // Retryable, since a Node often comes right with nobody acting.
-    let error = Error::custom(FailedDependency, reason, message).with_remedy(remedy);
-    Some(error.with_retry_after(Duration::ZERO))
+    Some(error)
 }
 
 fn never_joined(timeout: Duration, status: &MachineStatus) -> Error {
     let message = format!("no Node became Ready within {}s of the launch", timeout.as_secs());
     let message = with_complaint(message, status.node_message.as_deref());
     let message = with_finding(&message, status.finding.as_ref());
-    let error = Error::custom(FailedDependency, STARTUP_TIMEOUT, message).with_remedy(
+    let error = NodeStartupTimeout.error(message).with_remedy(
         "Check the VM's console output, its user data and its route to the API server.",
     );
     status.finding.as_ref().map(|finding| finding.blamed_for(&error)).unwrap_or(error)

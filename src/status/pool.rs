@@ -6,6 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, Failure, MachineStatus, Moment, Operation, Retry, Rules};
+use crate::ControllerReason::{
+    AllMachinesReady, Creating, Deleting, EnoughMachinesReady, MachinesMissing, MachinesOutdated,
+    TooFewMachinesReady, UpToDate,
+};
 
 const MAX_FAILED_MACHINES: usize = 20;
 const MAX_RECENT_FAILURES: usize = 10;
@@ -154,7 +158,7 @@ impl Rules {
                 true => Condition::new(
                     "Available",
                     false,
-                    "Deleting",
+                    Deleting,
                     "the pool is being deleted",
                     moment,
                 ),
@@ -221,7 +225,7 @@ impl<'a> Member<'a> {
     /// The reason and message of its `Ready` condition.
     fn readiness(&self) -> (&'a str, &'a str) {
         let ready = self.status.ready();
-        ready.map_or(("Creating", "there is no VM yet"), |c| (&c.reason, &c.message))
+        ready.map_or((Creating.as_str(), "there is no VM yet"), |c| (&c.reason, &c.message))
     }
 
     /// The name of the finding that its `Ready` condition tells of, or else an empty string.
@@ -288,7 +292,7 @@ fn failed_machines<'a>(members: &[&'a Member<'a>]) -> Vec<FailedMachine> {
 fn available(pool: Pool<'_>, ready: u32, moment: Moment) -> Condition {
     // However much may be unavailable, a pool that should have machines needs one.
     let needed = pool.desired.saturating_sub(pool.max_unavailable).max(pool.desired.min(1));
-    let reason = if ready >= needed { "EnoughMachinesReady" } else { "TooFewMachinesReady" };
+    let reason = if ready >= needed { EnoughMachinesReady } else { TooFewMachinesReady };
     let message = format!("{ready} ready, {needed} needed");
     Condition::new("Available", ready >= needed, reason, message, moment)
 }
@@ -300,8 +304,10 @@ fn machines_ready<'a>(members: &[&'a Member<'a>], missing: u32, moment: Moment) 
     });
     let (ready, reason, message) = match groups.first() {
         Some(first) => (false, first.reason, describe(&groups)),
-        None if missing > 0 => (false, "MachinesMissing", format!("{missing} yet to be made")),
-        None => (true, "AllMachinesReady", "no machine is waiting or broken".to_owned()),
+        None if missing > 0 => {
+            (false, MachinesMissing.as_str(), format!("{missing} yet to be made"))
+        }
+        None => (true, AllMachinesReady.as_str(), "no machine is waiting or broken".to_owned()),
     };
     Condition::new("MachinesReady", ready, reason, message, moment)
 }
@@ -332,8 +338,8 @@ fn describe(groups: &[Group<'_>]) -> String {
 
 fn rolling_out(outdated: u32, moment: Moment) -> Condition {
     let (reason, message) = match outdated {
-        0 => ("UpToDate", "no machine is from an earlier template".to_owned()),
-        _ => ("MachinesOutdated", format!("{outdated} left from an earlier template")),
+        0 => (UpToDate, "no machine is from an earlier template".to_owned()),
+        _ => (MachinesOutdated, format!("{outdated} left from an earlier template")),
     };
     Condition::new("RollingOut", outdated > 0, reason, message, moment)
 }

@@ -6,7 +6,6 @@ mod name;
 mod object;
 #[cfg(test)]
 mod reference;
-mod shown;
 
 use std::sync::LazyLock;
 
@@ -14,7 +13,7 @@ use heck::ToShoutySnakeCase;
 use regex::Regex;
 
 use crate::{
-    Error, Reason,
+    ControllerReason, Error, Reason,
     classify::{Answer, cloud_error, rules},
     pattern::{has_phrase, regex},
     v1::CloudError,
@@ -105,7 +104,7 @@ fn find(log: &str) -> Option<Error> {
         // A plain word such as "Creating" counts only where it is all that was pasted.
         .or_else(|| {
             let mut distinct = names.iter().filter(|name| name.is_compound() || name.word == log);
-            distinct.find_map(|name| shown::meaning(name.word))
+            distinct.find_map(|name| controller_meaning(name.word))
         })
         .or_else(|| unanswered(log))
         .or_else(|| without_code(log))
@@ -164,7 +163,7 @@ fn is_aws_code(word: &str) -> bool {
         Some(Reason::InvalidRequest) => false,
         Some(_) => rules::literal_codes().any(|code| code == word),
         // A controller's reason can fit one of the patterns, as "ControlPlaneNotSupported" does.
-        None => shown::meaning(word).is_none() && by_code(word, rules::known).is_some(),
+        None => controller_meaning(word).is_none() && by_code(word, rules::known).is_some(),
     }
 }
 
@@ -173,7 +172,9 @@ fn has_form_of_code(word: &str) -> bool {
     let is_compound = word.chars().filter(char::is_ascii_uppercase).count() > 1;
     let has_side = word.starts_with("Client.") || word.starts_with("Server.");
     has_side
-        || (is_compound && shown::meaning(word).is_none() && by_code(word, rules::family).is_some())
+        || (is_compound
+            && controller_meaning(word).is_none()
+            && by_code(word, rules::family).is_some())
 }
 
 fn by_code(word: &str, rule: fn(&Answer<'_>) -> Option<Reason>) -> Option<Reason> {
@@ -207,6 +208,14 @@ fn our_reason(word: &str) -> Option<Reason> {
     Reason::parse(word).or_else(|| word.bytes().all(|b| !b.is_ascii_lowercase()).then(snake)?)
 }
 
+/// What `word` means, if it is one of the controllers' reasons.
+fn controller_meaning(word: &str) -> Option<Error> {
+    // `google.rpc.ErrorInfo` spells a reason in UPPER_SNAKE case.
+    let name = word.replace('_', "");
+    let reason = ControllerReason::ALL.iter().find(|it| it.as_str().eq_ignore_ascii_case(&name))?;
+    Some(reason.error(reason.entry().meaning))
+}
+
 fn unanswered(log: &str) -> Option<Error> {
     let log = log.to_lowercase();
     let &(reason, message, _) =
@@ -231,7 +240,7 @@ fn said(log: &str, code: &str, message: String) -> CloudError {
 fn nothing_found(text: &str) -> String {
     let nearest = rules::literal_codes()
         .chain(Reason::ALL.iter().map(|reason| reason.as_str()))
-        .chain(shown::SHOWN.iter().map(|row| row.0))
+        .chain(ControllerReason::ALL.iter().map(|reason| reason.as_str()))
         .filter(|name| name.len().abs_diff(text.len()) <= 2)
         .map(|name| (strsim::levenshtein(&name.to_lowercase(), &text.to_lowercase()), name))
         .min()

@@ -1,11 +1,11 @@
 //! Turns a Machine's bootstrap data into user data.
 
-use std::{io::Read, time::Duration};
+use std::io::Read;
 
 use flate2::{Compression, read::GzEncoder};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use vmdriver::{Error, v1::ErrorCode};
+use vmdriver::{ControllerReason, Error};
 
 use super::contract::Machine;
 use crate::runtime::api_server::{ApiServer, brief};
@@ -58,15 +58,10 @@ fn fit(data: Vec<u8>, format: Option<&[u8]>) -> Result<Vec<u8>, Error> {
 // No message gives the Secret's name or size, which differ between machines.
 fn too_large(detail: &str) -> Error {
     let message = format!("the bootstrap data is over EC2's limit of 16 KiB, {detail}");
-    Error::custom(ErrorCode::InvalidParameter, "BootstrapDataTooLarge", message)
-        .with_field(FIELD)
-        .with_remedy("Move large files into the image, or have the VM fetch them.")
+    ControllerReason::BootstrapDataTooLarge.error(message).with_field(FIELD)
 }
 
 fn unavailable(problem: &str) -> Error {
     let message = format!("the Machine's bootstrap Secret {problem}");
-    Error::custom(ErrorCode::FailedDependency, "BootstrapDataUnavailable", message)
-        .with_field(FIELD)
-        .with_remedy("Check the bootstrap provider, or the Secret that dataSecretName names.")
-        .with_retry_after(Duration::from_secs(5))
+    ControllerReason::BootstrapDataUnavailable.error(message).with_field(FIELD)
 }

@@ -3,14 +3,14 @@
 //! CAPA may not be installed, so its kinds cannot be watched. They are read each time a launch is put
 //! together.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
 use serde::Deserialize;
-use vmdriver::{Error, v1::ErrorCode};
+use vmdriver::{ControllerReason, Error};
 
 use super::{
     contract::{Cluster, Reference},
@@ -153,10 +153,8 @@ async fn get(
     answer.map_err(|error| unusable(source, &format!("cannot be read: {}", brief(&error))))
 }
 
-/// Retryable, since CAPA fills in most of it, and does so anew after `clusterctl move`.
+/// The error is retryable, since CAPA fills in most of the object, and does so anew after `clusterctl move`.
 fn unusable(source: &Reference, problem: &str) -> Error {
     let message = format!("the {} {} {problem}", source.kind, source.name);
-    Error::custom(ErrorCode::FailedDependency, "ClusterInfrastructureUnusable", message)
-        .with_remedy("Read that object's conditions, and check that CAPA is reconciling it.")
-        .with_retry_after(Duration::from_secs(5))
+    ControllerReason::ClusterInfrastructureUnusable.error(message)
 }

@@ -1,12 +1,9 @@
 //! Completes a worker's spec with what its cluster and its Machine give.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use serde_json::json;
-use vmdriver::{
-    Error, Reason,
-    v1::{self, ErrorCode},
-};
+use vmdriver::{ControllerReason, Error, Reason, v1};
 
 use super::kinds::WorkerSpec;
 use crate::vm::spec::Choices;
@@ -87,10 +84,7 @@ impl Subnets {
             return Ok(by_id(ids));
         }
         let message = format!("the cluster has no {kind} subnet for workers");
-        Err(Error::custom(ErrorCode::FailedDependency, "ClusterHasNoSubnet", message)
-            .with_field("spec.choices.subnets")
-            .with_remedy("Add one to the cluster's network, or name subnets in the template.")
-            .with_retry_after(Duration::from_secs(5)))
+        Err(ControllerReason::ClusterHasNoSubnet.error(message).with_field("spec.choices.subnets"))
     }
 }
 
@@ -122,9 +116,9 @@ fn identity_not_inherited(identity: &str) -> Error {
         "the cluster uses the {identity}, which workers do not inherit, and the driver's own identity \
          may be in another account"
     );
-    Error::custom(ErrorCode::InvalidParameter, "ClusterIdentityNotInherited", message)
+    ControllerReason::ClusterIdentityNotInherited
+        .error(message)
         .with_field("spec.credentialsSecretRef")
-        .with_remedy("Name a Secret with a key or a roleARN of the cluster's account.")
 }
 
 fn by_id(ids: Vec<String>) -> v1::Selector {

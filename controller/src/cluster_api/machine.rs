@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 use vmdriver::{
-    Error,
+    ControllerReason, Error,
     status::{Observation, Operation, VmState},
-    v1::{self, ErrorCode},
+    v1,
 };
 
 use super::{
@@ -131,7 +131,7 @@ impl Machines {
         record: &mut Record<'_>,
         owners: &Owners,
     ) -> Option<(String, String)> {
-        let mut wait = |reason, message| {
+        let mut wait = |reason: ControllerReason, message| {
             record.set_condition("Ready", false, reason, message);
             None
         };
@@ -139,18 +139,26 @@ impl Machines {
             Err(workers_only())
         } else if !owners.cluster.has_infrastructure() {
             return wait(
-                "WaitingForClusterInfrastructure",
+                ControllerReason::WaitingForClusterInfrastructure,
                 "the Cluster has no infrastructure yet",
             );
         } else if owners.machine.spec.bootstrap.data_secret_name.is_none() {
-            return wait("WaitingForBootstrapData", "the Machine has no bootstrap data yet");
+            return wait(
+                ControllerReason::WaitingForBootstrapData,
+                "the Machine has no bootstrap data yet",
+            );
         } else {
             capa::inheritance(&self.services.server, &owners.cluster).await
         };
         match &inheritance {
             Ok(inheritance) => {
                 // The wait is over, though in a large scale-up the create may be a while off.
-                record.set_condition("Ready", false, "Creating", "there is no VM yet");
+                record.set_condition(
+                    "Ready",
+                    false,
+                    ControllerReason::Creating,
+                    "there is no VM yet",
+                );
                 Some(inheritance.place(&record.owner.spec.worker))
             }
             Err(error) => {
@@ -231,7 +239,8 @@ async fn delete(record: &mut Record<'_>, machine: Option<&Machine>) -> kube::Res
 }
 
 async fn show_pause(record: &mut Record<'_>, pause: Option<&str>) -> kube::Result<()> {
-    let reason = if pause.is_some() { "Paused" } else { "NotPaused" };
+    let reason =
+        if pause.is_some() { ControllerReason::Paused } else { ControllerReason::NotPaused };
     let message = pause.unwrap_or_default();
     let is_shown = record.status.condition("Paused").is_some_and(|shown| shown.message == message);
     record.set_condition("Paused", pause.is_some(), reason, message);
@@ -262,6 +271,5 @@ async fn show_addresses(record: &mut Record<'_>) -> kube::Result<()> {
 fn workers_only() -> Error {
     let message = "this provider makes workers only: a control plane's bootstrap data holds the \
                    cluster's keys, which must not be plain user data, and its VMs need a load balancer";
-    Error::custom(ErrorCode::InvalidParameter, "ControlPlaneNotSupported", message)
-        .with_remedy("Give the control plane an AWSMachineTemplate, or use a managed one.")
+    ControllerReason::ControlPlaneNotSupported.error(message)
 }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 use vmdriver::{
-    Error,
+    ControllerReason, Error,
     status::{Condition, ConditionStatus, Failure, Moment, Operation, VmState},
     v1::ErrorCode,
 };
@@ -53,7 +53,7 @@ fn verdict(vm: &VmStatus, moment: Moment) -> (ConditionStatus, String, String) {
         return not_ready(&failure.reason, describe_failure(failure));
     }
     if core.deleting {
-        return not_ready("Deleting", "the VM is being ended".to_owned());
+        return not_ready(ControllerReason::Deleting.as_str(), "the VM is being ended".to_owned());
     }
     if let Some(waiting) = vm.condition("Ready").filter(|_| vm.provider_id().is_none()) {
         return not_ready(&waiting.reason, waiting.message.clone());
@@ -66,13 +66,13 @@ fn verdict(vm: &VmStatus, moment: Moment) -> (ConditionStatus, String, String) {
         return not_ready(&it.reason, describe(&it.code, &it.reason, &it.message, &it.remedy));
     }
     let (status, reason, message) = match core.vm_state {
-        Some(VmState::Running) => (ConditionStatus::True, "VmRunning", ""),
+        Some(VmState::Running) => (ConditionStatus::True, ControllerReason::VmRunning, ""),
         None if core.was_lost() => {
-            (ConditionStatus::Unknown, "VmNotSeen", "the VM is not seen yet")
+            (ConditionStatus::Unknown, ControllerReason::VmNotSeen, "the VM is not seen yet")
         }
-        _ => (ConditionStatus::False, "VmStarting", "the VM is starting"),
+        _ => (ConditionStatus::False, ControllerReason::VmStarting, "the VM is starting"),
     };
-    (status, reason.to_owned(), failed_look.map_or_else(|| message.to_owned(), describe_failure))
+    (status, reason.to_string(), failed_look.map_or_else(|| message.to_owned(), describe_failure))
 }
 
 pub fn describe_error(error: &Error) -> String {

@@ -5,7 +5,7 @@
 
 use kube::ResourceExt;
 use serde_json::json;
-use vmdriver::status::VmState;
+use vmdriver::{ControllerReason, status::VmState};
 
 use super::{
     contract::{Machine, REMEDIATE_ANNOTATION},
@@ -38,7 +38,7 @@ pub async fn ask_if_due(
     server.patch(machine, patch).await?;
     if let Some(cause) = cause {
         let note = format!("Marked the Machine for its MachineHealthCheck to replace: {cause}");
-        record.announce(Event::normal("ReplacementRequested", "HealthCheck", note));
+        record.announce(Event::normal(ControllerReason::ReplacementRequested, "HealthCheck", note));
         record.save().await?;
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use kube::ResourceExt;
 use vmdriver::{
-    Error,
+    ControllerReason, Error,
     status::{Condition, Moment},
     v1::{self, Shape},
 };
@@ -76,7 +76,7 @@ impl Templates {
             Ok(shapes) => {
                 status.capacity = capacity(&shapes);
                 status.node_info = Some(node_info(&template, &shapes));
-                (Condition::new("Resolved", true, "Resolved", "", moment), RESYNC)
+                (Condition::new("Resolved", true, ControllerReason::Resolved, "", moment), RESYNC)
             }
             Err(error) => {
                 let message = ready::describe_error(&error);

@@ -33,12 +33,12 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn normal(reason: &str, action: &str, note: String) -> Self {
-        let (reason, action) = (reason.to_owned(), action.to_owned());
+    pub fn normal(reason: impl AsRef<str>, action: &str, note: String) -> Self {
+        let (reason, action) = (reason.as_ref().to_owned(), action.to_owned());
         Self { warning: false, reason, action, note, first_seen: None, count: 1 }
     }
 
-    pub fn warning(reason: &str, action: &str, note: String) -> Self {
+    pub fn warning(reason: impl AsRef<str>, action: &str, note: String) -> Self {
         Self { warning: true, ..Self::normal(reason, action, note) }
     }
 

@@ -10,6 +10,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tracing::warn;
+use vmdriver::ControllerReason::StatusUnreadable;
 
 use super::{
     api_server::{ApiServer, Object},
@@ -89,7 +90,7 @@ impl ApiServer {
         let Some(problem) = object.annotations().get(UNREADABLE_STATUS) else { return Ok(false) };
         self.patch_status(object, &Value::Null).await?;
         let note = format!("The status could not be read, and is built anew: {problem}");
-        Event::warning("StatusUnreadable", "Get", note).publish(self, object.object_ref(&())).await;
+        Event::warning(StatusUnreadable, "Get", note).publish(self, object.object_ref(&())).await;
         Ok(true)
     }
 }

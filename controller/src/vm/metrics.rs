@@ -8,7 +8,7 @@ use prometheus_client::{
     encoding::{DescriptorEncoder, EncodeMetric},
     metrics::{family::Family, gauge::Gauge, histogram::Histogram},
 };
-use vmdriver::status::MachineStatus;
+use vmdriver::{ControllerReason, status::MachineStatus};
 
 use super::lifecycle::VmOwner;
 use crate::runtime::{
@@ -54,7 +54,8 @@ impl<K: Cached + VmOwner> Collector for MachineMetrics<K> {
             let core = machine.vm_status().map(|status| &status.core);
             let failure = core.and_then(|status| status.last_failure.as_ref());
             let reason = machine.vm_status().and_then(|status| status.reason.clone());
-            let reason = ("reason", reason.unwrap_or_else(|| "Creating".to_owned()));
+            let reason =
+                ("reason", reason.unwrap_or_else(|| ControllerReason::Creating.to_string()));
             if failure.is_some_and(|failure| failure.died_at_launch) {
                 died_at_launch.get_or_create(&[pool.clone(), reason.clone()]).inc();
             }

@@ -1,7 +1,7 @@
 //! Reads credentials and user data from Secrets, and keeps credentials for as long as a VM needs
 //! them to be deleted.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::Mutex;
 use vmdriver::{
-    Error,
-    v1::{self, ErrorCode, credentials::Source},
+    ControllerReason, Error,
+    v1::{self, credentials::Source},
 };
 
 use crate::runtime::{
@@ -157,10 +157,7 @@ impl Secrets {
         }
         let message =
             format!("the namespace {namespace} may not use the driver's own AWS identity");
-        let remedy = "Name a Secret with an access key or a web identity in credentialsSecretRef, or \
-                      have the operator add the namespace to --own-identity-namespaces.";
-        let refusal = Error::custom(ErrorCode::Unauthorized, "OwnIdentityNotAllowed", message);
-        Err(refusal.with_field(CREDENTIALS).with_remedy(remedy))
+        Err(ControllerReason::OwnIdentityNotAllowed.error(message).with_field(CREDENTIALS))
     }
 
     fn of(&self, account: &Account) -> Result<Option<Arc<Secret>>, Error> {
@@ -213,19 +210,14 @@ fn credentials(secret: &Secret) -> Result<v1::Credentials, Error> {
     Ok(v1::Credentials { source, assume_roles })
 }
 
-/// Retryable, since `kubectl apply` can make a Machine just before its Secret.
+/// The error is retryable, since `kubectl apply` can make a Machine just before its Secret.
 fn not_found(message: String, field: &str) -> Error {
-    Error::custom(ErrorCode::FailedDependency, "SecretNotFound", message)
-        .with_field(field)
-        .with_remedy("Create the Secret in the machine's namespace, or correct its name.")
-        .with_retry_after(Duration::from_secs(5))
+    ControllerReason::SecretNotFound.error(message).with_field(field)
 }
 
 fn invalid(secret: &Secret, field: &str, problem: &str) -> Error {
     let message = format!("the Secret {} {problem}", secret.name_any());
-    Error::custom(ErrorCode::InvalidParameter, "InvalidSecret", message)
-        .with_field(field)
-        .with_remedy("Correct the Secret's keys.")
+    ControllerReason::InvalidSecret.error(message).with_field(field)
 }
 
 #[cfg(test)]

@@ -11,7 +11,6 @@ mod choices;
 mod cluster_api;
 mod crds;
 mod diagnosis;
-mod explained;
 mod harm;
 mod images;
 mod life;

@@ -4,7 +4,7 @@ use futures::future::join_all;
 
 use super::{Plan, report::Report, soon};
 use crate::{
-    Error, Reason,
+    ControllerReason, Error, Reason,
     driver::{Driver, choices},
     ec2::{Action, Ec2, Feature, Instance, Probe, Query},
     v1::{Choices, ErrorCode, ResolveSpecRequest, Scope, ValidateVmRequest, VmSpec},
@@ -47,8 +47,7 @@ async fn identity(ec2: &Ec2, expected: Option<&str>, report: &Report<'_>) -> Opt
     report.passed("credentials", &caller.arn);
     if let Some(expected) = expected.filter(|expected| *expected != caller.account) {
         let message = format!("the credentials are in {}, not in {expected}", caller.account);
-        let error = Error::custom(ErrorCode::Unauthorized, "WrongAccount", message)
-            .with_remedy("Use that account's credentials, or assume a role in it.");
+        let error = ControllerReason::WrongAccount.error(message);
         report.failed("account", &error);
         return None;
     }

@@ -16,10 +16,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::{CLUSTER, Plan, access, report::Report, soon};
 use crate::{
-    Error, Reason,
+    ControllerReason, Error, Reason,
     driver::Driver,
     ec2::{Action, Ec2, Instance, LaunchAnswer},
-    v1::{CreateVmRequest, ErrorCode, Scope, VmSpec, VmState},
+    v1::{CreateVmRequest, Scope, VmSpec, VmState},
 };
 use launcher::Launcher;
 pub(super) use made::Made;
@@ -101,9 +101,7 @@ impl Trial<'_> {
     }
 
     fn broken(&self, assumption: &str, found: String) {
-        let error = Error::custom(ErrorCode::FailedDependency, "AssumptionBroken", found).with_remedy(
-            "Do not trust the driver's guarantees on this endpoint. If it is AWS itself, please report this.",
-        );
+        let error = ControllerReason::AssumptionBroken.error(found);
         self.report.failed(assumption, &error);
     }
 

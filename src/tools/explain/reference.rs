@@ -4,12 +4,14 @@ use std::{env, fmt::Write, fs};
 
 use heck::ToShoutySnakeCase;
 
-use super::shown::{Kind, SHOWN};
 use crate::{
-    Reason,
+    ControllerReason, Reason,
     boot_log::rules::RULES,
     classify::rules::{BY_CODE, BY_TEXT, STATE_REASONS},
-    error::Verdict,
+    error::{
+        Verdict,
+        controller_reason::{Entry, Kind},
+    },
     v1::ErrorCode,
 };
 
@@ -39,9 +41,10 @@ fn tables() -> String {
 
     page.push_str("\n## Reasons that the controllers and doctor show\n\n");
     page.push_str("| Reason | Code | Meaning | What to do |\n| --- | --- | --- | --- |\n");
-    for (name, kind, meaning, remedy) in SHOWN {
+    for name in ControllerReason::ALL {
+        let Entry { kind, meaning, remedy } = name.entry();
         let code = match kind {
-            Kind::Permanent(code) | Kind::Retried(code) => code.as_str_name(),
+            Kind::Permanent(code) | Kind::Retryable(code) => code.as_str_name(),
             Kind::Progress => "no failure",
         };
         let code = code.trim_start_matches("ERROR_CODE_");

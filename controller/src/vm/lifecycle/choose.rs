@@ -6,7 +6,7 @@ use std::sync::Arc;
 use prost_reflect::prost::Message;
 use serde_json::json;
 use vmdriver::{
-    Error,
+    ControllerReason, Error,
     status::{ChoiceStatus, needs_candidates, next_choice},
     v1::{self, ErrorCode},
 };
@@ -149,5 +149,5 @@ pub(super) fn fallback_event(choosing: &Choosing) -> Option<Event> {
     };
     let launched = describe(&chosen.market, &chosen.instance_type, &chosen.zone);
     let note = format!("Launched {launched}, since there was no room for {lacking}");
-    Some(Event::normal("FellBack", "Create", note))
+    Some(Event::normal(ControllerReason::FellBack, "Create", note))
 }

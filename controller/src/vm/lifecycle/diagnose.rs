@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use vmdriver::{
-    Error,
+    ControllerReason, Error,
     status::{Observation, VmState},
     v1,
 };
@@ -87,7 +87,7 @@ fn show<K: VmOwner>(record: &mut Record<'_, K>, finding: Option<&Error>, uncheck
         (None, None) => {
             record.observe(Observation::Diagnosed { finding: None });
             let message = "neither the VM's console nor its status checks show a known cause";
-            record.set_condition(DIAGNOSED, true, "NothingFound", message);
+            record.set_condition(DIAGNOSED, true, ControllerReason::NothingFound, message);
         }
     }
 }

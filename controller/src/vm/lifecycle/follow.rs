@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use prost_reflect::prost::Message;
 use vmdriver::{
-    Error, Reason,
+    ControllerReason, Error, Reason,
     status::{Observation, Operation, VmState},
-    v1::{self, ErrorCode},
+    v1,
 };
 
 use super::{
@@ -100,9 +100,5 @@ pub(super) fn doubt_not_found(error: Error) -> Error {
         return error;
     }
     let message = "the credentials show no such VM, yet its Node is Ready";
-    Error::custom(ErrorCode::FailedDependency, "NodeWithoutVm", message)
-        .with_field("scope.credentials")
-        .with_remedy("Use credentials of the VM's account. If the VM is gone, delete the Node.")
-        // A Node stays Ready for a while after its VM has gone.
-        .with_retry_after(Duration::from_secs(5))
+    ControllerReason::NodeWithoutVm.error(message).with_field("scope.credentials")
 }

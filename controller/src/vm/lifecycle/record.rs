@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tracing::info;
 use vmdriver::{
-    Error,
+    ControllerReason, Error,
     status::{Condition, Moment, Observation, Operation, VmState},
     v1,
 };
@@ -83,7 +83,13 @@ impl<'a, K: VmOwner> Record<'a, K> {
         self.apply(seen, 0).0
     }
 
-    pub fn set_condition(&mut self, kind: &str, holds: bool, reason: &str, message: &str) {
+    pub fn set_condition(
+        &mut self,
+        kind: &str,
+        holds: bool,
+        reason: impl AsRef<str>,
+        message: &str,
+    ) {
         Condition::new(kind, holds, reason, message, self.moment())
             .set_in(&mut self.status.core.conditions);
     }
@@ -145,7 +151,7 @@ impl<'a, K: VmOwner> Record<'a, K> {
         // First, so that the stored VM is never older than the status.
         self.store_vm().await?;
         if self.status.condition("Ready").is_none() {
-            self.set_condition("Ready", false, "Creating", "there is no VM yet");
+            self.set_condition("Ready", false, ControllerReason::Creating, "there is no VM yet");
         }
         if !self.awaits_retry() {
             self.status.next_attempt_time = None;

@@ -12,10 +12,9 @@ use tokio::time::{Instant, sleep};
 
 use super::{MUST_SHOW_WITHIN, POLL_PERIOD, launcher::CLUSTER_TAG};
 use crate::{
-    Error,
+    ControllerReason, Error,
     ec2::{Ec2, LaunchAnswer},
     tools::doctor::{CLUSTER, report::Report, soon},
-    v1::ErrorCode,
 };
 
 const SUBJECT: &str = "clean-up";
@@ -121,7 +120,7 @@ impl Made {
             let message = format!("left in {}: {}", state.region, left.join(", "));
             let remedy =
                 format!("Terminate it yourself. It has the tag kubernetes.io/cluster/{CLUSTER}.");
-            let error = Error::custom(ErrorCode::FailedDependency, "VmLeftBehind", message);
+            let error = ControllerReason::VmLeftBehind.error(message);
             report.failed(SUBJECT, &error.with_remedy(remedy));
         } else if !state.names.is_empty() {
             let ended = Vec::from_iter(state.ended.iter().map(String::as_str)).join(", ");
