@@ -1,6 +1,8 @@
 //! What every program of this project needs, whatever its job.
 
-#[cfg(feature = "driver")]
+#[cfg(feature = "process")]
 pub mod log;
+#[cfg(feature = "process")]
+pub mod metrics;
 pub mod tcp;
 pub mod version;

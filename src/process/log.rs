@@ -48,7 +48,7 @@ pub fn install(format: Format) -> std::io::Result<Output> {
 /// what it signs, and HTTP libraries log headers at their finest level.
 fn holds_no_secret(metadata: &Metadata<'_>) -> bool {
     match metadata.target().split("::").next() {
-        Some("vmdriver") => true,
+        Some("vmdriver" | "vmdriver_controller") => true,
         Some("h2" | "tonic") => metadata.is_event() && *metadata.level() <= Level::DEBUG,
         _ => false,
     }

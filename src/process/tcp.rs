@@ -1,14 +1,17 @@
 //! The one way in which this project's programs listen on TCP.
 
 use std::{
-    io,
+    fmt, io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
 };
 
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket};
 
-/// Listens on `address`, with room for `backlog` connections that wait to be accepted.
+/// How many connections may wait to be accepted.
+pub const BACKLOG: u32 = 1024;
+
+/// Listens on `address`, where up to `backlog` connections may wait to be accepted.
 ///
 /// `[::]` means every address that the host has, of either family. A manifest cannot know whether its
 /// pod will get IPv4, IPv6 or both, or run on a kernel without IPv6, so one address must suit them all.
@@ -27,6 +30,11 @@ pub fn listen(mut address: SocketAddr, backlog: u32) -> io::Result<TcpListener> 
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(backlog)
+}
+
+/// Adds the address to the error of a failed bind.
+pub fn cannot_listen(address: &dyn fmt::Display, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
 }
 
 /// Fails on a kernel without IPv6.

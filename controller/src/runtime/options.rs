@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use clap::builder::NonEmptyStringValueParser;
 use humantime::parse_duration;
-use vmdriver::status::Rules;
+use vmdriver::{process::log, status::Rules};
 
 #[derive(Debug, clap::Args)]
 pub struct CommonOptions {
@@ -18,7 +18,7 @@ pub struct CommonOptions {
 
     /// How the log on standard error is written
     #[arg(long, env = "VMDRIVER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
-    pub log_format: LogFormat,
+    pub log_format: log::Format,
 
     /// How often a permanent failure is retried, in case it was fixed in AWS. A change of the spec
     /// or its Secrets brings a retry at once
@@ -36,13 +36,6 @@ pub struct CommonOptions {
     #[arg(long, env = "VMDRIVER_IDENTITY", value_name = "NAME")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     pub identity: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum LogFormat {
-    Text,
-    /// One object on each line
-    Json,
 }
 
 impl CommonOptions {

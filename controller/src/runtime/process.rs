@@ -1,11 +1,6 @@
 //! A controller's process: its log, its connection, and its work for as long as it leads.
 
-use std::{
-    error::Error,
-    io::{self, IsTerminal},
-    process::ExitCode,
-    sync::Arc,
-};
+use std::{error::Error, process::ExitCode, sync::Arc};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::{
@@ -13,14 +8,13 @@ use tokio::{
     task::JoinSet,
 };
 use tracing::{error, info};
-use tracing_subscriber::EnvFilter;
-use vmdriver::client::Client;
+use vmdriver::{
+    client::Client,
+    process::{log, metrics::MetricsServer},
+};
 
 use super::{
-    api_server::ApiServer,
-    clock::Clock,
-    leader::Lease,
-    options::{CommonOptions, LogFormat},
+    api_server::ApiServer, clock::Clock, leader::Lease, options::CommonOptions,
     telemetry::Telemetry,
 };
 
@@ -48,7 +42,7 @@ pub async fn run(
     let server = ApiServer { client, manager: name, clock: Clock::System };
     let telemetry = Telemetry::new("vmdriver_controller");
     let _http = match options.metrics_listen {
-        Some(address) => Some(telemetry.clone().serve(address).await?),
+        Some(address) => Some(MetricsServer::start(address, telemetry.clone())?),
         None => None,
     };
     let lease =
@@ -62,16 +56,8 @@ pub fn parse_options<O: clap::Parser>(version: &'static str) -> O {
     O::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
-pub fn start_logging(format: LogFormat) {
-    // A setting for one target adds to the default, and so cannot silence the others.
-    let setting = std::env::var("RUST_LOG").unwrap_or_default();
-    let filter = EnvFilter::builder().parse_lossy(format!("info,kube=error,{}", setting.trim()));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-    match format {
-        LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
-    }
-    std::panic::set_hook(Box::new(|panic| error!("{panic}")));
+pub fn start_logging(format: log::Format) {
+    drop(log::install(format));
 }
 
 /// Finds the API server as kubectl does, or else by the pod's service account. `namespace` replaces

@@ -1,21 +1,10 @@
 //! The metrics and the health of any controller, and their HTTP server.
 
-use std::{
-    io,
-    net::SocketAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use axum::{
-    Router,
-    extract::State,
-    http::{StatusCode, header::CONTENT_TYPE},
-    response::{IntoResponse, Response},
-    routing::get,
-};
 use parking_lot::RwLock;
 use prometheus_client::{
     collector::Collector,
@@ -23,11 +12,7 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
-use tokio_util::task::AbortOnDropHandle;
-use tracing::info;
-
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const BACKLOG: u32 = 128;
+use vmdriver::process::metrics::Monitored;
 
 pub struct Telemetry {
     registry: RwLock<Registry>,
@@ -77,39 +62,24 @@ impl Telemetry {
         let mut body = String::new();
         text::encode(&mut body, &self.registry.read()).map(|()| body)
     }
-
-    /// Serves `/metrics`, `/healthz` and `/readyz` until the handle is dropped.
-    pub async fn serve(self: Arc<Self>, address: SocketAddr) -> io::Result<AbortOnDropHandle<()>> {
-        let named =
-            |error: io::Error| io::Error::other(format!("cannot listen on {address}: {error}"));
-        let listener = vmdriver::process::tcp::listen(address, BACKLOG).map_err(named)?;
-        info!("metrics listening on http://{}", listener.local_addr()?);
-        let routes = Router::new()
-            .route("/metrics", get(metrics))
-            // Whatever a restart would cure ends the process by itself.
-            .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(readiness))
-            .with_state(self);
-        // It retries a failed accept, and so never returns.
-        let serving = async { drop(axum::serve(listener, routes).await) };
-        Ok(AbortOnDropHandle::new(tokio::spawn(serving)))
-    }
 }
 
-async fn metrics(State(telemetry): State<Arc<Telemetry>>) -> Response {
-    match telemetry.scrape() {
-        Ok(body) => ([(CONTENT_TYPE, OPEN_METRICS)], body).into_response(),
-        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+impl Monitored for Telemetry {
+    fn scrape(&self) -> Result<String, std::fmt::Error> {
+        Telemetry::scrape(self)
     }
-}
 
-/// A standby is ready too, or a rolling update would wait for it for ever.
-async fn readiness(State(telemetry): State<Arc<Telemetry>>) -> (StatusCode, &'static str) {
-    if !telemetry.reaches_lease.load(Relaxed) {
-        (StatusCode::SERVICE_UNAVAILABLE, "cannot reach the Lease\n")
-    } else if telemetry.leader.get() == 1 && !telemetry.caches_filled.load(Relaxed) {
-        (StatusCode::SERVICE_UNAVAILABLE, "leading, but not all objects have been listed\n")
-    } else {
-        (StatusCode::OK, "ok\n")
+    fn health(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn readiness(&self) -> Result<(), String> {
+        if !self.reaches_lease.load(Relaxed) {
+            Err("cannot reach the Lease".to_owned())
+        } else if self.leader.get() == 1 && !self.caches_filled.load(Relaxed) {
+            Err("leading, but not all objects have been listed".to_owned())
+        } else {
+            Ok(())
+        }
     }
 }
