@@ -15,9 +15,9 @@ use tokio_util::{
 };
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use crate::driver::Driver;
+use crate::{driver::Driver, process::metrics::MetricsServer};
 pub use limits::Limits;
-use metrics::Metrics;
+use metrics::{Metrics, Report};
 pub use rpc::allow::AllowList;
 use rpc::standard;
 pub use transport::{Address, tls::TlsFiles};
@@ -34,7 +34,7 @@ const WINDOW_PER_STREAM: u32 = 4096;
 const MAX_WINDOW: u32 = 1 << 30;
 /// Bytes that one stream may send ahead, which are held if nothing reads them.
 const STREAM_WINDOW: u32 = 128 << 10;
-/// Finds the watchers whose peer has vanished.
+/// Pings find the watches whose caller has vanished.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 /// How long the last replies get to reach their callers.
 const LINGER: Duration = Duration::from_secs(1);
@@ -55,13 +55,12 @@ pub struct Config {
 /// A running server. Dropping it ends its calls at once.
 pub struct Server {
     address: Address,
-    metrics_address: Option<SocketAddr>,
+    metrics_server: Option<MetricsServer>,
     driver: Driver,
     health: HealthReporter,
     lifecycle: Lifecycle,
     shutdown_timeout: Duration,
     grpc: AbortOnDropHandle<Result<(), tonic::transport::Error>>,
-    _metrics: Option<AbortOnDropHandle<()>>,
     _stop_on_drop: DropGuard,
 }
 
@@ -107,13 +106,13 @@ impl Server {
         let lifecycle = Lifecycle::new();
 
         let metrics = Arc::new(Metrics::default());
-        let (metrics_address, metrics_task) = match config.metrics_listen {
+        let metrics_server = match config.metrics_listen {
             Some(address) => {
                 let registry = metrics.registry(driver.metrics());
-                let (address, task) = metrics::spawn(address, registry, &lifecycle.draining)?;
-                (Some(address), Some(task))
+                let report = Report { registry, draining: lifecycle.draining.clone() };
+                Some(MetricsServer::start(address, Arc::new(report))?)
             }
-            None => (None, None),
+            None => None,
         };
 
         let service = rpc::Service::new(driver.clone(), config.allow, &lifecycle.draining);
@@ -132,7 +131,7 @@ impl Server {
                 streams.saturating_mul(WINDOW_PER_STREAM).min(MAX_WINDOW),
             )
             .initial_stream_window_size(STREAM_WINDOW)
-            // Or a controller that cancels many calls at once loses its connection, and the rest.
+            // With the default, h2 closes the connection of a caller that cancels many calls at once.
             .http2_max_pending_accept_reset_streams(Some(streams as usize))
             .http2_keepalive_interval(Some(PING_INTERVAL))
             .add_routes(routes)
@@ -143,12 +142,11 @@ impl Server {
 
         Ok(Self {
             address,
-            metrics_address,
+            metrics_server,
             driver,
             health,
             shutdown_timeout: config.shutdown_timeout,
             grpc: AbortOnDropHandle::new(tokio::spawn(grpc)),
-            _metrics: metrics_task,
             _stop_on_drop: lifecycle.stopped.clone().drop_guard(),
             lifecycle,
         })
@@ -168,7 +166,7 @@ impl Server {
     }
 
     pub fn metrics_address(&self) -> Option<SocketAddr> {
-        self.metrics_address
+        self.metrics_server.as_ref().map(MetricsServer::address)
     }
 
     /// Turns health to not serving, and lets calls and launches finish within the limit.

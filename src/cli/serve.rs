@@ -133,19 +133,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> ExitCode {
-    let log = match log::install(args.log_format) {
-        Ok(log) => log,
-        Err(error) => {
-            eprintln!("error: cannot start the log: {error}");
-            return ExitCode::FAILURE;
-        }
-    };
-    let served = serve(args).await;
-    if let Err(error) = &served {
-        tracing::error!("{error}");
-    }
-    log.flush().await;
-    if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    log::run_logged(args.log_format, serve(args)).await
 }
 
 async fn serve(args: Args) -> Result<(), Box<dyn Error>> {

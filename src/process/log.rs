@@ -6,6 +6,8 @@
 mod line;
 mod output;
 
+use std::{error::Error, process::ExitCode};
+
 use tracing::{Event, Level, Metadata, Subscriber, span};
 use tracing_subscriber::{
     EnvFilter, Layer,
@@ -16,15 +18,35 @@ use tracing_subscriber::{
 
 use line::Fields;
 pub use line::Format;
-pub use output::Output;
+use output::Output;
 
 struct Lines {
     format: Format,
     output: Output,
 }
 
-/// Sends this process's log, and word of its panics, to standard error. `RUST_LOG` sets the level.
-pub fn install(format: Format) -> std::io::Result<Output> {
+/// Runs a program with its log on standard error, and logs the error that it ends with, if any.
+pub async fn run_logged(
+    format: Format,
+    program: impl Future<Output = Result<(), Box<dyn Error>>>,
+) -> ExitCode {
+    let output = match install(format) {
+        Ok(output) => output,
+        Err(error) => {
+            eprintln!("error: cannot start the log: {error}");
+            return ExitCode::FAILURE;
+        }
+    };
+    let outcome = program.await;
+    if let Err(error) = &outcome {
+        tracing::error!("{error}");
+    }
+    output.flush().await;
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Sends this process's log and its panics to standard error. `RUST_LOG` sets the level.
+fn install(format: Format) -> std::io::Result<Output> {
     let output = Output::spawn(std::io::stderr(), format)?;
     // A setting for one target adds to the default, and so cannot silence the others.
     let setting = std::env::var("RUST_LOG").unwrap_or_default();
@@ -36,7 +58,7 @@ pub fn install(format: Format) -> std::io::Result<Output> {
     tracing::subscriber::set_global_default(subscriber).map_err(std::io::Error::other)?;
 
     std::panic::set_hook(Box::new(|panic| {
-        // A message that was put together at run time may quote a request.
+        // Only a constant message is logged, since a formatted one may quote a request.
         let message = panic.payload().downcast_ref::<&'static str>().copied();
         let location = panic.location().map(tracing::field::display);
         tracing::error!(location, error = message, "panic");
@@ -44,7 +66,7 @@ pub fn install(format: Format) -> std::io::Result<Output> {
     Ok(output)
 }
 
-/// Whatever `RUST_LOG` asks for, only these sources are heard. The AWS SDK logs whole replies and
+/// Whatever `RUST_LOG` asks for, only these crates are logged. The AWS SDK logs whole replies and
 /// what it signs, and HTTP libraries log headers at their finest level.
 fn holds_no_secret(metadata: &Metadata<'_>) -> bool {
     match metadata.target().split("::").next() {

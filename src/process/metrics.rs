@@ -26,9 +26,9 @@ pub trait Monitored: Send + Sync + 'static {
     /// The metrics in the OpenMetrics text format.
     fn scrape(&self) -> Result<String, fmt::Error>;
 
-    fn health(&self) -> Result<(), String>;
+    fn health(&self) -> Result<(), &'static str>;
 
-    fn readiness(&self) -> Result<(), String> {
+    fn readiness(&self) -> Result<(), &'static str> {
         self.health()
     }
 }
@@ -90,9 +90,76 @@ async fn readiness(State(program): Program) -> (StatusCode, String) {
     answer(program.readiness())
 }
 
-fn answer(check: Result<(), String>) -> (StatusCode, String) {
+fn answer(check: Result<(), &'static str>) -> (StatusCode, String) {
     match check {
         Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
         Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpStream,
+    };
+
+    use super::*;
+
+    struct Unready;
+
+    impl Monitored for Unready {
+        fn scrape(&self) -> Result<String, fmt::Error> {
+            Ok("# EOF\n".to_owned())
+        }
+
+        fn health(&self) -> Result<(), &'static str> {
+            Ok(())
+        }
+
+        fn readiness(&self) -> Result<(), &'static str> {
+            Err("not yet")
+        }
+    }
+
+    fn start() -> MetricsServer {
+        MetricsServer::start(([127, 0, 0, 1], 0).into(), Arc::new(Unready)).unwrap()
+    }
+
+    async fn fetch(server: &MetricsServer, path: &str) -> String {
+        let mut stream = TcpStream::connect(server.address()).await.unwrap();
+        stream.write_all(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes()).await.unwrap();
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).await.unwrap();
+        answer
+    }
+
+    #[tokio::test]
+    async fn each_route_answers_for_the_program() {
+        let server = start();
+        for (path, status, body) in [
+            ("/metrics", "200", "# EOF\n"),
+            ("/healthz", "200", "ok\n"),
+            ("/readyz", "503", "not yet\n"),
+        ] {
+            let answer = fetch(&server, path).await;
+            assert!(answer[9..].starts_with(status) && answer.ends_with(body), "{answer}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_beyond_the_limit_waits_until_an_idle_one_is_closed() {
+        let server = start();
+        let began = tokio::time::Instant::now();
+        let connect = |_| std::net::TcpStream::connect(server.address()).unwrap();
+        let _idle: Vec<_> = (0..MAX_CONNECTIONS).map(connect).collect();
+        // A paused clock jumps to the next timer while bytes are in transit. This keeps the jumps small.
+        let _ticker = AbortOnDropHandle::new(tokio::spawn(async {
+            loop {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        }));
+        assert!(fetch(&server, "/healthz").await.ends_with("ok\n"));
+        assert!(began.elapsed() >= CONNECTION_TIMEOUT);
     }
 }

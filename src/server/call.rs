@@ -14,12 +14,12 @@ use crate::{Error, Reason};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Rpc(&'static str);
 
-/// Shared by the layers, the handler and a watch's stream. The last to let go reports it.
+/// The layers, the handler and a watch's stream share this. It is logged and counted when dropped.
 pub(super) struct Call {
     pub rpc: Rpc,
     pub span: Span,
     began: Instant,
-    /// Unset for a call that its caller gave up on.
+    /// It stays unset if the caller cancels the call.
     outcome: OnceLock<Result<(), Error>>,
     metrics: Arc<Metrics>,
 }
@@ -64,8 +64,8 @@ impl Rpc {
 
 impl Call {
     pub fn begin(rpc: Rpc, headers: &HeaderMap, metrics: Arc<Metrics>) -> Self {
-        metrics.in_flight(rpc).inc();
-        // At the highest level, so that a line at any level says which call it belongs to.
+        metrics.in_flight(rpc.name()).inc();
+        // The span has the highest level, so that a line at any level says which call it belongs to.
         let span = tracing::error_span!(
             "call",
             rpc = rpc.name(),
@@ -79,7 +79,7 @@ impl Call {
         Self { rpc, span, began: Instant::now(), outcome: OnceLock::new(), metrics }
     }
 
-    /// Adds something that the caller or the cloud said to the call's log lines.
+    /// Adds a value from the request or from AWS to the call's log lines.
     pub fn note(&self, field: &'static str, value: &str) {
         if !value.is_empty() {
             self.span.record(field, clip(value));
@@ -99,7 +99,7 @@ impl Call {
         error.into()
     }
 
-    /// Fails a call whose handler was cut short, at a point that nobody knows.
+    /// Fails a call whose handler was interrupted at an unknown point.
     pub fn abort(&self, reason: Reason, message: &str) -> Status {
         self.fail(Error::new(reason, message).with_outcome_unknown(self.rpc.changes_the_cloud()))
     }
@@ -125,7 +125,7 @@ impl Call {
                 )
             };
         }
-        // A controller asks after each VM before it makes one, and after it deletes one.
+        // `VmNotFound` is routine: a controller looks up each VM before it creates it, and after it deletes it.
         if error.is(Reason::VmNotFound) { log!(info) } else { log!(warn) }
     }
 }
@@ -146,11 +146,14 @@ impl Drop for Call {
                 (code, "")
             }
         };
-        self.metrics.finished(self.rpc, code, reason, duration);
+        if !self.rpc.is_watch() {
+            self.metrics.observe_duration(self.rpc.name(), duration);
+        }
+        self.metrics.count_finished(self.rpc.name(), code, reason);
     }
 }
 
-/// At most as much of a caller's text as the longest valid name has.
+/// Shortens a caller's text to the length of the longest valid name.
 pub(super) fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(253)]
 }

@@ -32,9 +32,9 @@ use message::Unread;
 use reply::hold_until_sent;
 use survey::Survey;
 
-/// For the scopes that open watches keep: 16 KiB for each of the default number.
+/// The memory for the scopes that open watches keep: 16 KiB for each of the default number.
 const WATCH_SCOPES_BUDGET: usize = 16 << 20;
-/// Above the tags and credentials of any scope that passes the driver's checks.
+/// This exceeds the size of any scope that passes the driver's checks.
 const MAX_SCOPE_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ pub struct Limits {
     /// Calls in flight, apart from watches.
     pub calls: u32,
     pub watchers: u32,
-    /// For a call with no deadline of its own. A watch lasts as long as its caller likes.
+    /// The timeout of a call with no deadline of its own. A watch lasts as long as its caller likes.
     pub default_timeout: Duration,
     pub max_timeout: Duration,
 }
@@ -85,13 +85,13 @@ pub(super) fn wrap(
         watch_scopes: Budget::new("watched scopes", WATCH_SCOPES_BUDGET, WATCH_SCOPES_BUDGET / 2),
     });
     let layers = ServiceBuilder::new()
-        // First, so that refusals are logged and counted too.
+        // This comes first, so that refusals are logged and counted too.
         .layer(from_fn_with_state(shared.clone(), observe))
-        // Before the message is read, so that a caller who never sends it is cut off too.
+        // Time is limited before the message is read, so that a caller who never sends it is cut off.
         .layer(from_fn_with_state(shared.clone(), limit_time))
         .layer(from_fn_with_state(shared.clone(), limit_size))
-        // After it is read: h2 takes many unread messages for an attack, and closes the connection
-        // with the calls that were admitted.
+        // Calls are refused only after the message is read. h2 takes many unread messages for an
+        // attack, and would close the connection along with the calls that were admitted.
         .layer(from_fn_with_state(shared, limit_calls))
         .layer(from_fn(limit_reply))
         .layer(from_fn(catch_panic));
@@ -106,8 +106,11 @@ async fn observe(State(shared): State<Arc<Shared>>, mut request: Request, next: 
     request.extensions_mut().insert(call.clone());
     let response = next.run(request).instrument(call.span.clone()).await;
 
-    // A status that no layer or handler knows of is tonic's refusal to decode the message.
-    let refusal = response.extensions().get::<Status>().filter(|_| !call.has_outcome());
+    if call.has_outcome() {
+        return response;
+    }
+    // No layer or handler recorded an outcome, so a status here is tonic's refusal to decode the message.
+    let refusal = response.extensions().get::<Status>();
     let Some(refusal) = refusal.filter(|status| status.code() != Code::Cancelled) else {
         return response;
     };
@@ -187,21 +190,21 @@ async fn limit_calls(
     request: Request,
     next: Next,
 ) -> Response {
-    // Counted before the check, so that a shutdown either refuses this call or waits for it.
+    // The call is counted before the check, so that a shutdown either refuses this call or waits for it.
     let _tracked = shared.lifecycle.calls.token();
     if shared.lifecycle.draining.is_cancelled() {
         return call.fail(shutting_down()).into_http();
     }
-    let (places, limit, kind) = if call.rpc.is_watch() {
+    let (permits, limit, kind) = if call.rpc.is_watch() {
         (&shared.watchers, shared.limits.watchers, "watchers")
     } else {
         (&shared.calls, shared.limits.calls, "calls in flight")
     };
-    let Ok(place) = places.clone().try_acquire_owned() else {
+    let Ok(permit) = permits.clone().try_acquire_owned() else {
         let message = format!("the driver is at its limit of {limit} {kind}");
         return call.fail(Error::new(Reason::Overloaded, message)).into_http();
     };
-    hold_until_sent(next.run(request).await, place)
+    hold_until_sent(next.run(request).await, permit)
 }
 
 async fn limit_reply(
@@ -242,7 +245,7 @@ mod tests {
 
     use super::*;
 
-    /// The layers with room for one call, around handlers that misbehave as the real ones must not.
+    /// The layers with a limit of one call, around handlers that misbehave as the real ones must not.
     fn layered() -> Router {
         async fn panics() {
             panic!("on purpose")

@@ -16,7 +16,6 @@ use tonic::{Request, Response, Status, codec::CompressionEncoding::Gzip, service
 use tracing::Instrument;
 
 use super::{
-    AllowList,
     call::Call,
     limits::{self, budget::Budget, deadline::Deadline, message, reply},
 };
@@ -25,6 +24,7 @@ use crate::{
     driver::Driver,
     v1::{Scope, Vm, choice_service_server, diagnosis_service_server, driver_service_server},
 };
+use allow::AllowList;
 
 /// The services, as health checks name them.
 pub(super) const NAMES: &[&str] = &[
@@ -66,15 +66,15 @@ impl Service {
             .add_service(served_by!(diagnosis_service_server::DiagnosisServiceServer::new))
     }
 
-    /// Runs a conversion on a thread of its own, once it is its turn.
+    /// Runs a conversion on a thread of its own, as soon as a permit is free.
     async fn convert<T: Message + 'static>(
         &self,
         call: &Call,
         conversion: impl FnOnce() -> Result<T, Error> + Send + 'static,
     ) -> Answer<T> {
-        let turn = self.conversions.clone().acquire_owned().await;
+        let permit = self.conversions.clone().acquire_owned().await;
         let conversion = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             conversion()
         });
         self.answer(call, conversion.await.map_err(|_| limits::panicked(call))?)
@@ -94,13 +94,15 @@ impl Service {
         self.allow.check(scope, region).map_err(|error| call.fail(error))
     }
 
-    /// Records how the call went, and finds room for its reply.
+    /// Records how the call went, and reserves memory for its reply.
     fn answer<T: Message>(&self, call: &Call, result: Result<T, Error>) -> Answer<T> {
         let mut response = Response::new(result.map_err(|error| call.fail(error))?);
         let bytes = response.get_ref().encoded_len();
         if bytes > reply::SMALL_REPLY_BYTES {
-            let no_room = |error: Error| call.abort(Reason::Overloaded, error.message());
-            response.extensions_mut().insert(Arc::new(self.replies.take(bytes).map_err(no_room)?));
+            let overloaded = |error: Error| call.abort(Reason::Overloaded, error.message());
+            response
+                .extensions_mut()
+                .insert(Arc::new(self.replies.take(bytes).map_err(overloaded)?));
         }
         call.succeed();
         Ok(response)

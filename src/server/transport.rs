@@ -22,7 +22,8 @@ use tokio::{
 };
 use tonic::transport::server::Connected;
 
-pub(super) const BACKLOG: u32 = 1024;
+use crate::process::tcp::{self, BACKLOG, cannot_listen};
+
 /// Lack of file descriptors lasts a while, and trying again at once would spin.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(250);
 
@@ -41,10 +42,10 @@ pub(super) enum Listener {
 pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
-/// Holds one of its listener's places until it closes.
+/// A connection, which holds one of its listener's permits until it closes.
 pub(super) struct Connection {
     io: Box<dyn Io>,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Address {
@@ -86,13 +87,11 @@ impl fmt::Display for Address {
 
 impl Listener {
     pub async fn bind(address: &Address) -> io::Result<Self> {
-        match address {
-            Address::Tcp(tcp) => bind_tcp(*tcp).map(Self::Tcp),
-            Address::Unix(path) => match unix::Socket::bind(path).await {
-                Ok(socket) => Ok(Self::Unix(socket)),
-                Err(error) => Err(cannot_listen(address, &error)),
-            },
-        }
+        let bound = match address {
+            Address::Tcp(socket) => tcp::listen(*socket, BACKLOG).map(Self::Tcp),
+            Address::Unix(path) => unix::Socket::bind(path).await.map(Self::Unix),
+        };
+        bound.map_err(|error| cannot_listen(address, &error))
     }
 
     pub fn address(&self) -> io::Result<Address> {
@@ -102,29 +101,29 @@ impl Listener {
         }
     }
 
-    /// Connections that are ready for HTTP, at most `limit` open at once. Others wait their turn.
+    /// Connections that are ready for HTTP, at most `limit` open at once. Others wait to be accepted.
     pub fn incoming(
         self,
         tls: Option<tls::Acceptor>,
         limit: usize,
     ) -> impl Stream<Item = io::Result<Connection>> + Send {
         let tls = tls.map(Arc::new);
-        let places = Arc::new(Semaphore::new(limit));
-        let accepted = futures::stream::unfold((self, places), async |(listener, places)| {
-            let place = places.clone().acquire_owned().await.ok()?;
-            Some(((listener.accept().await, place), (listener, places)))
+        let permits = Arc::new(Semaphore::new(limit));
+        let accepted = futures::stream::unfold((self, permits), async |(listener, permits)| {
+            let permit = permits.clone().acquire_owned().await.ok()?;
+            Some(((listener.accept().await, permit), (listener, permits)))
         });
-        let handshakes = accepted.map(move |((io, peer), place)| {
+        let handshakes = accepted.map(move |((io, peer), permit)| {
             let tls = tls.clone();
             async move {
                 let io = match tls {
                     Some(tls) => tls.accept(io, peer).await?,
                     None => io,
                 };
-                Ok(Connection { io, _place: place })
+                Ok(Connection { io, _permit: permit })
             }
         });
-        // Side by side, so that a peer that stalls in its handshake holds up no other.
+        // Handshakes run concurrently, so that a peer that stalls in one delays no other.
         handshakes.buffer_unordered(limit)
     }
 
@@ -150,14 +149,6 @@ impl Listener {
             }
         }
     }
-}
-
-pub(super) fn bind_tcp(address: SocketAddr) -> io::Result<TcpListener> {
-    crate::process::tcp::listen(address, BACKLOG).map_err(|error| cannot_listen(&address, &error))
-}
-
-fn cannot_listen(address: &dyn fmt::Display, error: &io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
 }
 
 impl Connected for Connection {

@@ -1,4 +1,4 @@
-//! Fields, and how they are written. No value can break its line or steer a terminal.
+//! Fields, and how they are written. No value can break its line or send escape codes to a terminal.
 
 use std::fmt::{self, Write};
 
@@ -16,7 +16,7 @@ pub enum Format {
     Json,
 }
 
-/// In the order of their first values.
+/// Names and values, in the order in which the names were first set.
 #[derive(Default)]
 pub(super) struct Fields(Vec<(&'static str, Value)>);
 

@@ -23,7 +23,7 @@ const QUEUED_LINES: usize = 16_384;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Output {
+pub(super) struct Output {
     queue: mpsc::SyncSender<Job>,
     dropped: Arc<AtomicU64>,
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use crate::{Error, Reason};
 
 /// A share above this is large. Large shares have a lower limit of their own, so that a few of them
-/// cannot take all the room from many small ones.
+/// cannot crowd out many small ones.
 const SMALL_SHARE: usize = 64 << 10;
 
 pub(in crate::server) struct Budget {
@@ -81,7 +81,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn large_shares_leave_room_for_small_ones_and_all_come_back() {
+    fn large_shares_leave_memory_for_small_ones_and_all_come_back() {
         let budget = Budget::new("tests", 3 * SMALL_SHARE, 2 * SMALL_SHARE);
         for _ in 0..2 {
             let mut big = budget.take(SMALL_SHARE).unwrap();

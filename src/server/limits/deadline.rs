@@ -34,7 +34,10 @@ impl Deadline {
 /// Reads up to eight digits and a unit. tonic, too, ignores a header of any other form.
 fn parse(timeout: &str) -> Option<Duration> {
     let (digits, unit) = timeout.split_at_checked(timeout.len().checked_sub(1)?)?;
-    let count: u64 = digits.parse().ok().filter(|_| digits.len() <= 8)?;
+    if digits.len() > 8 {
+        return None;
+    }
+    let count: u64 = digits.parse().ok()?;
     Some(match unit {
         "H" => Duration::from_hours(count),
         "M" => Duration::from_mins(count),

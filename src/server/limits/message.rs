@@ -17,7 +17,7 @@ pub(in crate::server) const PREFIX: usize = 5;
 const BYTES_PER_CALL: usize = 32 << 10;
 const MIN_BUDGET: usize = 64 << 20;
 const LARGE_REQUESTS_BUDGET: usize = 32 << 20;
-/// Stands for the headers and the stream, so that callers who send no message are bounded too.
+/// Each call is charged this for its headers and its stream, so that callers who send no message are bounded too.
 const STREAM_BYTES: usize = 4 << 10;
 const UNPACKING_STEP: usize = 16 << 10;
 

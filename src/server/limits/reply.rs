@@ -1,6 +1,6 @@
 //! Sends replies so that a caller who reads slowly, or not at all, holds a bounded amount of memory.
 //!
-//! The HTTP/2 library takes whatever it is given, and keeps it until the caller has room for it.
+//! The HTTP/2 library takes whatever it is given, and keeps it until the caller's flow control lets it send.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ use tonic::Status;
 use super::budget::{Budget, Share};
 use crate::{Error, Reason};
 
-/// A reply up to this size, such as one VM, is covered by its call's place and is never refused.
+/// A reply up to this size, such as one VM, is covered by its call's permit and is never refused.
 pub(in crate::server) const SMALL_REPLY_BYTES: usize = 8 << 10;
 const PIECE_BYTES: usize = 32 << 10;
 /// After this a reply that has not been read gives its memory back.
@@ -45,10 +45,10 @@ pub(in crate::server) fn one_frame_at_a_time(body: Body) -> Body {
         return body;
     }
     let state = (body, Arc::new(Semaphore::new(1)));
-    let frames = stream::unfold(state, async |(mut body, turns)| {
-        let turn = Arc::clone(&turns).acquire_owned().await.ok()?;
-        let frame = body.frame().await?.map(|frame| frame.map_data(|data| tie(data, turn)));
-        Some((frame, (body, turns)))
+    let frames = stream::unfold(state, async |(mut body, permits)| {
+        let permit = Arc::clone(&permits).acquire_owned().await.ok()?;
+        let frame = body.frame().await?.map(|frame| frame.map_data(|data| tie(data, permit)));
+        Some((frame, (body, permits)))
     });
     Body::new(StreamBody::new(frames))
 }
@@ -61,7 +61,7 @@ pub(in crate::server) fn in_pieces(body: Body, share: Arc<Share>) -> Body {
         let mut frames = BodyStream::new(body);
         while let Some(Ok(frame)) = frames.next().await {
             match frame.into_data() {
-                // Copies, since a slice would keep all of the reply alive.
+                // The pieces are copies, since a slice would keep all of the reply alive.
                 Ok(data) => {
                     for piece in data.chunks(PIECE_BYTES) {
                         pieces.send(Frame::data(Bytes::copy_from_slice(piece))).await.ok()?;

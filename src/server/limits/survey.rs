@@ -11,11 +11,11 @@ use crate::{Error, Reason};
 
 /// Several times what EC2 takes in any list: 128 volumes, 80 interfaces, 50 tags.
 const MAX_ITEMS: usize = 1_000;
-/// In all of a request's lists and maps together.
+/// The limit for all of a request's lists and maps together.
 const MAX_ITEMS_IN_ALL: usize = 10_000;
-/// A caller may pass its whole environment, and EC2 never sees it.
+/// This map may be longer: a caller may pass its whole environment, and EC2 never sees it.
 const WITHOUT_OWN_LIMIT: &str = "vmdriver.v1.ConvertSpecsRequest.variables";
-/// Above the size of any decoded item.
+/// No decoded item is larger than this.
 const ITEM_BYTES: usize = 256;
 /// A launch's text is also in the SDK's input, and percent-encoded in the body for EC2.
 const COPIES_OF_TEXT: usize = 3;

@@ -33,8 +33,8 @@ pub(in crate::server) fn add(
         .add_service(limited!(health))
         .add_service(limited!(reflection().build_v1()?))
         .add_service(limited!(reflection().build_v1alpha()?));
-    let places = [MAX_HEALTH_CALLS, MAX_REFLECTION_CALLS].map(|it| Arc::new(Semaphore::new(it)));
-    Ok(routes.into_axum_router().route_layer(from_fn_with_state(places, limit_calls)).into())
+    let permits = [MAX_HEALTH_CALLS, MAX_REFLECTION_CALLS].map(|it| Arc::new(Semaphore::new(it)));
+    Ok(routes.into_axum_router().route_layer(from_fn_with_state(permits, limit_calls)).into())
 }
 
 async fn limit_calls(
@@ -42,16 +42,16 @@ async fn limit_calls(
     request: Request,
     next: Next,
 ) -> Response {
-    let places = match request.uri().path() {
+    let permits = match request.uri().path() {
         path if path.starts_with("/grpc.health.") => health,
         path if path.starts_with("/grpc.reflection.") => reflection,
         _ => return next.run(request).await,
     };
-    let Ok(place) = places.try_acquire_owned() else {
+    let Ok(permit) = permits.try_acquire_owned() else {
         let problem = "the driver is at its limit of health or reflection calls";
         return Status::from(Error::new(Reason::Overloaded, problem)).into_http();
     };
-    reply::hold_until_sent(next.run(request).await.map(reply::one_frame_at_a_time), place)
+    reply::hold_until_sent(next.run(request).await.map(reply::one_frame_at_a_time), permit)
 }
 
 /// Offers `google.rpc`'s types too, so that a client with no proto files can read error details.

@@ -40,7 +40,7 @@ pub(in crate::server) struct Acceptor {
 struct State {
     /// What the latest reading found, usable or not, so that each change is reported once.
     seen: Result<Pems, String>,
-    /// From the latest files that were usable.
+    /// The configuration from the latest files that were usable.
     config: Arc<ServerConfig>,
 }
 
@@ -69,7 +69,7 @@ impl Acceptor {
             Ok(Err(error)) => error,
             Err(elapsed) => elapsed.into(),
         };
-        // A TCP probe connects and says nothing.
+        // A TCP probe connects and closes without a handshake, which is not worth a warning.
         if !matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) {
             tracing::warn!(peer = peer.map(tracing::field::display), %error, "TLS handshake failed");
         }
