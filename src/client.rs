@@ -43,6 +43,16 @@ pub struct Client {
     channel: Channel,
     address: Arc<str>,
     timeout: Duration,
+    clock: CallerClock,
+}
+
+#[derive(Clone)]
+struct CallerClock(Arc<dyn Fn() -> jiff::Timestamp + Send + Sync>);
+
+impl std::fmt::Debug for CallerClock {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", (self.0)())
+    }
 }
 
 /// The stream of a [`Client::watch_vms`] call. Dropping it ends the call.
@@ -85,7 +95,8 @@ impl Client {
 
     fn new(address: &str, tls: Option<Tls>) -> Result<Self, Error> {
         let channel = endpoint::parse(address, tls)?.connect_lazy();
-        Ok(Self { channel, address: address.into(), timeout: DEFAULT_TIMEOUT })
+        let clock = CallerClock(Arc::new(jiff::Timestamp::now));
+        Ok(Self { channel, address: address.into(), timeout: DEFAULT_TIMEOUT, clock })
     }
 
     /// Sets each call's deadline, which is a minute unless set. The driver is told of it, and
@@ -93,6 +104,13 @@ impl Client {
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(MAX_TIMEOUT), ..self }
+    }
+
+    /// Names the clock that the caller reads each `last_create_time` from, if that is not the system's.
+    /// Every call tells the driver what this clock shows, so that the driver can tell such a time's age.
+    #[must_use]
+    pub fn with_clock(self, now: impl Fn() -> jiff::Timestamp + Send + Sync + 'static) -> Self {
+        Self { clock: CallerClock(Arc::new(now)), ..self }
     }
 
     /// Makes the VM, or returns the live one that already has the name.
@@ -214,7 +232,7 @@ impl Client {
         let mut request = Request::new(message);
         request.set_timeout(self.timeout);
         // With this the driver can tell how old a `last_create_time` is, even if our clock is slow.
-        if let Ok(now) = jiff::Timestamp::now().to_string().parse() {
+        if let Ok(now) = (self.clock.0)().to_string().parse() {
             request.metadata_mut().insert(v1::CALLER_TIME_HEADER, now);
         }
         request
@@ -298,5 +316,9 @@ mod tests {
         let request = Client::connect_lazy("127.0.0.1:9").unwrap().with_deadline(());
         let sent = request.metadata().get("vmdriver-caller-time").unwrap().to_str().unwrap();
         assert!((before..=jiff::Timestamp::now()).contains(&sent.parse().unwrap()), "{sent}");
+
+        let client = Client::connect_lazy("127.0.0.1:9").unwrap();
+        let request = client.with_clock(|| jiff::Timestamp::UNIX_EPOCH).timed(());
+        assert_eq!(request.metadata().get("vmdriver-caller-time").unwrap(), "1970-01-01T00:00:00Z");
     }
 }

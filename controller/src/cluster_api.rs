@@ -19,6 +19,6 @@ mod replacement;
 mod secrets;
 mod template;
 
-pub use app::{NAME, run, start};
+pub use app::{NAME, start};
 pub use kinds::{VmdriverMachine, VmdriverMachineTemplate};
 pub use options::Options;

@@ -9,3 +9,4 @@ pub mod notices;
 pub mod secrets;
 pub mod spec;
 pub mod watch;
+pub mod wiring;

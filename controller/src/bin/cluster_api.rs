@@ -2,14 +2,9 @@
 
 use std::process::ExitCode;
 
-use vmdriver_controller::{
-    cluster_api::{self, Options},
-    runtime::process,
-};
+use vmdriver_controller::{cluster_api::Options, runtime::process};
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let options: Options = process::parse_options(vmdriver::version!());
-    process::start_logging(options.common.log_format);
-    process::exit_code(cluster_api::run(options).await)
+    process::run::<Options>(vmdriver::version!()).await
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
+use k8s_openapi::api::core::v1::Secret;
 use tokio::task::JoinSet;
 
 use super::{
     caches::{Caches, Queues, Waker},
-    kinds::VmdriverMachine,
+    contract::{Cluster, Machine, WATCH_FILTER_LABEL},
+    kinds::{VmdriverMachine, VmdriverMachineTemplate},
     machine::Machines,
     options::Options,
     owner::Term,
@@ -15,24 +16,63 @@ use super::{
     template::Templates,
 };
 use crate::{
-    runtime::process::{self, Fatal, Leader},
+    runtime::{
+        api_server::ApiServer,
+        options::CommonOptions,
+        process::{Leader, Program},
+        selection::Selection,
+    },
     vm::{
-        credentials::Credentials, lifecycle::Services, metrics::MachineMetrics, secrets::Secrets,
+        credentials::Credentials,
+        lifecycle::Services,
+        metrics::MachineMetrics,
+        secrets::{NamesSecrets, Secrets},
+        wiring::Wiring,
     },
 };
 
 /// The name of the provider and of its Lease.
 pub const NAME: &str = "vmdriver-cluster-api";
 
-/// Runs until a signal comes, or until something fatal happens.
-pub async fn run(options: Options) -> Result<(), Fatal> {
-    process::run(NAME, None, &options.common, |leader| start(&options, leader)).await
+impl Program for Options {
+    const NAME: &'static str = NAME;
+
+    fn common(&self) -> &CommonOptions {
+        &self.common
+    }
+
+    fn vm_owners(&self, _server: &ApiServer) -> Vec<Selection> {
+        vec![self.filtered::<VmdriverMachine>()]
+    }
+
+    fn also_watched(&self, _server: &ApiServer) -> Vec<Selection> {
+        let templates = self.all::<VmdriverMachineTemplate>();
+        vec![templates, self.all::<Machine>(), self.all::<Cluster>(), self.all::<Secret>()]
+    }
+
+    fn start(&self, leader: Leader) -> JoinSet<()> {
+        start(self, leader)
+    }
+}
+
+impl Options {
+    /// The objects of a kind in the watched namespaces.
+    fn all<K: kube::Resource<DynamicType = ()>>(&self) -> Selection {
+        Selection::of::<K>(self.namespace.as_deref())
+    }
+
+    /// Those of [`all`](Self::all) that pass `--watch-filter`.
+    fn filtered<K: kube::Resource<DynamicType = ()>>(&self) -> Selection {
+        let filter =
+            self.watch_filter.as_ref().map(|value| format!("{WATCH_FILTER_LABEL}={value}"));
+        self.all::<K>().with_labels(filter)
+    }
 }
 
 /// Spawns all that the leader does. Dropping the tasks ends it as a crash would.
 pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
     let Leader { server, driver, telemetry, .. } = leader;
-    let (caches, feeds) = Caches::new(options);
+    let caches = Caches::default();
     let queues = Queues::default();
     let policy = secrets::policy(options);
     // Each machine names its own cluster.
@@ -46,38 +86,32 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
     let machines =
         Machines { services: services.clone(), caches: caches.clone(), metrics: metrics.clone() };
     let templates = Templates { services: services.clone(), clusters: caches.clusters.clone() };
-    let credentials =
-        Credentials { services, machines: caches.infra_machines.clone(), term: Term::Secret };
+    let credentials = Credentials {
+        services: services.clone(),
+        machines: caches.infra_machines.clone(),
+        term: Term::Secret,
+    };
     let secrets = CredentialSecrets { caches: caches.clone(), credentials: Arc::new(credentials) };
-    let loops = [
-        queues
-            .infra_machines
-            .run(telemetry.clone(), caches.infra_machines.clone(), machines, Machines::reconcile)
-            .boxed(),
-        queues
-            .templates
-            .run(telemetry.clone(), caches.templates.clone(), templates, Templates::reconcile)
-            .boxed(),
-        queues
-            .secrets
-            .run(telemetry.clone(), caches.secrets.clone(), secrets, CredentialSecrets::reconcile)
-            .boxed(),
-        watch_vms(waker.clone()).boxed(),
-        async move {
-            telemetry.add(metrics);
-            telemetry.note_caches_filled();
-            std::future::pending().await
-        }
-        .boxed(),
-    ];
 
-    let mut tasks = JoinSet::new();
-    feeds.spawn(&waker, &mut tasks);
-    for work in loops {
-        let caches = caches.clone();
-        tasks.spawn(async move { caches.filled().await }.then(|()| work));
-    }
-    tasks
+    let mut wiring = Wiring::new(services, telemetry, waker);
+    wiring.watch(
+        &caches.infra_machines,
+        options.filtered::<VmdriverMachine>(),
+        Waker::infra_machine_changed,
+    );
+    wiring.watch(
+        &caches.templates,
+        options.filtered::<VmdriverMachineTemplate>(),
+        Waker::template_changed,
+    );
+    wiring.watch(&caches.machines, options.all::<Machine>(), Waker::machine_changed);
+    wiring.watch(&caches.clusters, options.all::<Cluster>(), Waker::cluster_changed);
+    wiring.watch(&caches.secrets, options.all::<Secret>(), Waker::secret_changed);
+    wiring.reconcile(&queues.infra_machines, &caches.infra_machines, machines, Machines::reconcile);
+    wiring.reconcile(&queues.templates, &caches.templates, templates, Templates::reconcile);
+    wiring.reconcile(&queues.secrets, &caches.secrets, secrets, CredentialSecrets::reconcile);
+    wiring.publish(metrics);
+    wiring.start()
 }
 
 /// The machine's MachineDeployment, as `namespace/name`.
@@ -85,15 +119,14 @@ fn pool_label(machine: &VmdriverMachine) -> String {
     machine.deployment().map(|key| format!("{}/{}", key.namespace, key.name)).unwrap_or_default()
 }
 
-/// Watches the VMs of each account that a machine names.
-async fn watch_vms(waker: Waker) {
-    let Waker { caches, services, .. } = waker.clone();
-    let accounts = || {
-        caches.infra_machines.terms(|term| match term {
-            Term::Account(account) => Some(account.clone()),
-            _ => None,
-        })
-    };
-    let Services { vms, driver, secrets, .. } = &*services;
-    vms.run(driver, secrets, accounts, Arc::new(move |news| waker.vms_changed(news))).await;
+impl NamesSecrets for VmdriverMachine {
+    fn secret_names(&self) -> Vec<&str> {
+        Vec::from_iter(self.spec.worker.credentials_secret())
+    }
+}
+
+impl NamesSecrets for VmdriverMachineTemplate {
+    fn secret_names(&self) -> Vec<&str> {
+        Vec::from_iter(self.spec.template.spec.credentials_secret())
+    }
 }

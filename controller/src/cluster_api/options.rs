@@ -30,15 +30,15 @@ pub struct Options {
 }
 
 impl Options {
-    /// `None` stands for all namespaces.
+    /// The namespaces that may use the driver's own identity. `None` stands for all.
     pub(super) fn own_identity_in(&self) -> Option<Vec<String>> {
         let names: Vec<_> =
             self.own_identity_namespaces.iter().map(|name| name.trim().to_owned()).collect();
-        (!names.iter().any(|name| name == "*")).then_some(names)
+        if names.iter().any(|name| name == "*") { None } else { Some(names) }
     }
 }
 
-/// It becomes part of a label selector, where any other mark would be read as syntax.
+/// The value becomes part of a label selector, where any other character would be read as syntax.
 fn label_value(text: &str) -> Result<String, &'static str> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     let is_value = (1..=63).contains(&text.len()) && text.chars().all(allowed);

@@ -2,51 +2,79 @@
 
 use std::sync::Arc;
 
-use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::api::core::v1::Secret;
 use tokio::task::JoinSet;
 
 use super::{
     access,
-    api::{Machine, MachineTerm},
+    api::{Machine, MachinePool, MachineSpec, MachineTerm},
     caches::{Caches, Queues, Waker},
     machine::Machines,
     metrics::Metrics,
+    nodes::Node,
     options::Options,
     orphans::Orphans,
     pool::{Memory, Pools},
 };
 use crate::{
     runtime::{
-        api_server::Key,
+        api_server::{ApiServer, Key},
+        options::CommonOptions,
         patch::has_finalizer,
-        process::{self, Fatal, Leader},
-        telemetry::Telemetry,
+        process::{Leader, Program},
+        selection::Selection,
     },
     vm::{
         credentials::Credentials,
         lifecycle::Services,
         metrics::MachineMetrics,
-        secrets::{Account, Secrets},
+        secrets::{NamesSecrets, Secrets},
+        wiring::Wiring,
     },
 };
 
 /// The name of the controller and of its Lease.
 pub const NAME: &str = "vmdriver-controller";
-/// The RoleBinding that gives it its rights in a namespace other than its own.
+/// The RoleBinding that grants the controller its permissions in a namespace other than its own.
 const MACHINE_BINDING: &str = "vmdriver-controller-machines";
 
-/// Runs until a signal comes, or until something fatal happens.
-pub async fn run(options: Options) -> Result<(), Fatal> {
-    let namespace = options.namespace.as_deref();
-    process::run(NAME, namespace, &options.common, |leader| start(&options, leader)).await
+impl Program for Options {
+    const NAME: &'static str = NAME;
+
+    fn common(&self) -> &CommonOptions {
+        &self.common
+    }
+
+    fn lease_namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    fn vm_owners(&self, server: &ApiServer) -> Vec<Selection> {
+        let namespace = Some(machine_namespace(self, server));
+        vec![Selection::of::<MachinePool>(namespace), Selection::of::<Machine>(namespace)]
+    }
+
+    fn also_watched(&self, server: &ApiServer) -> Vec<Selection> {
+        let namespace = Some(machine_namespace(self, server));
+        vec![Selection::of::<Secret>(namespace), Selection::of::<Node>(None)]
+    }
+
+    fn start(&self, leader: Leader) -> JoinSet<()> {
+        start(self, leader)
+    }
+
+    async fn clean_up(&self, server: &ApiServer) -> kube::Result<()> {
+        match machine_binding(self, server) {
+            Some(binding) => access::release_binding(server, &binding).await,
+            None => Ok(()),
+        }
+    }
 }
 
 /// Spawns all that the leader does. Dropping the tasks ends it as a crash would.
 pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
     let Leader { server, driver, telemetry, lease } = leader;
-    let home = server.client.default_namespace();
-    let namespace = options.machine_namespace.as_deref().unwrap_or(home);
-    let (caches, feeds) = Caches::new();
+    let caches = Caches::default();
     let queues = Queues::default();
     let rules = options.common.rules();
     let secrets = Secrets::new(server.clone(), caches.secrets.clone(), &options.cluster);
@@ -83,76 +111,64 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
         term: MachineTerm::Secret,
     };
     let orphans = Orphans {
-        services,
+        services: services.clone(),
         machines: caches.machines.clone(),
         nodes: caches.nodes.clone(),
         age: options.orphan_age,
         delete: options.delete_orphans,
         lease,
     };
-    let mut loops: Vec<BoxFuture<'static, ()>> = vec![
-        queues
-            .machines
-            .run(telemetry.clone(), caches.machines.clone(), machines, Machines::reconcile)
-            .boxed(),
-        queues.pools.run(telemetry.clone(), caches.pools.clone(), pools, Pools::reconcile).boxed(),
-        queues
-            .secrets
-            .run(telemetry.clone(), caches.secrets.clone(), credentials, Credentials::reconcile)
-            .boxed(),
-        watch_vms(waker.clone()).boxed(),
-        orphans.run().boxed(),
-        publish(machine_metrics, metrics, telemetry).boxed(),
-    ];
-    if namespace != home {
-        let (binding, caches) = (Key::new(namespace, MACHINE_BINDING), caches.clone());
-        loops.push(
-            access::hold_binding(server.clone(), binding, move || holds_anything(&caches)).boxed(),
-        );
-    }
 
-    let mut tasks = JoinSet::new();
-    feeds.spawn(&waker, namespace, &mut tasks);
-    for work in loops {
-        let caches = caches.clone();
-        tasks.spawn(async move {
-            caches.filled().await;
-            work.await;
-        });
+    let namespace = Some(machine_namespace(options, &server));
+    let mut wiring = Wiring::new(services, telemetry, waker);
+    wiring.watch(&caches.machines, Selection::of::<Machine>(namespace), Waker::machine_changed);
+    wiring.watch(&caches.pools, Selection::of::<MachinePool>(namespace), Waker::pool_changed);
+    wiring.watch(&caches.secrets, Selection::of::<Secret>(namespace), Waker::secret_changed);
+    wiring.watch(&caches.nodes, Selection::of::<Node>(None), Waker::node_changed);
+    wiring.reconcile(&queues.machines, &caches.machines, machines, Machines::reconcile);
+    wiring.reconcile(&queues.pools, &caches.pools, pools, Pools::reconcile);
+    wiring.reconcile(&queues.secrets, &caches.secrets, credentials, Credentials::reconcile);
+    wiring.run(orphans.run());
+    if let Some(binding) = machine_binding(options, &server) {
+        wiring.run(access::hold_binding(server, binding, move || holds_anything(&caches)));
     }
-    tasks
+    wiring.publish(machine_metrics);
+    wiring.publish(metrics);
+    wiring.start()
 }
 
-/// From now on, scrapes show the machines. Before the caches were filled they would have shown none.
-async fn publish(
-    machines: Arc<MachineMetrics<Machine>>,
-    pools: Arc<Metrics>,
-    telemetry: Arc<Telemetry>,
-) {
-    telemetry.add(machines);
-    telemetry.add(pools);
-    telemetry.note_caches_filled();
-    std::future::pending().await
+fn machine_namespace<'a>(options: &'a Options, server: &'a ApiServer) -> &'a str {
+    options.machine_namespace.as_deref().unwrap_or(server.client.default_namespace())
 }
 
-/// Whether anything in the machines' namespace still waits for the controller to let it go.
+/// There is none if the machines are in the controller's own namespace.
+fn machine_binding(options: &Options, server: &ApiServer) -> Option<Key> {
+    let namespace = machine_namespace(options, server);
+    (namespace != server.client.default_namespace()).then(|| Key::new(namespace, MACHINE_BINDING))
+}
+
+/// Whether anything in the machines' namespace still needs the controller to remove its finalizer.
 fn holds_anything(caches: &Caches) -> bool {
     !caches.machines.is_empty()
         || !caches.pools.is_empty()
         || caches.secrets.all().iter().any(|secret| has_finalizer(&**secret))
 }
 
-/// Watches the VMs of each account that a Machine or a pool names.
-async fn watch_vms(waker: Waker) {
-    let Waker { caches, services, .. } = waker.clone();
-    let accounts = || {
-        let mut accounts: Vec<Account> = caches.machines.terms(|term| match term {
-            MachineTerm::Account(account) => Some(account.clone()),
-            _ => None,
-        });
-        accounts.extend(caches.pools.terms(|account| Some(account.clone())));
-        accounts
-    };
-    let Services { vms, driver, secrets, .. } = &*services;
-    vms.run(driver, secrets, accounts, Arc::new(move |news| waker.vms_changed(news))).await;
+impl NamesSecrets for MachineSpec {
+    fn secret_names(&self) -> Vec<&str> {
+        let user_data = self.user_data_secret_ref.as_ref().map(|secret| secret.name.as_str());
+        self.credentials_secret().into_iter().chain(user_data).collect()
+    }
+}
+
+impl NamesSecrets for Machine {
+    fn secret_names(&self) -> Vec<&str> {
+        self.spec.secret_names()
+    }
+}
+
+impl NamesSecrets for MachinePool {
+    fn secret_names(&self) -> Vec<&str> {
+        self.spec.template.spec.secret_names()
+    }
 }

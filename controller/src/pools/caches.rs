@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
-use tokio::task::JoinSet;
 
 use super::{
     api::{Machine, MachinePool, MachineTerm},
@@ -13,21 +12,19 @@ use super::{
 use crate::{
     runtime::{
         api_server::Key,
-        cache::{Cache, Cached, Change, Feed},
+        cache::{Cache, Cached},
         queue::Queue,
     },
-    vm::{lifecycle::Services, watch::News},
+    vm::{lifecycle::Services, secrets::Account, watch::News, wiring::Wake},
 };
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Caches {
     pub machines: Cache<Machine>,
     pub pools: Cache<MachinePool>,
     pub secrets: Cache<Secret>,
     pub nodes: Cache<Node>,
 }
-
-pub struct Feeds(Feed<Machine>, Feed<MachinePool>, Feed<Secret>, Feed<Node>);
 
 #[derive(Clone, Default)]
 pub struct Queues {
@@ -45,37 +42,17 @@ pub struct Waker {
     pub pool_memory: Arc<pool::Memory>,
 }
 
-impl Caches {
-    pub fn new() -> (Self, Feeds) {
-        let (machines, pools) = (Cache::new(), Cache::new());
-        let (secrets, nodes) = (Cache::new(), Cache::new());
-        (
-            Self { machines: machines.0, pools: pools.0, secrets: secrets.0, nodes: nodes.0 },
-            Feeds(machines.1, pools.1, secrets.1, nodes.1),
-        )
+impl Wake for Waker {
+    fn accounts(&self) -> Vec<Account> {
+        let mut accounts: Vec<Account> = self.caches.machines.terms(|term| match term {
+            MachineTerm::Account(account) => Some(account.clone()),
+            _ => None,
+        });
+        accounts.extend(self.caches.pools.terms(|account| Some(account.clone())));
+        accounts
     }
 
-    pub async fn filled(&self) {
-        tokio::join!(
-            self.machines.filled(),
-            self.pools.filled(),
-            self.secrets.filled(),
-            self.nodes.filled(),
-        );
-    }
-}
-
-impl Feeds {
-    pub fn spawn(self, waker: &Waker, namespace: &str, tasks: &mut JoinSet<()>) {
-        tasks.spawn(waker.follow(self.0, Some(namespace), Waker::machine_changed));
-        tasks.spawn(waker.follow(self.1, Some(namespace), Waker::pool_changed));
-        tasks.spawn(waker.follow(self.2, Some(namespace), Waker::secret_changed));
-        tasks.spawn(waker.follow(self.3, None, Waker::node_changed));
-    }
-}
-
-impl Waker {
-    pub fn vms_changed(&self, news: News<'_>) {
+    fn vms_changed(&self, news: News<'_>) {
         match news {
             News::Vm(key) => self.queues.machines.add(key),
             News::Account(account) => {
@@ -83,58 +60,6 @@ impl Waker {
                 self.queues.pools.add_all(self.caches.pools.find(account));
             }
         }
-    }
-
-    fn follow<K: Cached>(
-        &self,
-        feed: Feed<K>,
-        namespace: Option<&str>,
-        changed: fn(&Self, &K, bool),
-    ) -> impl Future<Output = ()> + use<K> {
-        let waker = self.clone();
-        feed.run(self.services.server.clone(), namespace.map(str::to_owned), move |change| {
-            match change {
-                Change::Applied(object) => changed(&waker, object, false),
-                Change::Deleted(object) => changed(&waker, object, true),
-                Change::Relisted => waker.wake_all(),
-            }
-        })
-    }
-
-    fn machine_changed(&self, machine: &Machine, deleted: bool) {
-        if deleted {
-            self.services.schedule.forget(machine);
-        } else {
-            self.queues.machines.add(Key::of(machine));
-        }
-        for pool in machine.pool().into_iter().chain(machine.owning_pool().map(|it| &*it.name)) {
-            self.queues.pools.add(Key::beside(machine, pool));
-        }
-        if let Some(secret) = machine.spec.credentials_secret() {
-            self.queues.secrets.add(Key::beside(machine, secret));
-        }
-    }
-
-    fn pool_changed(&self, pool: &MachinePool, deleted: bool) {
-        if deleted {
-            self.pool_memory.forget(pool);
-        }
-        self.queues.pools.add(Key::of(pool));
-    }
-
-    fn secret_changed(&self, secret: &Secret, _deleted: bool) {
-        self.wake_machines(&MachineTerm::Secret(Key::of(secret)));
-        self.queues.secrets.add(Key::of(secret));
-    }
-
-    fn node_changed(&self, node: &Node, _deleted: bool) {
-        for term in node.terms() {
-            self.wake_machines(&MachineTerm::Node(term));
-        }
-    }
-
-    fn wake_machines(&self, term: &MachineTerm) {
-        self.queues.machines.add_all(self.caches.machines.find(term));
     }
 
     fn wake_all(&self) {
@@ -145,5 +70,39 @@ impl Waker {
         self.pool_memory.keep_only(&pools);
         self.queues.pools.add_all(pools);
         self.queues.secrets.add_all(self.caches.secrets.all());
+    }
+}
+
+impl Waker {
+    pub fn machine_changed(&self, machine: &Machine) {
+        self.queues.machines.add(Key::of(machine));
+        for pool in machine.pool().into_iter().chain(machine.owning_pool().map(|it| &*it.name)) {
+            self.queues.pools.add(Key::beside(machine, pool));
+        }
+        if let Some(secret) = machine.spec.credentials_secret() {
+            self.queues.secrets.add(Key::beside(machine, secret));
+        }
+    }
+
+    pub fn pool_changed(&self, pool: &MachinePool) {
+        if self.caches.pools.get(&Key::of(pool)).is_none() {
+            self.pool_memory.forget(pool);
+        }
+        self.queues.pools.add(Key::of(pool));
+    }
+
+    pub fn secret_changed(&self, secret: &Secret) {
+        self.wake_machines(&MachineTerm::Secret(Key::of(secret)));
+        self.queues.secrets.add(Key::of(secret));
+    }
+
+    pub fn node_changed(&self, node: &Node) {
+        for term in node.terms() {
+            self.wake_machines(&MachineTerm::Node(term));
+        }
+    }
+
+    fn wake_machines(&self, term: &MachineTerm) {
+        self.queues.machines.add_all(self.caches.machines.find(term));
     }
 }

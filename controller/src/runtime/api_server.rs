@@ -6,12 +6,14 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Resource, ResourceExt};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::clock::Clock;
+use super::{clock::Clock, middleware};
 
 /// A client, with the name and the clock that its writes carry.
 #[derive(Clone)]
 pub struct ApiServer {
     pub client: kube::Client,
+    /// It has no limit on requests in flight, so that a renewal never waits behind other requests.
+    pub(super) lease_client: kube::Client,
     /// The controller's name: the manager of its fields, the reporter of its events, and its Lease.
     pub manager: &'static str,
     pub clock: Clock,
@@ -48,6 +50,12 @@ pub struct Key {
 }
 
 impl ApiServer {
+    pub fn new(client: kube::Client, manager: &'static str, clock: Clock) -> Self {
+        let lease_client = middleware::synchronize_clock(client, clock.clone());
+        let client = middleware::limit_in_flight(lease_client.clone());
+        Self { client, lease_client, manager, clock }
+    }
+
     pub fn api<K: Object>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.client.clone(), namespace)
     }
@@ -67,7 +75,7 @@ impl Key {
         Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
     }
 
-    /// What `name` refers to when `object` says it: something in the same namespace.
+    /// The key of the object called `name` in the namespace of `object`.
     pub fn beside(object: &impl Resource, name: &str) -> Self {
         Self { namespace: object.namespace().unwrap_or_default(), name: name.to_owned() }
     }
@@ -77,7 +85,7 @@ pub fn is_deleting(object: &impl Resource) -> bool {
     object.meta().deletion_timestamp.is_some()
 }
 
-/// An API error without the dump of its whole status.
+/// An error's message, without the dump of the whole status that kube adds to an API error.
 pub fn brief(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.clone(),

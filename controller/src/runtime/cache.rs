@@ -4,11 +4,10 @@ use std::{
     collections::{BTreeMap, HashMap},
     fmt::Debug,
     hash::Hash,
-    pin::pin,
     sync::Arc,
 };
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use kube::{
     Resource,
     api::DynamicObject,
@@ -18,14 +17,18 @@ use kube::{
         watcher::{self, Event},
     },
 };
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use super::{
     api_server::{ApiServer, Key},
     lenient,
+    selection::{Metadata, Selection},
 };
+
+/// Even metadata can be large: `kubectl apply` copies the whole object into an annotation.
+const METADATA_PAGE_SIZE: u32 = 20;
 
 /// A kind that can be cached.
 pub trait Cached:
@@ -34,59 +37,54 @@ pub trait Cached:
     /// Something other than its name by which an object is looked up.
     type Term: Clone + Eq + Hash + Send + Sync;
 
+    /// Whether to ask the API server for nothing but the objects' metadata.
+    const METADATA_ONLY: bool = false;
+
     /// The terms under which the index lists this object.
     fn terms(&self) -> Vec<Self::Term> {
         Vec::new()
     }
 
-    /// Drops what is never read.
+    /// Drops the fields that are never read, to save memory.
     fn slim(&mut self) {}
 
-    /// Whether anyone needs to hear that `earlier` has become this.
+    /// Whether the change from `earlier` to this version should be reported.
     fn is_news_after(&self, _earlier: &Self) -> bool {
         true
     }
 }
 
-/// Clones share the copy.
+/// Clones share the objects.
 #[derive(Clone)]
 pub struct Cache<K: Cached> {
     store: Store<K>,
+    writer: Arc<Mutex<Writer<K>>>,
     index: Arc<RwLock<Index<K>>>,
 }
 
 type Index<K> = HashMap<<K as Cached>::Term, BTreeMap<Key, Arc<K>>>;
 
-/// What fills a [`Cache`].
-pub struct Feed<K: Cached> {
-    cache: Cache<K>,
-    writer: Writer<K>,
-    slim: fn(&mut K),
-    label_selector: Option<String>,
-}
-
 /// What has just happened to a cache.
 pub enum Change<'a, K> {
-    /// An object came or changed. For a change, this comes once for the old version too.
+    /// An object was added or changed. A change is reported for the old version too.
     Applied(&'a K),
     Deleted(&'a K),
     /// All objects were listed anew, which does not say what was deleted meanwhile.
     Relisted,
 }
 
-impl<K: Cached> Cache<K> {
-    pub fn new() -> (Self, Feed<K>) {
+impl<K: Cached> Default for Cache<K> {
+    fn default() -> Self {
         let (store, writer) = reflector::store();
-        let cache = Self { store, index: Arc::default() };
-        (cache.clone(), Feed { cache, writer, slim: K::slim, label_selector: None })
+        Self { store, writer: Arc::new(Mutex::new(writer)), index: Arc::default() }
     }
+}
 
-    /// Waits for the first listing, before which an empty cache would pass for an empty cluster.
-    pub async fn filled(&self) {
-        if self.store.wait_until_ready().await.is_err() {
-            // The feed has ended, and so the process is about to.
-            std::future::pending().await
-        }
+impl<K: Cached> Cache<K> {
+    /// Waits for the first listing.
+    pub async fn filled(self) {
+        // The wait fails only if the writer is dropped, and `self` holds the writer.
+        let _ = self.store.wait_until_ready().await;
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {
@@ -111,7 +109,7 @@ impl<K: Cached> Cache<K> {
         self.index.read().get(term).is_some_and(|listed| listed.values().any(|it| wanted(it)))
     }
 
-    /// What `pick` makes of each term that lists an object.
+    /// Applies `pick` to each term in the index, and collects the results.
     pub fn terms<T>(&self, pick: impl Fn(&K::Term) -> Option<T>) -> Vec<T> {
         self.index.read().keys().filter_map(pick).collect()
     }
@@ -119,33 +117,17 @@ impl<K: Cached> Cache<K> {
     pub(super) fn store(&self) -> Store<K> {
         self.store.clone()
     }
-}
 
-impl<K: Cached> Feed<K> {
-    /// Uses `slim` in place of [`Cached::slim`].
-    pub fn slimming(self, slim: fn(&mut K)) -> Self {
-        Self { slim, ..self }
-    }
-
-    /// Leaves out the objects that a label selector does not pick.
-    pub fn selecting(self, label_selector: Option<String>) -> Self {
-        Self { label_selector, ..self }
-    }
-
-    /// Follows one namespace, or with `None` the whole cluster, for ever. It calls `changed` once the
-    /// cache shows each change.
-    pub async fn run(
-        mut self,
+    /// Keeps the cache up to date, for ever. It calls `changed` once the cache shows each change.
+    pub async fn follow(
+        self,
         server: ApiServer,
-        namespace: Option<String>,
+        selection: Selection,
         changed: impl Fn(Change<'_, K>),
     ) {
-        let api = lenient::untyped::<K>(&server, namespace.as_deref());
-        let mut config = watcher::Config::default().page_size(lenient::PAGE_SIZE);
-        config.label_selector = self.label_selector.take();
-        let mut events = pin!(watcher::watcher(api, config).default_backoff());
+        let mut events = watch::<K>(&server, &selection);
         while let Some(event) = events.next().await {
-            match event.map(|event| typed(event, self.slim)) {
+            match event {
                 Ok(Some(event)) => self.apply(&event, &changed),
                 Ok(None) => {}
                 Err(error) => warn!(kind = %K::kind(&()), "cannot watch: {error}"),
@@ -153,25 +135,25 @@ impl<K: Cached> Feed<K> {
         }
     }
 
-    fn apply(&mut self, event: &Event<K>, changed: impl Fn(Change<'_, K>)) {
-        // Held across the store's update, so that no reader finds the index behind the store.
-        let mut index = self.cache.index.write();
+    fn apply(&self, event: &Event<K>, changed: impl Fn(Change<'_, K>)) {
+        // The lock is held across the store's update, so that no reader finds the index behind the store.
+        let mut index = self.index.write();
         let key = match event {
             Event::Apply(object) | Event::Delete(object) => Some(Key::of(object)),
             _ => None,
         };
-        let stored = || key.as_ref().and_then(|key| self.cache.get(key));
+        let stored = || key.as_ref().and_then(|key| self.get(key));
         let before = stored();
-        self.writer.apply_watcher_event(event);
+        self.writer.lock().apply_watcher_event(event);
         if let Some(before) = &before {
-            unlist(&mut index, before);
+            remove_from_index(&mut index, before);
         }
         if let Some(now) = stored() {
-            list(&mut index, &now);
+            add_to_index(&mut index, &now);
         }
         if matches!(event, Event::InitDone) {
             index.clear();
-            self.cache.all().iter().for_each(|object| list(&mut index, object));
+            self.all().iter().for_each(|object| add_to_index(&mut index, object));
         }
         drop(index);
 
@@ -190,10 +172,37 @@ impl<K: Cached> Feed<K> {
     }
 }
 
-fn typed<K: Cached>(event: Event<DynamicObject>, slim: fn(&mut K)) -> Option<Event<K>> {
+/// The events of a watch. An object that cannot be read gives `None`.
+fn watch<K: Cached>(
+    server: &ApiServer,
+    selection: &Selection,
+) -> BoxStream<'static, watcher::Result<Option<Event<K>>>> {
+    let label_selector = selection.label_selector.clone();
+    let config = watcher::Config { label_selector, ..watcher::Config::default() };
+    if K::METADATA_ONLY {
+        let untyped = |object: Metadata| DynamicObject {
+            types: None,
+            metadata: object.metadata,
+            data: serde_json::json!({}),
+        };
+        let events = watcher::watcher(
+            selection.api::<Metadata>(server),
+            config.page_size(METADATA_PAGE_SIZE),
+        );
+        events.default_backoff().map_ok(move |event| parse(event, untyped)).boxed()
+    } else {
+        let events = watcher::watcher(
+            selection.api::<DynamicObject>(server),
+            config.page_size(lenient::PAGE_SIZE),
+        );
+        events.default_backoff().map_ok(|event| parse(event, std::convert::identity)).boxed()
+    }
+}
+
+fn parse<T, K: Cached>(event: Event<T>, untyped: fn(T) -> DynamicObject) -> Option<Event<K>> {
     let read = |object| {
-        let mut object: K = lenient::read(object)?;
-        slim(&mut object);
+        let mut object: K = lenient::read(untyped(object))?;
+        object.slim();
         Some(object)
     };
     Some(match event {
@@ -205,13 +214,13 @@ fn typed<K: Cached>(event: Event<DynamicObject>, slim: fn(&mut K)) -> Option<Eve
     })
 }
 
-fn list<K: Cached>(index: &mut Index<K>, object: &Arc<K>) {
+fn add_to_index<K: Cached>(index: &mut Index<K>, object: &Arc<K>) {
     for term in object.terms() {
         index.entry(term).or_default().insert(Key::of(&**object), object.clone());
     }
 }
 
-fn unlist<K: Cached>(index: &mut Index<K>, object: &Arc<K>) {
+fn remove_from_index<K: Cached>(index: &mut Index<K>, object: &Arc<K>) {
     let key = Key::of(&**object);
     for term in object.terms() {
         let Some(listed) = index.get_mut(&term) else { continue };

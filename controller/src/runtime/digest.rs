@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-/// Sixteen hex digits that stand for a list of byte strings.
+/// A hash of a list of byte strings, as sixteen hex digits.
 pub fn digest(parts: &[&[u8]]) -> String {
     let mut hash = Sha256::new();
     for part in parts {

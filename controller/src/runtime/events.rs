@@ -1,4 +1,4 @@
-//! Events, each under a name that follows from its content.
+//! Kubernetes events. Each has a name that is derived from its content.
 //!
 //! kube's recorder keeps a series in memory, so a restart would start a second one, and it does
 //! not tell apart two messages under one reason.
@@ -20,14 +20,14 @@ use super::{
 
 const MAX_NOTE_BYTES: usize = 1024;
 
-/// Something to tell whoever looks at an object. Those that differ in `count` alone are a series.
+/// An event about an object. Events that differ only in `count` form one series.
 #[derive(Clone, Debug)]
 pub struct Event {
     pub warning: bool,
     pub reason: String,
     pub action: String,
     pub note: String,
-    /// When the series began. Unset, it is the time of publishing.
+    /// When the series began. With `None`, the time of publishing is used.
     pub first_seen: Option<Timestamp>,
     pub count: u32,
 }

@@ -1,11 +1,11 @@
-//! Reads objects so that one which cannot be read costs only itself.
+//! Parses objects one by one, so that an unreadable object does not affect the others.
 //!
-//! A schema lets through more than our types hold, such as a time in the year 9999. Read as a whole,
-//! a listing with one such object would fail, and nothing at all would be reconciled.
+//! A schema accepts values that our types cannot hold, such as a time in the year 9999. Parsed as a
+//! whole, a listing with one such object would fail, and nothing at all would be reconciled.
 
 use kube::{
-    Api, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, ListParams},
+    Resource, ResourceExt,
+    api::{DynamicObject, ListParams},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -15,26 +15,15 @@ use vmdriver::ControllerReason::StatusUnreadable;
 use super::{
     api_server::{ApiServer, Object},
     events::Event,
+    selection::Selection,
 };
 
-/// Small, since an object takes many times its size while it is being read.
+/// Pages are small, since an object takes many times its size while it is being read.
 pub(super) const PAGE_SIZE: u32 = 100;
 /// Marks, in memory only, an object that was read without its status. It holds the reason why.
 const UNREADABLE_STATUS: &str = "vmdriver.internal/unreadable-status";
 
-/// The kind's objects in one namespace, or with `None` in all, before they are given a type.
-pub(super) fn untyped<K: Resource<DynamicType = ()>>(
-    server: &ApiServer,
-    namespace: Option<&str>,
-) -> Api<DynamicObject> {
-    let (client, resource) = (server.client.clone(), ApiResource::erase::<K>(&()));
-    match namespace {
-        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-        None => Api::all_with(client, &resource),
-    }
-}
-
-/// The object, without its status if that cannot be read. `None` if even the rest cannot.
+/// Parses an object, leaving out its status if that is unreadable. Returns `None` if the rest is too.
 pub(super) fn read<K>(object: DynamicObject) -> Option<K>
 where
     K: Resource<DynamicType = ()> + DeserializeOwned,
@@ -42,7 +31,7 @@ where
     let DynamicObject { mut metadata, mut data, .. } = object;
     metadata.managed_fields = None;
     if let Some(annotations) = &mut metadata.annotations {
-        // It repeats the whole object.
+        // This annotation holds a copy of the whole object.
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         annotations.remove(UNREADABLE_STATUS);
     }
@@ -66,13 +55,14 @@ where
 }
 
 impl ApiServer {
-    /// The namespace's objects as they are now, where a cache may be behind.
+    /// Lists a namespace's objects from the API server, for when a cache may be out of date.
     pub async fn list<K: Object>(
         &self,
         namespace: &str,
         params: ListParams,
     ) -> kube::Result<Vec<K>> {
-        let (api, mut params) = (untyped::<K>(self, Some(namespace)), params.limit(PAGE_SIZE));
+        let api = Selection::of::<K>(Some(namespace)).api::<DynamicObject>(self);
+        let mut params = params.limit(PAGE_SIZE);
         let mut objects = Vec::new();
         loop {
             let page = api.list(&params).await?;

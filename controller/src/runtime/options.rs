@@ -26,7 +26,7 @@ pub struct CommonOptions {
     #[arg(value_parser = period)]
     pub permanent_retry: Duration,
 
-    /// How long after the leader's last sign of life another may take over
+    /// How long after the leader last renewed its Lease another controller may take over
     #[arg(long, env = "VMDRIVER_LEASE_DURATION", value_name = "TIME", default_value = "15s")]
     #[arg(value_parser = period)]
     pub lease_duration: Duration,
@@ -36,6 +36,11 @@ pub struct CommonOptions {
     #[arg(long, env = "VMDRIVER_IDENTITY", value_name = "NAME")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     pub identity: Option<String>,
+
+    /// Do not run, but exit with 1 if any machine is left, and otherwise remove what would outlast
+    /// an uninstall. The Helm chart runs this before it is uninstalled
+    #[arg(long)]
+    pub prepare_uninstall: bool,
 }
 
 impl CommonOptions {
@@ -46,8 +51,9 @@ impl CommonOptions {
     }
 }
 
+/// Parses the value of a flag that takes a time.
 pub fn period(text: &str) -> Result<Duration, String> {
     let period = parse_duration(text).map_err(|error| error.to_string())?;
     let range = Duration::from_secs(1)..=Duration::from_hours(24);
-    range.contains(&period).then_some(period).ok_or_else(|| "give from 1s to 24h".to_owned())
+    if range.contains(&period) { Ok(period) } else { Err("give from 1s to 24h".to_owned()) }
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::api_server::{ApiServer, Object, unless_gone};
 
-/// On whatever has to stay until some VMs are gone: their objects, and the Secrets that reach them.
+/// The finalizer on all that must outlast a VM: its object, and the Secret with its credentials.
 pub const FINALIZER: &str = "vmdriver.internal/vms";
 
 impl ApiServer {
@@ -40,7 +40,7 @@ impl ApiServer {
         self.patch(object, json!({ "metadata": { "finalizers": finalizers } })).await
     }
 
-    /// Deletes the object unless it has changed since it was read, and says whether it is going.
+    /// Deletes the object unless it has changed since it was read, and returns whether it did.
     pub async fn delete_unchanged<K: Object>(&self, object: &K) -> kube::Result<bool> {
         let preconditions =
             Preconditions { uid: object.uid(), resource_version: object.resource_version() };
@@ -66,13 +66,13 @@ pub fn finalizers_with<'a>(
     others.chain(wanted.then_some(finalizer)).collect()
 }
 
-/// Confines a delete to this very object, and not a later one of its name.
+/// Limits a delete to this object, so that it cannot hit a later one with the same name.
 pub fn only(object: &impl Resource) -> DeleteParams {
     DeleteParams::default()
         .preconditions(Preconditions { uid: object.uid(), resource_version: None })
 }
 
-/// A merge patch replaces whole lists, so without the version it could undo another's write.
+/// Adds the object's version. A merge patch replaces whole lists, and could otherwise undo another write.
 fn guarded(object: &impl Resource, mut patch: Value) -> Patch<Value> {
     patch["metadata"]["resourceVersion"] = json!(object.resource_version());
     Patch::Merge(patch)

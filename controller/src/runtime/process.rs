@@ -1,25 +1,53 @@
-//! A controller's process: its log, its connection, and its work for as long as it leads.
+//! A controller's process: its command line, its connections, and its work for as long as it leads.
 
 use std::{error::Error, process::ExitCode, sync::Arc};
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
 };
-use tracing::{error, info};
+use tracing::info;
 use vmdriver::{
     client::Client,
     process::{log, metrics::MetricsServer},
 };
 
 use super::{
-    api_server::ApiServer, clock::Clock, leader::Lease, options::CommonOptions,
-    telemetry::Telemetry,
+    api_server::ApiServer, checks, clock::Clock, leader::Lease, options::CommonOptions,
+    selection::Selection, telemetry::Telemetry,
 };
 
 /// Why the process cannot go on.
-pub type Fatal = Box<dyn Error>;
+type Fatal = Box<dyn Error>;
+
+/// One of the controllers. Its command-line options implement this.
+pub trait Program: clap::Parser {
+    /// The name of the controller and of its Lease.
+    const NAME: &'static str;
+
+    fn common(&self) -> &CommonOptions;
+
+    /// The namespace of the Lease, if it is not the pod's or the kubeconfig's.
+    fn lease_namespace(&self) -> Option<&str> {
+        None
+    }
+
+    /// The objects that have VMs, and so must be gone before the controller is uninstalled.
+    fn vm_owners(&self, server: &ApiServer) -> Vec<Selection>;
+
+    /// The other objects that the controller watches.
+    fn also_watched(&self, server: &ApiServer) -> Vec<Selection>;
+
+    /// Spawns all that the leader does.
+    fn start(&self, leader: Leader) -> JoinSet<()>;
+
+    /// Removes what would outlast an uninstall. It is called only if no VM owner is left.
+    fn clean_up(&self, _server: &ApiServer) -> impl Future<Output = kube::Result<()>> {
+        std::future::ready(Ok(()))
+    }
+}
 
 /// What a controller works with once it leads.
 pub struct Leader {
@@ -29,47 +57,69 @@ pub struct Leader {
     pub lease: ObjectReference,
 }
 
-/// Runs the controller called `name` until a signal comes, or until something fatal happens.
-/// `namespace` is that of its Lease, if not the pod's or the kubeconfig's.
-pub async fn run(
-    name: &'static str,
-    namespace: Option<&str>,
-    options: &CommonOptions,
-    start: impl FnOnce(Leader) -> JoinSet<()>,
-) -> Result<(), Fatal> {
-    let driver = Client::connect_lazy(&options.driver)?;
-    let client = connect(namespace).await?;
-    let server = ApiServer { client, manager: name, clock: Clock::System };
-    let telemetry = Telemetry::new("vmdriver_controller");
-    let _http = match options.metrics_listen {
-        Some(address) => Some(MetricsServer::start(address, telemetry.clone())?),
-        None => None,
+/// Runs a controller until a signal comes or something fatal happens. `--version` prints `version`.
+pub async fn run<P: Program>(version: &'static str) -> ExitCode {
+    let matches = P::command().version(version).get_matches();
+    let program = P::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let work = async {
+        let client = connect(program.lease_namespace()).await?;
+        let server = ApiServer::new(client, P::NAME, Clock::starting_at(Timestamp::now()));
+        if program.common().prepare_uninstall {
+            prepare_uninstall(&program, &server).await
+        } else {
+            serve(&program, &server).await
+        }
     };
-    let lease =
-        Lease::new(&server, telemetry.clone(), options.identity.clone(), options.lease_duration);
-    lead(lease, |lease| start(Leader { server, driver, telemetry, lease })).await
+    log::run_logged(program.common().log_format, work).await
 }
 
-/// Reads the command line, or ends the process. `version` is what `--version` prints.
-pub fn parse_options<O: clap::Parser>(version: &'static str) -> O {
-    let matches = O::command().version(version).get_matches();
-    O::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
-}
-
-pub fn start_logging(format: log::Format) {
-    drop(log::install(format));
+/// Fails while the controller still has VMs to look after.
+pub async fn prepare_uninstall(program: &impl Program, server: &ApiServer) -> Result<(), Fatal> {
+    checks::ensure_none_left(server, &program.vm_owners(server)).await?;
+    program.clean_up(server).await?;
+    info!("no machine is left, so the controller can be uninstalled");
+    Ok(())
 }
 
 /// Finds the API server as kubectl does, or else by the pod's service account. `namespace` replaces
 /// the client's default one.
 async fn connect(namespace: Option<&str>) -> Result<kube::Client, Fatal> {
     let mut config = kube::Config::infer().await?;
-    // A 429 is how an eviction says that a disruption budget forbids it, which must be shown.
+    // An eviction that a disruption budget forbids gets a 429, which must be shown and not retried.
     config.default_retry = false;
     if let Some(namespace) = namespace {
         namespace.clone_into(&mut config.default_namespace);
     }
     Ok(kube::Client::try_from(config)?)
+}
+
+async fn serve(program: &impl Program, server: &ApiServer) -> Result<(), Fatal> {
+    let options = program.common();
+    let driver = Client::connect_lazy(&options.driver)?;
+    let telemetry = Telemetry::new("vmdriver_controller");
+    let _metrics_server = match options.metrics_listen {
+        Some(address) => {
+            let metrics_server = MetricsServer::start(address, telemetry.clone())?;
+            info!("metrics listening on http://{}", metrics_server.address());
+            Some(metrics_server)
+        }
+        None => None,
+    };
+    let lease =
+        Lease::new(server, telemetry.clone(), options.identity.clone(), options.lease_duration);
+    let start = |lease| {
+        program.start(Leader {
+            server: server.clone(),
+            driver,
+            telemetry: telemetry.clone(),
+            lease,
+        })
+    };
+    let watched = [program.vm_owners(server), program.also_watched(server)].concat();
+    tokio::select! {
+        outcome = lead(lease, start) => outcome,
+        never = checks::monitor_permissions(server, &telemetry, &watched) => match never {},
+    }
 }
 
 /// Waits for the lease, and then runs the tasks that `start` spawns until a signal comes. They are
@@ -98,14 +148,4 @@ async fn lead(
     lease.release().await;
     info!("stopped");
     outcome
-}
-
-pub fn exit_code(outcome: Result<(), Fatal>) -> ExitCode {
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            error!("{error}");
-            ExitCode::FAILURE
-        }
-    }
 }

@@ -1,8 +1,8 @@
-//! The objects that need a look, and the loop that reconciles them.
+//! The objects that are due for a reconcile, and the loop that reconciles them.
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use kube::{
     ResourceExt,
     runtime::{Config, applier, controller::Action},
@@ -19,13 +19,17 @@ use super::{
 
 /// How many objects of one kind are reconciled at once.
 const CONCURRENCY: u16 = 64;
-/// Longer than a call to the driver. Only an API server that hangs takes this long.
+/// This is longer than any call to the driver, so only an API server that hangs makes a reconcile reach it.
 const RECONCILE_LIMIT: Duration = Duration::from_secs(180);
 const RETRY: Duration = Duration::from_secs(5);
-/// Everything is looked at this often, whatever happens.
+/// Every object is reconciled at least this often.
 pub const RESYNC: Duration = Duration::from_secs(600);
 
-/// It holds each object once, which bounds it. Clones share it.
+/// Reconciles an object, and returns how long to wait before the next reconcile.
+pub type Reconcile<K> =
+    Arc<dyn Fn(Arc<K>) -> BoxFuture<'static, kube::Result<Duration>> + Send + Sync>;
+
+/// A queue holds each object at most once, which bounds its size. Clones share the contents.
 #[derive(Clone, Default)]
 pub struct Queue {
     keys: Arc<Mutex<BTreeSet<Key>>>,
@@ -42,24 +46,21 @@ impl Queue {
         objects.iter().for_each(|object| self.add(Key::of(&**object)));
     }
 
-    /// Reconciles whatever is added, for ever. `reconcile` says when to come back.
-    pub async fn run<K: Cached, R: Send + Sync + 'static, F>(
+    /// Reconciles each object that is added, for ever.
+    pub async fn run<K: Cached>(
         self,
         telemetry: Arc<Telemetry>,
         cache: Cache<K>,
-        reconciler: R,
-        reconcile: fn(Arc<R>, Arc<K>) -> F,
-    ) where
-        F: Future<Output = kube::Result<Duration>> + Send + 'static,
-    {
+        reconcile: Reconcile<K>,
+    ) {
         let errors = telemetry.reconcile_errors(&K::kind(&()));
-        let reconcile = |object: Arc<K>, reconciler| {
-            let (name, errors) = (object.name_any(), errors.clone());
-            let cache = cache.clone();
+        let reconcile = |object: Arc<K>, _: Arc<()>| {
+            let (name, errors, telemetry) = (object.name_any(), errors.clone(), telemetry.clone());
+            let (cache, reconcile) = (cache.clone(), reconcile.clone());
             let work = tokio::time::timeout(RECONCILE_LIMIT, async move {
-                // Other reconciles run between now and when the object was picked.
+                // The object may have changed since it was taken from the queue.
                 match cache.get(&Key::of(&*object)) {
-                    Some(latest) => reconcile(reconciler, latest).await,
+                    Some(latest) => reconcile(latest).await,
                     None => Ok(RESYNC),
                 }
             });
@@ -74,7 +75,10 @@ impl Queue {
                     // The cache was behind, and the newer version brings its own reconcile.
                     Ok(Err(kube::Error::Api(status))) if status.is_conflict() => RETRY,
                     Ok(Err(kube::Error::Api(status))) if status.is_not_found() => RETRY,
-                    Ok(Err(error)) => failed(brief(&error)),
+                    Ok(Err(error)) => {
+                        telemetry.note_error(&error);
+                        failed(brief(&error))
+                    }
                     Err(elapsed) => failed(elapsed.to_string()),
                 }))
             })
@@ -83,10 +87,16 @@ impl Queue {
         let keys = stream::unfold(self, |queue| async { Some((queue.next().await, queue)) })
             .map(|key| Ok::<_, Infallible>(object_ref::<K>(&key)));
         let config = Config::default().concurrency(CONCURRENCY);
-        let reconciler = Arc::new(reconciler);
-        applier(reconcile, |_, never, _| match *never {}, reconciler, cache.store(), keys, config)
-            .for_each(|_| async {})
-            .await;
+        applier(
+            reconcile,
+            |_, never, _| match *never {},
+            Arc::new(()),
+            cache.store(),
+            keys,
+            config,
+        )
+        .for_each(|_| async {})
+        .await;
     }
 
     async fn next(&self) -> Key {

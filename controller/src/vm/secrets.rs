@@ -1,6 +1,8 @@
 //! Reads credentials and user data from Secrets, and keeps credentials for as long as a VM needs
 //! them to be deleted.
 
+mod contents;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::Secret;
@@ -16,9 +18,10 @@ use vmdriver::{
 
 use crate::runtime::{
     api_server::{ApiServer, Key, is_deleting},
-    cache::{Cache, Cached},
+    cache::Cache,
     patch::{FINALIZER, finalizers_with},
 };
+pub use contents::{Contents, NamesSecrets};
 
 /// On every VM of vmdriver's own controller, with the namespace of the VM's Machine.
 const NAMESPACE_TAG: &str = "vmdriver.internal/namespace";
@@ -61,19 +64,11 @@ pub struct SecretPolicy {
 
 pub struct Secrets {
     server: ApiServer,
-    cache: Cache<Secret>,
+    pub contents: Contents,
     cluster: String,
     policy: SecretPolicy,
     /// The version of the Secret to which the finalizer was last added.
     last_held: Mutex<Option<String>>,
-}
-
-impl Cached for Secret {
-    type Term = ();
-
-    fn slim(&mut self) {
-        self.metadata.annotations = None;
-    }
 }
 
 impl Secrets {
@@ -83,7 +78,8 @@ impl Secrets {
             namespace_tag: NAMESPACE_TAG,
             own_identity_in: None,
         };
-        Self { server, cache, cluster: cluster.to_owned(), policy, last_held: Mutex::default() }
+        let contents = Contents::new(server.clone(), cache);
+        Self { server, contents, cluster: cluster.to_owned(), policy, last_held: Mutex::default() }
     }
 
     pub fn with_policy(self, policy: SecretPolicy) -> Self {
@@ -167,15 +163,7 @@ impl Secrets {
 
     fn find(&self, key: &Key, field: &str) -> Result<Arc<Secret>, Error> {
         let missing = || not_found(format!("there is no Secret {}", key.name), field);
-        self.cache.get(key).ok_or_else(missing)
-    }
-}
-
-/// Drops all of a Secret's data that is not an AWS credential.
-pub fn keep_only_credentials(secret: &mut Secret) {
-    secret.slim();
-    if let Some(data) = &mut secret.data {
-        data.retain(|key, _| CREDENTIAL_KEYS.contains(&key.as_str()));
+        self.contents.get(key).ok_or_else(missing)
     }
 }
 

@@ -1,19 +1,26 @@
 //! As much of the Kubernetes API as the controller uses, in memory: versions and conflicts, merge
-//! patches, the status subresource, finalizers, evictions and watches. It checks no schema.
+//! patches, the status subresource, finalizers, evictions and watches. It checks no schema. A test can
+//! make it slow, stall its watches, deny requests and move its clock.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::{
     body::Body,
     extract::Query,
-    http::{Request, Response},
+    http::{Request, Response, header},
 };
 use futures::stream;
+use jiff::{SignedDuration, Timestamp, fmt::rfc2822::DateTimePrinter};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
     sync::watch,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 use vmdriver_controller::runtime::clock::{Clock, in_whole_seconds};
 
@@ -35,16 +42,29 @@ pub struct ApiDouble {
 
 #[derive(Default)]
 struct State {
-    /// By resource and name.
+    /// The objects, by resource and name.
     objects: BTreeMap<(String, String), Value>,
     /// Every change. An object's version is its place in here, from 1.
     history: Vec<Change>,
     /// The controller's writes, such as `PATCH machines/a/status`, whether or not they succeeded.
     writes: Vec<String>,
-    /// By resource.
+    /// How late watches show a change, by resource.
     watch_lags: BTreeMap<String, Duration>,
     /// How many writes there may be in all, before each further one hangs.
     write_limit: Option<usize>,
+    /// The controller's reads of single objects, such as `secrets/aws`.
+    reads: Vec<String>,
+    /// How many bytes have been sent in answers and watches, by resource.
+    bytes_sent: BTreeMap<String, usize>,
+    /// The resources whose watches show no change for now.
+    stalled: BTreeSet<String>,
+    /// Pairs of a method and a resource. Either may be `*`.
+    denied: BTreeSet<(String, String)>,
+    latency: Duration,
+    /// Each request that awaits its answer holds a clone.
+    in_flight: Arc<()>,
+    most_in_flight: usize,
+    clock_error: SignedDuration,
 }
 
 struct Change {
@@ -90,6 +110,45 @@ impl ApiDouble {
         self.state.lock().writes.clone()
     }
 
+    pub fn reads(&self) -> Vec<String> {
+        self.state.lock().reads.clone()
+    }
+
+    pub fn bytes_sent(&self, resource: &str) -> usize {
+        self.state.lock().bytes_sent.get(resource).copied().unwrap_or_default()
+    }
+
+    /// The largest number of requests that have awaited their answers at one time.
+    pub fn most_in_flight(&self) -> usize {
+        self.state.lock().most_in_flight
+    }
+
+    /// The time on the API server's own clock.
+    pub fn now(&self) -> Timestamp {
+        self.clock.now() + self.state.lock().clock_error
+    }
+
+    pub fn jump_clock(&self, seconds: i64) {
+        self.state.lock().clock_error += SignedDuration::from_secs(seconds);
+    }
+
+    /// Delays every answer from now on. A write still takes effect at once.
+    pub fn answer_after(&self, latency: Duration) {
+        self.state.lock().latency = latency;
+    }
+
+    /// Holds back the changes that watches of the resource would show, or delivers them all.
+    pub fn stall_watches(&self, resource: &str, stalled: bool) {
+        set_member(&mut self.state.lock().stalled, resource.to_owned(), stalled);
+        self.changed.send_replace(());
+    }
+
+    /// Refuses requests as RBAC does, or stops that. `method` is an HTTP method or `WATCH`, and either
+    /// it or `resource` may be `*`. As on a real API server, a watch that is already open goes on.
+    pub fn deny(&self, method: &str, resource: &str, denied: bool) {
+        set_member(&mut self.state.lock().denied, (method.to_owned(), resource.to_owned()), denied);
+    }
+
     /// Makes watches of the resource show each change from now on this much later.
     pub fn lag_watches(&self, resource: &str, lag: Duration) {
         self.state.lock().watch_lags.insert(resource.to_owned(), lag);
@@ -122,7 +181,7 @@ impl ApiDouble {
         }
         metadata["uid"] = json!(format!("uid-{serial}"));
         metadata["generation"] = json!(1);
-        metadata["creationTimestamp"] = json!(in_whole_seconds(self.clock.now()));
+        metadata["creationTimestamp"] = json!(in_whole_seconds(self.now()));
         Ok(self.commit(resource, "ADDED", object))
     }
 
@@ -147,7 +206,7 @@ impl ApiDouble {
         if !object["metadata"]["deletionTimestamp"].is_null() {
             return Ok(object);
         }
-        let now = in_whole_seconds(self.clock.now());
+        let now = in_whole_seconds(self.now());
         self.patch(resource, name, &json!({ "metadata": { "deletionTimestamp": now } }))
     }
 
@@ -170,33 +229,70 @@ impl ApiDouble {
         self,
         request: Request<kube::client::Body>,
     ) -> Result<Response<Body>, Infallible> {
+        let (_in_flight, latency) = {
+            let mut state = self.state.lock();
+            state.most_in_flight = state.most_in_flight.max(Arc::strong_count(&state.in_flight));
+            (state.in_flight.clone(), state.latency)
+        };
+        let mut response = self.respond(request).await;
+        let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&self.now()).unwrap();
+        response.headers_mut().insert(header::DATE, date.parse().unwrap());
+        if !latency.is_zero() {
+            sleep(latency).await;
+        }
+        Ok(response)
+    }
+
+    async fn respond(&self, request: Request<kube::client::Body>) -> Response<Body> {
         let (head, body) = request.into_parts();
         let body = serde_json::from_slice(&body.collect_bytes().await.unwrap()).unwrap_or_default();
         let Query(query) = Query::<BTreeMap<String, String>>::try_from_uri(&head.uri).unwrap();
         let after_version = head.uri.path().split('/').skip_while(|part| !part.starts_with("v1"));
         let mut path: Vec<_> = after_version.skip(1).collect();
-        if path[0] == "namespaces" {
+        if path[0] == "namespaces" && path.len() > 2 {
             path.drain(..2);
         }
-        if query.contains_key("watch") {
-            return Ok(Response::new(
-                self.watch(path[0], query["resourceVersion"].parse().unwrap()),
-            ));
-        }
+        let resource = path[0];
+        let method = if query.contains_key("watch") { "WATCH" } else { head.method.as_str() };
+        let accept = head.headers.get(header::ACCEPT).map(|value| value.to_str().unwrap());
+        let metadata_only = accept.is_some_and(|value| value.contains("as=PartialObjectMetadata"));
         if head.method != "GET" {
-            self.state.lock().writes.push(format!("{} {}", head.method, path.join("/")));
+            self.state.lock().writes.push(format!("{method} {}", path.join("/")));
             if self.has_hung() {
                 return std::future::pending().await;
             }
+        } else if path.len() > 1 {
+            self.state.lock().reads.push(path.join("/"));
         }
-        let (code, body) = match self.answer(head.method.as_str(), &path, &query, body) {
-            Ok(object) => (200, object),
-            Err((code, reason)) => (
-                code,
-                json!({ "status": "Failure", "code": code, "reason": reason, "message": reason }),
-            ),
-        };
-        Ok(Response::builder().status(code).body(body.to_string().into()).unwrap())
+        if self.is_denied(method, resource) {
+            let message = format!("User \"test\" cannot {method} resource \"{resource}\"");
+            return failure(403, "Forbidden", &message);
+        }
+        if method == "WATCH" {
+            let since = query["resourceVersion"].parse().unwrap();
+            return Response::new(self.clone().watch(resource, since, metadata_only));
+        }
+        match self.answer(method, &path, &query, body) {
+            Ok(mut answer) => {
+                if metadata_only {
+                    let items = answer.get_mut("items").and_then(Value::as_array_mut);
+                    items.into_iter().flatten().for_each(keep_only_metadata);
+                }
+                Response::new(self.count_sent(resource, answer.to_string()).into())
+            }
+            Err((code, reason)) => failure(code, reason, reason),
+        }
+    }
+
+    fn is_denied(&self, method: &str, resource: &str) -> bool {
+        let matches = |pattern: &str, value: &str| pattern == "*" || pattern == value;
+        let state = self.state.lock();
+        state.denied.iter().any(|rule| matches(&rule.0, method) && matches(&rule.1, resource))
+    }
+
+    fn count_sent(&self, resource: &str, text: String) -> String {
+        *self.state.lock().bytes_sent.entry(resource.to_owned()).or_default() += text.len();
+        text
     }
 
     fn answer(
@@ -215,6 +311,10 @@ impl ApiDouble {
             }
             ("GET", [resource, name]) => self.get(resource, name).ok_or(NOT_FOUND),
             ("POST", [resource]) => self.create(resource, body),
+            ("PUT", [resource, name]) => {
+                check(&body["metadata"], &self.get(resource, name).ok_or(NOT_FOUND)?)?;
+                Ok(self.commit(resource, "MODIFIED", body))
+            }
             ("PATCH", [resource, name]) => {
                 assert!(body.get("status").is_none(), "a status needs its subresource");
                 self.patch(resource, name, &body)
@@ -242,32 +342,63 @@ impl ApiDouble {
         }
     }
 
-    /// The resource's changes after the version `since`, for ever.
-    fn watch(self, resource: &str, since: usize) -> Body {
-        let start = (self.changed.subscribe(), self, resource.to_owned(), since);
-        Body::from_stream(stream::unfold(
-            start,
-            |(mut changed, double, resource, mut seen)| async move {
-                loop {
-                    let next = double.state.lock().history.get(seen).map(|change| {
-                        (change.resource == resource)
-                            .then(|| (format!("{}\n", change.event), change.shows_at))
-                    });
-                    let Some(next) = next else {
-                        changed.changed().await.ok()?;
-                        continue;
-                    };
-                    seen += 1;
-                    if let Some((line, shows_at)) = next {
-                        sleep_until(shows_at).await;
-                        return Some((
-                            Ok::<_, Infallible>(line),
-                            (changed, double, resource, seen),
-                        ));
-                    }
+    /// Streams the resource's changes after the version `since`, for ever.
+    fn watch(self, resource: &str, since: usize, metadata_only: bool) -> Body {
+        let resource = resource.to_owned();
+        Body::from_stream(stream::unfold(since, move |mut seen| {
+            let (server, resource) = (self.clone(), resource.clone());
+            async move {
+                let mut event = server.next_event(&resource, &mut seen).await;
+                if metadata_only {
+                    keep_only_metadata(&mut event["object"]);
                 }
-            },
-        ))
+                Some((
+                    Ok::<_, Infallible>(server.count_sent(&resource, format!("{event}\n"))),
+                    seen,
+                ))
+            }
+        }))
+    }
+
+    /// Waits for the resource's first change after the version `seen`, and advances `seen` to it.
+    async fn next_event(&self, resource: &str, seen: &mut usize) -> Value {
+        let mut changed = self.changed.subscribe();
+        loop {
+            let next = {
+                let state = self.state.lock();
+                let unseen = &state.history[*seen..];
+                *seen += unseen.iter().take_while(|change| change.resource != resource).count();
+                match state.history.get(*seen) {
+                    Some(change) if !state.stalled.contains(resource) => {
+                        Some((change.event.clone(), change.shows_at))
+                    }
+                    _ => None,
+                }
+            };
+            if let Some((event, shows_at)) = next {
+                *seen += 1;
+                sleep_until(shows_at).await;
+                return event;
+            }
+            changed.changed().await.unwrap();
+        }
+    }
+}
+
+fn failure(code: u16, reason: &str, message: &str) -> Response<Body> {
+    let status = json!({ "status": "Failure", "code": code, "reason": reason, "message": message });
+    Response::builder().status(code).body(status.to_string().into()).unwrap()
+}
+
+fn keep_only_metadata(object: &mut Value) {
+    *object = json!({ "metadata": object["metadata"].take() });
+}
+
+fn set_member<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
+    if present {
+        set.insert(member);
+    } else {
+        set.remove(&member);
     }
 }
 
@@ -284,7 +415,7 @@ fn has_finalizers(object: &Value) -> bool {
     object["metadata"]["finalizers"].as_array().is_some_and(|names| !names.is_empty())
 }
 
-/// Takes one label or field, and its value.
+/// Whether the query selects the object. A selector may name only one label or field, with its value.
 fn is_selected(object: &Value, query: &BTreeMap<String, String>) -> bool {
     let selector = |kind: &str| query.get(kind).and_then(|selector| selector.split_once('='));
     let field = |path: &str| path.split('.').fold(object, |value, key| &value[key]);

@@ -8,13 +8,18 @@
 
 mod api_server;
 mod choices;
+mod clock;
 mod cluster_api;
 mod crds;
 mod diagnosis;
 mod harm;
 mod images;
+mod leader;
 mod life;
 mod notices;
+mod permissions;
 mod repair;
 mod restore;
+mod secrets;
+mod uninstall;
 mod world;

@@ -250,7 +250,7 @@ async fn a_pool_goes_up_and_down_in_nine_writes_for_each_machine() {
 #[tokio::test(start_paused = true)]
 async fn a_watch_of_vms_that_panics_takes_its_supervisor_with_it() {
     let mut world = World::new().await;
-    let secrets = Secrets::new(world.server(), Cache::new().0, "demo");
+    let secrets = Secrets::new(world.server(), Cache::default(), "demo");
     let driver = Client::connect_lazy(&world.driver.url()).unwrap();
     let account = Account {
         namespace: NAMESPACE.to_owned(),

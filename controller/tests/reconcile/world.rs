@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use clap::Parser;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{ByteString, api::core::v1::ObjectReference};
 use serde_json::{Value, json};
 use tokio::{
@@ -29,15 +29,16 @@ const TICK: Duration = Duration::from_millis(20);
 /// How often the kubelets act, and the test looks.
 const STEP: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_mins(15);
-/// Just after the times in released.json, and so in the past. The client tells the driver the real
-/// time, and were that the earlier one, the driver would take the controller's clock for slow, and
-/// every create for just sent.
+/// This is just after the times in the stored resources that tests load.
 const EPOCH: Timestamp = Timestamp::constant(1_798_210_800, 0);
 
 pub struct World {
     pub api: ApiDouble,
     pub cloud: Cloud,
+    /// The true time, which the cloud has too.
     pub clock: Clock,
+    /// How far the time of day on the controller's host is ahead of the true time.
+    host_clock_error: SignedDuration,
     /// The Node that a running VM registers, if any.
     pub kubelet: fn(&mock::Vm) -> Option<Value>,
     /// For the next start.
@@ -52,13 +53,13 @@ impl World {
     /// With the Secrets `aws` and `bootstrap`, and a controller that runs.
     pub async fn new() -> Self {
         let cloud = Cloud::starting_at(EPOCH, 1);
-        let clock =
-            Clock::Tokio { epoch: cloud.now().try_into().unwrap(), started: Instant::now() };
+        let clock = Clock::starting_at(cloud.now().try_into().unwrap());
         let driver = start_driver(&cloud).await;
         let mut world = Self {
-            api: ApiDouble::new(clock),
+            api: ApiDouble::new(clock.clone()),
             cloud,
             clock,
+            host_clock_error: SignedDuration::ZERO,
             kubelet: |vm| Some(node(vm)),
             flags: Vec::new(),
             registered: HashSet::new(),
@@ -97,7 +98,13 @@ impl World {
     }
 
     pub fn server(&self) -> ApiServer {
-        ApiServer { client: self.api.client(), manager: app::NAME, clock: self.clock }
+        let clock = Clock::starting_at(self.clock.now() + self.host_clock_error);
+        ApiServer::new(self.api.client(), app::NAME, clock)
+    }
+
+    /// Moves the time of day on the controller's host. A controller reads that only when it starts.
+    pub fn jump_clock(&mut self, seconds: i64) {
+        self.host_clock_error += SignedDuration::from_secs(seconds);
     }
 
     /// Stops the controller, and removes all such objects with no regard for finalizers. Returns them

@@ -36,9 +36,11 @@ impl Services {
         secrets: Secrets,
         queue: &Queue,
     ) -> Self {
+        // The driver must judge a `last_create_time` by the clock that it was read from.
+        let clock = server.clock.clone();
         Self {
             server,
-            driver,
+            driver: driver.with_clock(move || clock.now()),
             rules,
             secrets,
             vms: VmWatches::default(),
