@@ -37,6 +37,13 @@ spec:
           args:
             - --listen=unix:///run/vmdriver/driver.sock
             - --metrics-listen=[::]:9090
+          env:
+            # Without an IAM role of its own, the driver would otherwise take the Node's.
+            - {name: AWS_EC2_METADATA_DISABLED, value: "true"}
+            # The driver refuses calls about any other cluster's VMs.
+            - name: VMDRIVER_ALLOW_CLUSTER
+              valueFrom:
+                configMapKeyRef: {name: vmdriver, key: cluster}
           ports:
             - {name: metrics, containerPort: 9090}
           startupProbe:

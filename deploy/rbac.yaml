@@ -20,7 +20,7 @@ rules:
   # The patch is for the finalizer that keeps credentials until their last VM is gone.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

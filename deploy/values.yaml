@@ -51,6 +51,11 @@ driver:
   env: []
   resources:
     requests: {cpu: 50m, memory: 64Mi}
+  # The clusters whose VMs the driver may act on, or ["*"] for any. In the mode "controller" the default
+  # is `cluster`. Required in the mode "driver", and with clusterApi.ownIdentityNamespaces.
+  allowClusters: []
+  # Lets the driver read instance metadata, and so use the IAM role and the region of its Node.
+  useNodeRole: false
   # Required in the mode "driver": a Secret with tls.crt and tls.key, the server's, and ca.crt, the
   # authority whose certificates admit a caller. Any such caller can use the AWS account.
   tlsSecret: ""

@@ -18,6 +18,8 @@ driver:
   args: ["--allow-region=us-gov-west-1,us-gov-east-1"]
   env: [{name: HTTPS_PROXY, value: "http://proxy.example.com:3128"}]
   resources: {limits: {memory: 600Mi}}
+  allowClusters: [prod, staging]
+  useNodeRole: true
   tlsSecret: tls
 serviceAccount:
   roleArn: arn:aws-us-gov:iam::123456789012:role/path/vmdriver

@@ -12,7 +12,7 @@ from e2e.rig.tools import attempt, need, read, run
 IMAGE = {"image": {"repository": "registry.invalid/vmdriver"}}
 CONTROLLER = IMAGE | {"cluster": "prod"}
 CLUSTER_API = IMAGE | {"mode": "cluster-api"}
-DRIVER = IMAGE | {"mode": "driver", "driver": {"tlsSecret": "tls"}}
+DRIVER = IMAGE | {"mode": "driver", "driver": {"tlsSecret": "tls", "allowClusters": ["prod"]}}
 EVERY_OPTION = yaml.safe_load(read("e2e/every-option.yaml"))
 
 in_each_mode = pytest.mark.parametrize(
@@ -36,6 +36,23 @@ def render(values, namespace="vmdriver-system"):
     return objects(run(*command, stdin=json.dumps(values)))
 
 
+def is_hook(manifest):
+    return "helm.sh/hook" in manifest["metadata"].get("annotations", {})
+
+
+def containers(workload):
+    pod = workload["spec"]["template"]["spec"]
+    return pod.get("initContainers", []) + pod["containers"]
+
+
+def driver_variables(values):
+    (deployment,) = (it for it in render(values).values() if it["kind"] == "Deployment")
+    variables = containers(deployment)[0].get("env", [])
+    by_name = {it["name"]: it.get("value") or it["valueFrom"] for it in variables}
+    assert len(by_name) == len(variables), "the API server refuses a name that appears twice"
+    return by_name
+
+
 def without_bookkeeping(value):
     """Removes the labels and annotations that an installer adds for itself, and fields at their defaults."""
     if isinstance(value, list):
@@ -51,6 +68,7 @@ def without_bookkeeping(value):
 def comparable(rendered):
     # With kustomize the user makes the ConfigMap, and with Helm the Namespace.
     shared = {key: it for key, it in rendered.items() if not key.startswith(("Namespace/", "ConfigMap/"))}
+    shared = {key: it for key, it in shared.items() if not is_hook(it)}
     return yaml.dump(without_bookkeeping(shared))
 
 
@@ -91,6 +109,8 @@ def test_each_value_has_an_effect_and_is_in_the_manual(path):
     values = copy.deepcopy(EVERY_OPTION) | {"mode": mode}
     if path == "image.tag":
         del values["image"]["digest"]
+    if path == "driver.useNodeRole":
+        del values["demo"]
     with_the_value = render(values)
 
     section = values[parents[0]] if parents else values
@@ -107,7 +127,9 @@ def test_each_value_has_an_effect_and_is_in_the_manual(path):
         ("repository", CONTROLLER | {"image": {"repository": "vmdriver:0.1.0"}}),
         ("Set cluster", IMAGE),
         ("cluster", IMAGE | {"cluster": "my cluster"}),
-        ("driver.tlsSecret", IMAGE | {"mode": "driver"}),
+        ("driver.tlsSecret", DRIVER | {"driver": {"allowClusters": ["*"]}}),
+        ("driver.allowClusters", DRIVER | {"driver": {"tlsSecret": "tls"}}),
+        ("driver.allowClusters", CLUSTER_API | {"clusterApi": {"ownIdentityNamespaces": ["a"]}}),
         ("mode", CONTROLLER | {"mode": "capi"}),
         ("replicaCount", CONTROLLER | {"replicaCount": 1}),
         ("region", CONTROLLER | {"region": "us-east-1a"}),
@@ -118,6 +140,36 @@ def test_each_value_has_an_effect_and_is_in_the_manual(path):
 def test_a_wrong_value_is_refused_by_name(named, values):
     done = attempt("helm", "template", "deploy", "--values=-", stdin=json.dumps(values))
     assert done.returncode != 0 and named in done.stderr
+
+
+@in_each_mode
+def test_the_driver_takes_the_nodes_role_only_if_asked(mode):
+    name = "AWS_EC2_METADATA_DISABLED"
+    driver = mode.get("driver", {})
+    assert driver_variables(mode)[name] == "true"
+    assert name not in driver_variables(mode | {"driver": driver | {"useNodeRole": True}})
+    assert driver_variables(mode | {"driver": driver | {"env": [{"name": name, "value": "0"}]}})[name] == "0"
+
+
+def test_the_driver_acts_on_any_cluster_only_if_asked():
+    name = "VMDRIVER_ALLOW_CLUSTER"
+    assert driver_variables(CONTROLLER)[name] == {"configMapKeyRef": {"name": "vmdriver", "key": "cluster"}}
+    assert driver_variables(DRIVER)[name] == "prod"
+    assert name not in driver_variables(CONTROLLER | {"driver": {"allowClusters": ["*"]}})
+    assert name not in driver_variables(DRIVER | {"driver": {"tlsSecret": "tls", "args": ["--allow-cluster=a"]}})
+
+
+@pytest.mark.parametrize("mode", ["controller", "cluster-api"])
+def test_the_uninstall_hook_checks_the_objects_that_the_controller_looks_after(mode):
+    rendered = render(EVERY_OPTION | {"mode": mode})
+    by_kind = {it["kind"]: it for it in rendered.values()}
+    job, deployment = by_kind["Job"], by_kind["Deployment"]
+    assert job["metadata"]["annotations"]["helm.sh/hook"] == "pre-delete"
+    check, controller = containers(job)[-1], containers(deployment)[-1]
+    assert check["args"] == ["--prepare-uninstall", *controller["args"][2:]]
+    assert all(check[key] == controller[key] for key in ("image", "command", "env", "securityContext"))
+    labels = job["spec"]["template"]["metadata"]["labels"]
+    assert not deployment["spec"]["selector"]["matchLabels"].items() <= labels.items()
 
 
 def test_two_releases_share_no_cluster_wide_role():
@@ -138,9 +190,8 @@ def test_the_demo_cannot_change_a_real_node():
 def test_the_monitored_ports_exist_and_prometheus_accepts_the_queries(mode):
     rendered = render(mode | {"monitoring": EVERY_OPTION["monitoring"]})
     spec = {it["kind"]: it.get("spec") for it in rendered.values()}
-    pod = spec["Deployment"]["template"]["spec"]
-    containers = pod.get("initContainers", []) + pod["containers"]
-    ports = {port["name"] for it in containers for port in it["ports"]} - {"grpc"}
+    (deployment,) = (it for it in rendered.values() if it["kind"] == "Deployment")
+    ports = {port["name"] for it in containers(deployment) for port in it["ports"]} - {"grpc"}
     assert {it["port"] for it in spec["PodMonitor"]["podMetricsEndpoints"]} == ports
 
     (config,) = (it for key, it in rendered.items() if key.endswith("-dashboard"))

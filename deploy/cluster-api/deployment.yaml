@@ -37,6 +37,9 @@ spec:
           args:
             - --listen=unix:///run/vmdriver/driver.sock
             - --metrics-listen=[::]:9090
+          env:
+            # Without an IAM role of its own, the driver would otherwise take the Node's.
+            - {name: AWS_EC2_METADATA_DISABLED, value: "true"}
           ports:
             - {name: metrics, containerPort: 9090}
           startupProbe:
@@ -62,6 +65,8 @@ spec:
           args:
             - --driver=unix:///run/vmdriver/driver.sock
             - --metrics-listen=[::]:9091
+            # With none, each machine brings its own credentials. If you name namespaces here, also give
+            # the driver --allow-cluster, or they can use its role on any cluster's VMs.
             - --own-identity-namespaces=
           ports:
             - {name: ctrl-metrics, containerPort: 9091}

@@ -23,7 +23,7 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
@@ -32,6 +32,10 @@ rules:
     resources: [rolebindings]
     resourceNames: [vmdriver-controller-machines]
     verbs: [get, patch]
+  # To see whether that namespace is being deleted. The binding grants this for no other.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -50,7 +50,14 @@ args:
   {{- range .Values.driver.args }}
   - {{ quote . }}
   {{- end }}
-{{- with concat (include "vmdriver.awsVariables" . | fromYamlArray) .Values.driver.env }}
+{{- /* A variable in driver.env replaces the chart's of the same name. */}}
+{{- $env := list }}
+{{- $given := dict }}
+{{- range .Values.driver.env }}{{ $_ := set $given .name true }}{{ end }}
+{{- range include "vmdriver.driverVariables" . | fromYamlArray }}
+  {{- if not (hasKey $given .name) }}{{ $env = append $env . }}{{ end }}
+{{- end }}
+{{- with concat $env .Values.driver.env }}
 env: {{- toYaml . | nindent 2 }}
 {{- end }}
 ports:
@@ -80,7 +87,7 @@ volumeMounts:
 {{- end }}
 {{- end }}
 
-{{- define "vmdriver.awsVariables" -}}
+{{- define "vmdriver.driverVariables" -}}
 {{- with .Values.region | default (.Values.demo.enabled | ternary "us-east-1" "") }}
 - {name: AWS_REGION, value: {{ . }}}
 {{- end }}
@@ -88,7 +95,22 @@ volumeMounts:
 - {name: AWS_ENDPOINT_URL, value: "http://{{ include "vmdriver.name" . }}-mock.{{ .Release.Namespace }}.svc:4566"}
 - {name: AWS_ACCESS_KEY_ID, value: AKIAMOCKCLOUDEXAMPLE}
 - {name: AWS_SECRET_ACCESS_KEY, value: mock-cloud-secret-key}
+{{- end }}
+{{- if or .Values.demo.enabled (not .Values.driver.useNodeRole) }}
 - {name: AWS_EC2_METADATA_DISABLED, value: "true"}
+{{- end }}
+{{- $clusters := .Values.driver.allowClusters }}
+{{- $lendsOwnIdentity := or (eq .Values.mode "driver") .Values.clusterApi.ownIdentityNamespaces }}
+{{- $hasFlag := regexMatch "--allow-cluster|VMDRIVER_ALLOW_CLUSTER" (toJson .Values.driver) }}
+{{- if has "*" $clusters }}
+{{- else if $clusters }}
+- {name: VMDRIVER_ALLOW_CLUSTER, value: {{ join "," $clusters | quote }}}
+{{- else if eq .Values.mode "controller" }}
+- name: VMDRIVER_ALLOW_CLUSTER
+  valueFrom:
+    configMapKeyRef: {name: vmdriver, key: cluster}
+{{- else if and $lendsOwnIdentity (not $hasFlag) (not .Values.demo.enabled) }}
+{{- fail "Set driver.allowClusters to the clusters whose VMs the driver's own AWS identity may be used on, or to [\"*\"] for any." }}
 {{- end }}
 {{- end }}
 
@@ -99,6 +121,22 @@ command: [{{ include "vmdriver.name" . }}]
 args:
   - --driver=unix:///run/vmdriver/driver.sock
   - --metrics-listen=[::]:9091
+  {{- include "vmdriver.controllerSettings" . }}
+ports:
+  - {name: ctrl-metrics, containerPort: 9091}
+livenessProbe:
+  httpGet: {path: /healthz, port: ctrl-metrics}
+  timeoutSeconds: 5
+readinessProbe:
+  httpGet: {path: /readyz, port: ctrl-metrics}
+  timeoutSeconds: 5
+resources: {{- toYaml .Values.controller.resources | nindent 2 }}
+volumeMounts:
+  - {name: socket, mountPath: /run/vmdriver}
+{{- end }}
+
+{{/* The rest of a controller's args, and its env. They decide which objects it looks after. */}}
+{{- define "vmdriver.controllerSettings" }}
   {{- if eq .Values.mode "cluster-api" }}
   {{- with .Values.clusterApi.watchNamespace }}
   - --namespace={{ . }}
@@ -126,15 +164,4 @@ env:
   {{- with .Values.controller.env }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
-ports:
-  - {name: ctrl-metrics, containerPort: 9091}
-livenessProbe:
-  httpGet: {path: /healthz, port: ctrl-metrics}
-  timeoutSeconds: 5
-readinessProbe:
-  httpGet: {path: /readyz, port: ctrl-metrics}
-  timeoutSeconds: 5
-resources: {{- toYaml .Values.controller.resources | nindent 2 }}
-volumeMounts:
-  - {name: socket, mountPath: /run/vmdriver}
 {{- end }}
