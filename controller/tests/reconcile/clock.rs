@@ -36,7 +36,7 @@ async fn a_controller_that_starts_with_a_wrong_clock_keeps_its_timeouts() {
 
 #[tokio::test(start_paused = true)]
 async fn a_jump_of_the_api_servers_clock_does_not_end_a_timeout() {
-    let (mut world, names) = waiting_for_a_node().await;
+    let (world, names) = waiting_for_a_node().await;
     world.api.jump_clock(ELEVEN_MINUTES);
     // Any request shows the controller the new time.
     world.edit_pool(json!({ "maxSurge": 2 }));
