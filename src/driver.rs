@@ -9,6 +9,7 @@ pub mod choices;
 mod create;
 mod delete;
 mod diagnose;
+mod enter;
 mod finish;
 mod first_seen;
 mod get;

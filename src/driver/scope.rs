@@ -1,6 +1,5 @@
 //! Where a call acts, and as whom.
 
-mod enter;
 pub(super) mod tags;
 
 use std::{collections::BTreeMap, sync::Arc};

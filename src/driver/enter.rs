@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Scope, tags};
+use super::{
+    Driver, checks,
+    scope::{Scope, tags},
+};
 use crate::{
     Error,
-    driver::{Driver, checks},
     ec2::{Ec2, credentials::Identity},
     v1,
 };
@@ -17,7 +19,7 @@ impl Driver {
     }
 
     /// Makes no cloud call.
-    pub(in crate::driver) fn enter(&self, scope: Option<v1::Scope>) -> Result<Scope, Error> {
+    pub(super) fn enter(&self, scope: Option<v1::Scope>) -> Result<Scope, Error> {
         let v1::Scope { region, cluster, credentials, tags } = scope.unwrap_or_default();
         checks::cluster(&cluster)?;
         let region = match (region.is_empty(), self.default_region()) {
