@@ -94,6 +94,8 @@ impl Waker {
     pub fn secret_changed(&self, secret: &Secret) {
         self.wake_machines(&MachineTerm::Secret(Key::of(secret)));
         self.queues.secrets.add(Key::of(secret));
+        // New user data ends a pool's back-off.
+        self.queues.pools.add_all(self.caches.pools.all());
     }
 
     pub fn node_changed(&self, node: &Node) {

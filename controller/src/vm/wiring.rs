@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 use prometheus_client::collector::Collector;
 use tokio::task::JoinSet;
 
@@ -118,7 +121,7 @@ impl<W: Wake> Wiring<W> {
     pub fn start(self) -> JoinSet<()> {
         let Self { telemetry, watches: mut tasks, first_listings, loops, metrics, .. } = self;
         let filled = async move {
-            futures::future::join_all(first_listings).await;
+            join_all(first_listings).await;
             metrics.into_iter().for_each(|collector| telemetry.add(collector));
             telemetry.note_caches_filled();
         };
@@ -133,6 +136,13 @@ impl<W: Wake> Wiring<W> {
 async fn watch_vms(services: Arc<Services>, waker: impl Wake) {
     let listener = waker.clone();
     let Services { vms, driver, secrets, .. } = &*services;
+    // Loading the credentials here lets the watches start at once. If that fails, the reconciles of the
+    // objects that name them try again, and report the failure.
+    let credentials = waker
+        .accounts()
+        .into_iter()
+        .filter_map(|account| Some(Key::new(&account.namespace, account.secret.as_ref()?)));
+    join_all(credentials.map(|key| async move { secrets.contents.load(&key).await })).await;
     vms.run(driver, secrets, || waker.accounts(), Arc::new(move |news| listener.vms_changed(news)))
         .await;
 }
