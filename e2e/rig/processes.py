@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import ClassVar
 
 from e2e.rig.waits import eventually
+
+# On Linux, this prefix ends a process even if the test run is killed before it can clean up.
+DIE_WITH_PARENT = ["setpriv", "--pdeathsig=KILL"] if shutil.which("setpriv") else []
 
 
 class Processes(ExitStack):
@@ -32,7 +36,11 @@ class Processes(ExitStack):
         self.log_starts[name] = len(self.log(name))
         with (self.folder / f"{name}.log").open("ab") as log:
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | variables
+                [*DIE_WITH_PARENT, *command],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=os.environ | variables,
             )
         self.running[name] = process
         self.callback(process.wait)
