@@ -9,10 +9,9 @@ use std::{
 };
 
 /// Messages that hold secrets. prost's `Debug` ignores `debug_redact`, so `v1.rs` has theirs.
-const REDACTED: [&str; 7] = [
+const REDACTED: [&str; 6] = [
     ".vmdriver.v1.AccessKey",
     ".vmdriver.v1.AssumeRole",
-    ".vmdriver.v1.ConvertChoicesRequest",
     ".vmdriver.v1.ConvertSpecsRequest",
     ".vmdriver.v1.DiagnoseVmResponse",
     ".vmdriver.v1.VmSpec",

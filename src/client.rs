@@ -150,7 +150,7 @@ impl Client {
         self.answer(Effect::Reads, self.driver().validate_vm(self.with_deadline(request))).await
     }
 
-    /// Reads Gardener and Cluster API manifests as specs.
+    /// Reads Gardener and Cluster API manifests as specs, with their look-ups as choices.
     pub async fn convert_specs(
         &self,
         request: v1::ConvertSpecsRequest,
@@ -178,15 +178,6 @@ impl Client {
         request: v1::CreateChosenVmRequest,
     ) -> Result<v1::CreateChosenVmResponse, Error> {
         self.answer(Effect::Writes, self.choices().create_chosen_vm(self.with_deadline(request)))
-            .await
-    }
-
-    /// Reads Gardener and Cluster API manifests as specs, with their look-ups as choices.
-    pub async fn convert_choices(
-        &self,
-        request: v1::ConvertChoicesRequest,
-    ) -> Result<v1::ConvertChoicesResponse, Error> {
-        self.answer(Effect::Reads, self.choices().convert_choices(self.with_deadline(request)))
             .await
     }
 

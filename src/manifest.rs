@@ -19,8 +19,7 @@ use std::{collections::BTreeMap, fmt};
 use crate::{
     Error, Reason,
     v1::{
-        Choices, ConversionNote, ConvertChoicesRequest, ConvertChoicesResponse,
-        ConvertSpecsRequest, ConvertSpecsResponse, ConvertedChoices, ConvertedSpec,
+        Choices, ConversionNote, ConvertSpecsRequest, ConvertSpecsResponse, ConvertedSpec,
         CreateVmRequest, Credentials, Scope, VmSpec,
     },
 };
@@ -38,23 +37,13 @@ const MAX_SPECS: usize = 500;
 pub struct Options {
     /// The values of `${NAME}`.
     pub variables: BTreeMap<String, String>,
-    pub look_ups: LookUps,
+    /// The result is a template for our Cluster API provider. It then takes nothing from the
+    /// machine's cluster, since the provider does that itself.
+    pub is_for_provider: bool,
     /// The cluster whose subnets and groups are looked up, if the file names none.
     pub cluster: Option<String>,
     /// The type that the caller will put in place of the file's. An EKS image depends on it.
     pub instance_type: Option<String>,
-}
-
-/// What becomes of the parts that a manifest leaves to a look-up.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum LookUps {
-    /// Each gets a blocking note, and there are no choices.
-    #[default]
-    Block,
-    /// They become choices, and so does what a Cluster API machine takes from its cluster.
-    AsChoices,
-    /// They become choices. Nothing is taken from the cluster, since our provider does that itself.
-    ForProvider,
 }
 
 /// What a file holds.
@@ -74,7 +63,7 @@ pub struct Conversion {
     pub scope: Scope,
     pub spec: VmSpec,
     pub choices: Choices,
-    /// Set for an `AWSMachineTemplate` that is read with [`LookUps::ForProvider`].
+    /// Set for an `AWSMachineTemplate` that is read with [`Options::is_for_provider`].
     pub template: Option<TemplateParts>,
     pub notes: Vec<Note>,
 }
@@ -106,14 +95,6 @@ pub fn convert(request: &ConvertSpecsRequest) -> Result<ConvertSpecsResponse, Er
     let options = Options { variables: request.variables.clone(), ..Options::default() };
     let conversions = convert_documents(&yaml::parse(&request.manifests)?, &options)?;
     Ok(ConvertSpecsResponse { specs: conversions.into_iter().map(Into::into).collect() })
-}
-
-/// The `ConvertChoices` call.
-pub fn convert_choices(request: &ConvertChoicesRequest) -> Result<ConvertChoicesResponse, Error> {
-    let variables = request.variables.clone();
-    let options = Options { variables, look_ups: LookUps::AsChoices, ..Options::default() };
-    let conversions = convert_documents(&yaml::parse(&request.manifests)?, &options)?;
-    Ok(ConvertChoicesResponse { specs: conversions.into_iter().map(Into::into).collect() })
 }
 
 /// Reads a `VmSpec`, a `CreateVmRequest` or manifests, whichever the file holds.
@@ -184,7 +165,7 @@ fn convert_documents(documents: &[Node], options: &Options) -> Result<Vec<Conver
                 ("AWSMachineTemplate", cluster_api::template(&root, &clusters, options))
             }
             Some(stated) if reads_our_own && let Some(kind) = machine::kind(stated, object) => {
-                (kind, machine::convert(kind, &root, options.look_ups)?)
+                (kind, machine::convert(kind, &root)?)
             }
             Some(other) => match KINDS.iter().find(|kind| names::is_slip_for(other, kind)) {
                 Some(meant) => {
@@ -236,13 +217,7 @@ impl From<Conversion> for ConvertedSpec {
             scope: Some(conversion.scope),
             spec: Some(conversion.spec),
             notes: conversion.notes.into_iter().map(note).collect(),
+            choices: unless_empty(conversion.choices),
         }
-    }
-}
-
-impl From<Conversion> for ConvertedChoices {
-    fn from(mut conversion: Conversion) -> Self {
-        let choices = unless_empty(std::mem::take(&mut conversion.choices));
-        Self { converted: Some(conversion.into()), choices }
     }
 }

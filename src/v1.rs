@@ -42,15 +42,21 @@ macro_rules! debug_only {
 
 debug_only!(AccessKey: id);
 debug_only!(AssumeRole: role_arn, session_name, duration, policy_arns);
-debug_only!(ConvertChoicesRequest:);
 debug_only!(ConvertSpecsRequest:);
 debug_only!(DiagnoseVmResponse: vm, findings, unchecked, notices);
 debug_only!(WebIdentity: role_arn);
 debug_only!(VmSpec:
     image, instance_type, instance_profile, subnet, security_groups, network_interfaces, key_name,
     tags, block_devices, market, capacity_reservation, placement, cpu_options, metadata_options,
-    ebs_optimized, monitoring, source_dest_check, private_dns_name
+    ebs_optimized, monitoring, source_dest_check, private_dns_name, defaults
 );
+
+impl VmSpec {
+    /// The value of `defaults` that leaves unset options to the account and the image.
+    pub const EC2_DEFAULTS: &str = "ec2";
+    /// The value of `defaults` that fills in unset options as Cluster API's AWS provider does.
+    pub const CLUSTER_API_DEFAULTS: &str = "cluster-api";
+}
 
 impl VmState {
     /// Whether a VM in this state holds its name: pending, running, stopping or stopped.

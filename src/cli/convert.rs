@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Error,
-    manifest::{self, Contents, Conversion, LookUps, TemplateParts},
+    manifest::{self, Contents, Conversion, TemplateParts},
     v1::NetworkInterface,
 };
 
@@ -24,7 +24,7 @@ pub struct Args {
 pub async fn run(Args { source }: Args, output: &Output) -> Result<(), Error> {
     let options = manifest::Options {
         variables: source.variables()?,
-        look_ups: LookUps::ForProvider,
+        is_for_provider: true,
         ..Default::default()
     };
     let mut all = match source.parse(|file| manifest::read(file, &options))? {

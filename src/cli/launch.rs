@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Error,
-    manifest::{self, Contents, Conversion, Gap, LookUps},
+    manifest::{self, Contents, Conversion, Gap},
     v1::{self, Choices, CreateVmRequest, NetworkInterface, VmSpec},
 };
 
@@ -80,43 +80,25 @@ impl Launch {
     fn read(&self, output: &Output) -> Result<(CreateVmRequest, Choices), Error> {
         let options = manifest::Options {
             variables: self.source.variables()?,
-            look_ups: LookUps::AsChoices,
+            is_for_provider: false,
             cluster: self.cluster(),
             instance_type: self.instance_type.clone(),
         };
-        let no_look_ups = manifest::Options { look_ups: LookUps::Block, ..options.clone() };
-        let both = |file: &[u8]| {
-            Ok((manifest::read(file, &options)?, manifest::read(file, &no_look_ups)?))
-        };
-        match self.source.parse(both)? {
-            (Contents::Manifests(mut all), Contents::Manifests(mut as_written)) => {
+        match self.source.parse(|file| manifest::read(file, &options))? {
+            Contents::Manifests(mut all) => {
                 let index = self.source.choose(&all)?;
-                let is_complete = self.is_complete_cluster_api_machine(&as_written[index]);
-                let chosen = if is_complete { &mut as_written } else { &mut all };
-                self.adopt(chosen.swap_remove(index), output)
+                self.adopt(all.swap_remove(index), output)
             }
-            (Contents::Request(request, choices), _)
+            Contents::Request(request, choices)
                 if self.source.template.is_none() && self.source.var.is_empty() =>
             {
                 Ok((*request, *choices))
             }
-            _ => Err(Error::invalid(
+            Contents::Request(..) => Err(Error::invalid(
                 "--file",
                 "--template and --var are for manifests, and this is a spec",
             )),
         }
-    }
-
-    /// Whether the manifest and the flags give ids for all that they name. Such a machine is
-    /// launched as it is written, without its cluster's groups. So it has the same spec and client
-    /// token in every release, and needs no driver that has choices.
-    fn is_complete_cluster_api_machine(&self, as_written: &Conversion) -> bool {
-        let mut gaps = as_written.notes.iter().filter(|it| it.blocking).filter_map(|it| it.gap);
-        let needs_look_up = |gap| {
-            matches!(gap, Gap::Image | Gap::Subnet | Gap::SecurityGroups)
-                && !self.flag_for(gap).is_given
-        };
-        matches!(as_written.kind, "AWSMachine" | "AWSMachineTemplate") && !gaps.any(needs_look_up)
     }
 
     fn adopt(

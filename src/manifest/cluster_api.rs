@@ -10,7 +10,7 @@ mod users;
 use std::collections::BTreeMap;
 
 use super::{
-    Conversion, Gap, LookUps, Options,
+    Conversion, Gap, Options,
     fields::{ENABLED, Field, Object},
     unless_empty,
 };
@@ -71,14 +71,13 @@ pub fn template<'a>(
             })
         })
     });
-    let is_for_provider = options.look_ups == LookUps::ForProvider;
-    let parts = is_for_provider.then(|| TemplateParts::of(template, &context.users));
+    let parts = options.is_for_provider.then(|| TemplateParts::of(template, &context.users));
     Conversion { template: parts, ..converted }
 }
 
 fn convert<'a>(field: &Field<'a>, context: &Context<'a>) -> Conversion {
-    let look_ups = context.options.look_ups;
-    let cluster_spec = context.cluster.spec().filter(|_| look_ups != LookUps::ForProvider);
+    let is_for_provider = context.options.is_for_provider;
+    let cluster_spec = if is_for_provider { None } else { context.cluster.spec() };
     let inherited = |key| cluster_spec.as_ref().map(|spec| spec.get(key));
     let region = inherited("region").map(|region| region.fills(Gap::Region).text());
     let mut choices = Choices::default();
@@ -106,11 +105,11 @@ fn convert<'a>(field: &Field<'a>, context: &Context<'a>) -> Conversion {
             private_dns_name: unless_empty(spec.take("privateDnsName").object(private_dns_name)),
             ..VmSpec::default()
         };
-        leave_out(spec, look_ups);
+        leave_out(spec, is_for_provider);
         converted
     });
     mention_identity(&context.cluster);
-    if look_ups == LookUps::AsChoices {
+    if !is_for_provider {
         keep_to_failure_domains(&mut spec, &mut choices, &context.users);
     }
     let cluster = context.cluster.name.clone();
@@ -139,18 +138,15 @@ fn keep_to_failure_domains(spec: &mut VmSpec, choices: &mut Choices, users: &Use
 }
 
 /// What Cluster API's controller does around a launch.
-fn leave_out(spec: &mut Object, look_ups: LookUps) {
+fn leave_out(spec: &mut Object, is_for_provider: bool) {
     spec.mention(
         &["providerID", "instanceID"],
         "names a VM that exists, and is not part of a spec",
     );
-    let about_bootstrap_data = match look_ups {
-        LookUps::ForProvider => {
-            "not carried over: the provider passes bootstrap data as plain user data, with no Secrets Manager or S3"
-        }
-        _ => {
-            "is about bootstrap data, which is not in the manifest: supply user data as the VM is to read it"
-        }
+    let about_bootstrap_data = if is_for_provider {
+        "not carried over: the provider passes bootstrap data as plain user data, with no Secrets Manager or S3"
+    } else {
+        "is about bootstrap data, which is not in the manifest: supply user data as the VM is to read it"
     };
     spec.mention(&["cloudInit", "ignition", "uncompressedUserData"], about_bootstrap_data);
     for (key, message) in [

@@ -1,6 +1,6 @@
 //! A machine, pool or template of our own controller or Cluster API provider.
 
-use super::{Conversion, Gap, LookUps, fields::Field, names, yaml::Node};
+use super::{Conversion, Gap, fields::Field, names, yaml::Node};
 use crate::{Error, v1::Scope};
 
 const CONTROLLER_GROUP: &str = "vmdriver.internal/";
@@ -14,15 +14,14 @@ pub fn kind(stated: &str, object: &Node) -> Option<&'static str> {
     kinds.into_iter().find(|kind| names::same(kind, stated))
 }
 
-pub fn convert(kind: &str, object: &Field, look_ups: LookUps) -> Result<Conversion, Error> {
+pub fn convert(kind: &str, object: &Field) -> Result<Conversion, Error> {
     let machine = match kind {
         "MachinePool" | "VmdriverMachineTemplate" => object.at(&["spec", "template", "spec"]),
         _ => object.get("spec"),
     };
     let vm = machine.get("vm");
     let spec = vm.message("VmSpec")?;
-    let reads_choices = look_ups != LookUps::Block;
-    let choices = if reads_choices { machine.get("choices").message("Choices")? } else { None };
+    let choices = machine.get("choices").message("Choices")?;
     if spec.is_none() && choices.is_none() {
         vm.block("no VM is given");
     }
@@ -44,7 +43,7 @@ pub fn convert(kind: &str, object: &Field, look_ups: LookUps) -> Result<Conversi
         let is = |key| names::same(key, &entry.key);
         let is_read = is("vm")
             || is("region")
-            || (reads_choices && is("choices"))
+            || is("choices")
             || (is_providers && is("clusterName"));
         let note = if is_read || entry.value.is_null() {
             continue;

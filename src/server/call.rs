@@ -25,7 +25,7 @@ pub(super) struct Call {
 }
 
 impl Rpc {
-    const ALL: [&str; 12] = [
+    const ALL: [&str; 11] = [
         "CreateVm",
         "GetVm",
         "ListVms",
@@ -35,7 +35,6 @@ impl Rpc {
         "ConvertSpecs",
         "ResolveSpec",
         "CreateChosenVm",
-        "ConvertChoices",
         "DiagnoseVm",
         "WatchNotices",
     ];

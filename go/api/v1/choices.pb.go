@@ -21,286 +21,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// What a spec leaves open. Each part stands in for a field of the spec, which must then be unset;
-// security groups alone add to the spec's.
-type Choices struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Image *ImageSelector         `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
-	// In order of preference.
-	InstanceTypes []string `protobuf:"bytes,2,rep,name=instance_types,json=instanceTypes,proto3" json:"instance_types,omitempty"`
-	// For the spec's subnet, or for each new network interface that names none.
-	Subnets *Selector `protobuf:"bytes,3,opt,name=subnets,proto3" json:"subnets,omitempty"`
-	// All that match in the subnet's VPC, for each new network interface. Any one selector may match.
-	SecurityGroups []*Selector `protobuf:"bytes,4,rep,name=security_groups,json=securityGroups,proto3" json:"security_groups,omitempty"`
-	// Values of Market.type, in order of preference, such as "spot" and then "on-demand". The spec's
-	// max_price applies to spot alone.
-	Markets []string `protobuf:"bytes,5,rep,name=markets,proto3" json:"markets,omitempty"`
-	// Only subnets in these zones.
-	Zones         []string `protobuf:"bytes,6,rep,name=zones,proto3" json:"zones,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Choices) Reset() {
-	*x = Choices{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Choices) String() string {
-	return redactedString(x)
-}
-
-func (*Choices) ProtoMessage() {}
-
-func (x *Choices) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Choices.ProtoReflect.Descriptor instead.
-func (*Choices) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{0}
-}
-
-func (x *Choices) GetImage() *ImageSelector {
-	if x != nil {
-		return x.Image
-	}
-	return nil
-}
-
-func (x *Choices) GetInstanceTypes() []string {
-	if x != nil {
-		return x.InstanceTypes
-	}
-	return nil
-}
-
-func (x *Choices) GetSubnets() *Selector {
-	if x != nil {
-		return x.Subnets
-	}
-	return nil
-}
-
-func (x *Choices) GetSecurityGroups() []*Selector {
-	if x != nil {
-		return x.SecurityGroups
-	}
-	return nil
-}
-
-func (x *Choices) GetMarkets() []string {
-	if x != nil {
-		return x.Markets
-	}
-	return nil
-}
-
-func (x *Choices) GetZones() []string {
-	if x != nil {
-		return x.Zones
-	}
-	return nil
-}
-
-// Picks the resources that fit all of its parts. An empty one is refused: it would pick everything.
-type Selector struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Ids   []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
-	// Matched exactly; an empty value matches any.
-	Tags map[string]string `protobuf:"bytes,2,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// As EC2 reads them, wildcards included.
-	Filters       []*Filter `protobuf:"bytes,3,rep,name=filters,proto3" json:"filters,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Selector) Reset() {
-	*x = Selector{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Selector) String() string {
-	return redactedString(x)
-}
-
-func (*Selector) ProtoMessage() {}
-
-func (x *Selector) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Selector.ProtoReflect.Descriptor instead.
-func (*Selector) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *Selector) GetIds() []string {
-	if x != nil {
-		return x.Ids
-	}
-	return nil
-}
-
-func (x *Selector) GetTags() map[string]string {
-	if x != nil {
-		return x.Tags
-	}
-	return nil
-}
-
-func (x *Selector) GetFilters() []*Filter {
-	if x != nil {
-		return x.Filters
-	}
-	return nil
-}
-
-type Filter struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Values        []string               `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Filter) Reset() {
-	*x = Filter{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Filter) String() string {
-	return redactedString(x)
-}
-
-func (*Filter) ProtoMessage() {}
-
-func (x *Filter) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Filter.ProtoReflect.Descriptor instead.
-func (*Filter) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *Filter) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *Filter) GetValues() []string {
-	if x != nil {
-		return x.Values
-	}
-	return nil
-}
-
-// An SSM parameter, or else the newest available image that fits, for each architecture.
-type ImageSelector struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its value is an image id.
-	SsmParameter string `protobuf:"bytes,1,opt,name=ssm_parameter,json=ssmParameter,proto3" json:"ssm_parameter,omitempty"`
-	// With EC2's wildcards.
-	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// Account ids, "self" or "amazon". Required without ssm_parameter, since anyone can publish an
-	// image under any name.
-	Owners        []string  `protobuf:"bytes,3,rep,name=owners,proto3" json:"owners,omitempty"`
-	Filters       []*Filter `protobuf:"bytes,4,rep,name=filters,proto3" json:"filters,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ImageSelector) Reset() {
-	*x = ImageSelector{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ImageSelector) String() string {
-	return redactedString(x)
-}
-
-func (*ImageSelector) ProtoMessage() {}
-
-func (x *ImageSelector) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ImageSelector.ProtoReflect.Descriptor instead.
-func (*ImageSelector) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *ImageSelector) GetSsmParameter() string {
-	if x != nil {
-		return x.SsmParameter
-	}
-	return ""
-}
-
-func (x *ImageSelector) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
-func (x *ImageSelector) GetOwners() []string {
-	if x != nil {
-		return x.Owners
-	}
-	return nil
-}
-
-func (x *ImageSelector) GetFilters() []*Filter {
-	if x != nil {
-		return x.Filters
-	}
-	return nil
-}
-
 // One way to fill in a spec. It is small and holds no secret, so a caller can store it.
 type Choice struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -317,7 +37,7 @@ type Choice struct {
 
 func (x *Choice) Reset() {
 	*x = Choice{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[4]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -329,7 +49,7 @@ func (x *Choice) String() string {
 func (*Choice) ProtoMessage() {}
 
 func (x *Choice) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[4]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -342,7 +62,7 @@ func (x *Choice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Choice.ProtoReflect.Descriptor instead.
 func (*Choice) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{4}
+	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Choice) GetImage() string {
@@ -398,7 +118,7 @@ type ResolveSpecRequest struct {
 
 func (x *ResolveSpecRequest) Reset() {
 	*x = ResolveSpecRequest{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[5]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -410,7 +130,7 @@ func (x *ResolveSpecRequest) String() string {
 func (*ResolveSpecRequest) ProtoMessage() {}
 
 func (x *ResolveSpecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[5]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -423,7 +143,7 @@ func (x *ResolveSpecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveSpecRequest.ProtoReflect.Descriptor instead.
 func (*ResolveSpecRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{5}
+	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *ResolveSpecRequest) GetScope() *Scope {
@@ -460,7 +180,7 @@ type ResolveSpecResponse struct {
 
 func (x *ResolveSpecResponse) Reset() {
 	*x = ResolveSpecResponse{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[6]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -472,7 +192,7 @@ func (x *ResolveSpecResponse) String() string {
 func (*ResolveSpecResponse) ProtoMessage() {}
 
 func (x *ResolveSpecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[6]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -485,7 +205,7 @@ func (x *ResolveSpecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveSpecResponse.ProtoReflect.Descriptor instead.
 func (*ResolveSpecResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{6}
+	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ResolveSpecResponse) GetCandidates() []*Candidate {
@@ -506,8 +226,8 @@ type Candidate struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Choice *Choice                `protobuf:"bytes,1,opt,name=choice,proto3" json:"choice,omitempty"`
 	Shape  *Shape                 `protobuf:"bytes,2,opt,name=shape,proto3" json:"shape,omitempty"`
-	// EC2 lately had no room for this choice: no capacity, a quota, a full subnet. Its metadata has
-	// "recheck" while the next CreateChosenVm would go through, to see whether room is back.
+	// A recent capacity error for this choice: no capacity, a quota, a full subnet. Its metadata has
+	// "recheck" while the next CreateChosenVm would go through, to see whether capacity is back.
 	RecentRefusal *Error `protobuf:"bytes,3,opt,name=recent_refusal,json=recentRefusal,proto3" json:"recent_refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -515,7 +235,7 @@ type Candidate struct {
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[7]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +247,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[7]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -540,7 +260,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{7}
+	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Candidate) GetChoice() *Choice {
@@ -578,7 +298,7 @@ type Shape struct {
 
 func (x *Shape) Reset() {
 	*x = Shape{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[8]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -590,7 +310,7 @@ func (x *Shape) String() string {
 func (*Shape) ProtoMessage() {}
 
 func (x *Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[8]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -603,7 +323,7 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape.ProtoReflect.Descriptor instead.
 func (*Shape) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{8}
+	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Shape) GetVcpus() uint32 {
@@ -651,7 +371,7 @@ type CreateChosenVmRequest struct {
 
 func (x *CreateChosenVmRequest) Reset() {
 	*x = CreateChosenVmRequest{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[9]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -663,7 +383,7 @@ func (x *CreateChosenVmRequest) String() string {
 func (*CreateChosenVmRequest) ProtoMessage() {}
 
 func (x *CreateChosenVmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[9]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -676,7 +396,7 @@ func (x *CreateChosenVmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateChosenVmRequest.ProtoReflect.Descriptor instead.
 func (*CreateChosenVmRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{9}
+	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CreateChosenVmRequest) GetCreate() *CreateVmRequest {
@@ -704,7 +424,7 @@ type CreateChosenVmResponse struct {
 
 func (x *CreateChosenVmResponse) Reset() {
 	*x = CreateChosenVmResponse{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[10]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +436,7 @@ func (x *CreateChosenVmResponse) String() string {
 func (*CreateChosenVmResponse) ProtoMessage() {}
 
 func (x *CreateChosenVmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[10]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +449,7 @@ func (x *CreateChosenVmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateChosenVmResponse.ProtoReflect.Descriptor instead.
 func (*CreateChosenVmResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{10}
+	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CreateChosenVmResponse) GetVm() *Vm {
@@ -746,182 +466,11 @@ func (x *CreateChosenVmResponse) GetSpecDiffers() bool {
 	return false
 }
 
-type ConvertChoicesRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// As in ConvertSpecsRequest.
-	Manifests     []byte            `protobuf:"bytes,1,opt,name=manifests,proto3" json:"manifests,omitempty"`
-	Variables     map[string]string `protobuf:"bytes,2,rep,name=variables,proto3" json:"variables,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ConvertChoicesRequest) Reset() {
-	*x = ConvertChoicesRequest{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[11]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ConvertChoicesRequest) String() string {
-	return redactedString(x)
-}
-
-func (*ConvertChoicesRequest) ProtoMessage() {}
-
-func (x *ConvertChoicesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[11]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ConvertChoicesRequest.ProtoReflect.Descriptor instead.
-func (*ConvertChoicesRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{11}
-}
-
-func (x *ConvertChoicesRequest) GetManifests() []byte {
-	if x != nil {
-		return x.Manifests
-	}
-	return nil
-}
-
-func (x *ConvertChoicesRequest) GetVariables() map[string]string {
-	if x != nil {
-		return x.Variables
-	}
-	return nil
-}
-
-type ConvertChoicesResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Specs         []*ConvertedChoices    `protobuf:"bytes,1,rep,name=specs,proto3" json:"specs,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ConvertChoicesResponse) Reset() {
-	*x = ConvertChoicesResponse{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[12]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ConvertChoicesResponse) String() string {
-	return redactedString(x)
-}
-
-func (*ConvertChoicesResponse) ProtoMessage() {}
-
-func (x *ConvertChoicesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[12]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ConvertChoicesResponse.ProtoReflect.Descriptor instead.
-func (*ConvertChoicesResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{12}
-}
-
-func (x *ConvertChoicesResponse) GetSpecs() []*ConvertedChoices {
-	if x != nil {
-		return x.Specs
-	}
-	return nil
-}
-
-type ConvertedChoices struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Converted     *ConvertedSpec         `protobuf:"bytes,1,opt,name=converted,proto3" json:"converted,omitempty"`
-	Choices       *Choices               `protobuf:"bytes,2,opt,name=choices,proto3" json:"choices,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ConvertedChoices) Reset() {
-	*x = ConvertedChoices{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[13]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ConvertedChoices) String() string {
-	return redactedString(x)
-}
-
-func (*ConvertedChoices) ProtoMessage() {}
-
-func (x *ConvertedChoices) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[13]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ConvertedChoices.ProtoReflect.Descriptor instead.
-func (*ConvertedChoices) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{13}
-}
-
-func (x *ConvertedChoices) GetConverted() *ConvertedSpec {
-	if x != nil {
-		return x.Converted
-	}
-	return nil
-}
-
-func (x *ConvertedChoices) GetChoices() *Choices {
-	if x != nil {
-		return x.Choices
-	}
-	return nil
-}
-
 var File_vmdriver_v1_choices_proto protoreflect.FileDescriptor
 
 const file_vmdriver_v1_choices_proto_rawDesc = "" +
 	"\n" +
-	"\x19vmdriver/v1/choices.proto\x12\vvmdriver.v1\x1a\x18vmdriver/v1/driver.proto\x1a\x17vmdriver/v1/error.proto\x1a\x16vmdriver/v1/spec.proto\"\x83\x02\n" +
-	"\aChoices\x120\n" +
-	"\x05image\x18\x01 \x01(\v2\x1a.vmdriver.v1.ImageSelectorR\x05image\x12%\n" +
-	"\x0einstance_types\x18\x02 \x03(\tR\rinstanceTypes\x12/\n" +
-	"\asubnets\x18\x03 \x01(\v2\x15.vmdriver.v1.SelectorR\asubnets\x12>\n" +
-	"\x0fsecurity_groups\x18\x04 \x03(\v2\x15.vmdriver.v1.SelectorR\x0esecurityGroups\x12\x18\n" +
-	"\amarkets\x18\x05 \x03(\tR\amarkets\x12\x14\n" +
-	"\x05zones\x18\x06 \x03(\tR\x05zones\"\xb9\x01\n" +
-	"\bSelector\x12\x10\n" +
-	"\x03ids\x18\x01 \x03(\tR\x03ids\x123\n" +
-	"\x04tags\x18\x02 \x03(\v2\x1f.vmdriver.v1.Selector.TagsEntryR\x04tags\x12-\n" +
-	"\afilters\x18\x03 \x03(\v2\x13.vmdriver.v1.FilterR\afilters\x1a7\n" +
-	"\tTagsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"4\n" +
-	"\x06Filter\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06values\x18\x02 \x03(\tR\x06values\"\x8f\x01\n" +
-	"\rImageSelector\x12#\n" +
-	"\rssm_parameter\x18\x01 \x01(\tR\fssmParameter\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
-	"\x06owners\x18\x03 \x03(\tR\x06owners\x12-\n" +
-	"\afilters\x18\x04 \x03(\v2\x13.vmdriver.v1.FilterR\afilters\"\xb0\x01\n" +
+	"\x19vmdriver/v1/choices.proto\x12\vvmdriver.v1\x1a\x18vmdriver/v1/driver.proto\x1a\x17vmdriver/v1/error.proto\x1a\x16vmdriver/v1/spec.proto\"\xb0\x01\n" +
 	"\x06Choice\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12#\n" +
 	"\rinstance_type\x18\x02 \x01(\tR\finstanceType\x12\x16\n" +
@@ -954,22 +503,10 @@ const file_vmdriver_v1_choices_proto_rawDesc = "" +
 	"\x06choice\x18\x02 \x01(\v2\x13.vmdriver.v1.ChoiceR\x06choice\"\\\n" +
 	"\x16CreateChosenVmResponse\x12\x1f\n" +
 	"\x02vm\x18\x01 \x01(\v2\x0f.vmdriver.v1.VmR\x02vm\x12!\n" +
-	"\fspec_differs\x18\x02 \x01(\bR\vspecDiffers\"\xc9\x01\n" +
-	"\x15ConvertChoicesRequest\x12!\n" +
-	"\tmanifests\x18\x01 \x01(\fB\x03\x80\x01\x01R\tmanifests\x12O\n" +
-	"\tvariables\x18\x02 \x03(\v21.vmdriver.v1.ConvertChoicesRequest.VariablesEntryR\tvariables\x1a<\n" +
-	"\x0eVariablesEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"M\n" +
-	"\x16ConvertChoicesResponse\x123\n" +
-	"\x05specs\x18\x01 \x03(\v2\x1d.vmdriver.v1.ConvertedChoicesR\x05specs\"|\n" +
-	"\x10ConvertedChoices\x128\n" +
-	"\tconverted\x18\x01 \x01(\v2\x1a.vmdriver.v1.ConvertedSpecR\tconverted\x12.\n" +
-	"\achoices\x18\x02 \x01(\v2\x14.vmdriver.v1.ChoicesR\achoices2\xa6\x02\n" +
+	"\fspec_differs\x18\x02 \x01(\bR\vspecDiffers2\xc6\x01\n" +
 	"\rChoiceService\x12U\n" +
 	"\vResolveSpec\x12\x1f.vmdriver.v1.ResolveSpecRequest\x1a .vmdriver.v1.ResolveSpecResponse\"\x03\x90\x02\x01\x12^\n" +
-	"\x0eCreateChosenVm\x12\".vmdriver.v1.CreateChosenVmRequest\x1a#.vmdriver.v1.CreateChosenVmResponse\"\x03\x90\x02\x02\x12^\n" +
-	"\x0eConvertChoices\x12\".vmdriver.v1.ConvertChoicesRequest\x1a#.vmdriver.v1.ConvertChoicesResponse\"\x03\x90\x02\x01B\x99\x01\n" +
+	"\x0eCreateChosenVm\x12\".vmdriver.v1.CreateChosenVmRequest\x1a#.vmdriver.v1.CreateChosenVmResponse\"\x03\x90\x02\x02B\x99\x01\n" +
 	"\x0fcom.vmdriver.v1B\fChoicesProtoP\x01Z+vmdriver.invalid/vmdriver/api/v1;vmdriverv1\xa2\x02\x03VXX\xaa\x02\vVmdriver.V1\xca\x02\vVmdriver\\V1\xe2\x02\x17Vmdriver\\V1\\GPBMetadata\xea\x02\fVmdriver::V1b\x06proto3"
 
 var (
@@ -984,64 +521,43 @@ func file_vmdriver_v1_choices_proto_rawDescGZIP() []byte {
 	return file_vmdriver_v1_choices_proto_rawDescData
 }
 
-var file_vmdriver_v1_choices_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_vmdriver_v1_choices_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_vmdriver_v1_choices_proto_goTypes = []any{
-	(*Choices)(nil),                // 0: vmdriver.v1.Choices
-	(*Selector)(nil),               // 1: vmdriver.v1.Selector
-	(*Filter)(nil),                 // 2: vmdriver.v1.Filter
-	(*ImageSelector)(nil),          // 3: vmdriver.v1.ImageSelector
-	(*Choice)(nil),                 // 4: vmdriver.v1.Choice
-	(*ResolveSpecRequest)(nil),     // 5: vmdriver.v1.ResolveSpecRequest
-	(*ResolveSpecResponse)(nil),    // 6: vmdriver.v1.ResolveSpecResponse
-	(*Candidate)(nil),              // 7: vmdriver.v1.Candidate
-	(*Shape)(nil),                  // 8: vmdriver.v1.Shape
-	(*CreateChosenVmRequest)(nil),  // 9: vmdriver.v1.CreateChosenVmRequest
-	(*CreateChosenVmResponse)(nil), // 10: vmdriver.v1.CreateChosenVmResponse
-	(*ConvertChoicesRequest)(nil),  // 11: vmdriver.v1.ConvertChoicesRequest
-	(*ConvertChoicesResponse)(nil), // 12: vmdriver.v1.ConvertChoicesResponse
-	(*ConvertedChoices)(nil),       // 13: vmdriver.v1.ConvertedChoices
-	nil,                            // 14: vmdriver.v1.Selector.TagsEntry
-	nil,                            // 15: vmdriver.v1.ConvertChoicesRequest.VariablesEntry
-	(*Scope)(nil),                  // 16: vmdriver.v1.Scope
-	(*VmSpec)(nil),                 // 17: vmdriver.v1.VmSpec
-	(*Error)(nil),                  // 18: vmdriver.v1.Error
-	(*CreateVmRequest)(nil),        // 19: vmdriver.v1.CreateVmRequest
-	(*Vm)(nil),                     // 20: vmdriver.v1.Vm
-	(*ConvertedSpec)(nil),          // 21: vmdriver.v1.ConvertedSpec
+	(*Choice)(nil),                 // 0: vmdriver.v1.Choice
+	(*ResolveSpecRequest)(nil),     // 1: vmdriver.v1.ResolveSpecRequest
+	(*ResolveSpecResponse)(nil),    // 2: vmdriver.v1.ResolveSpecResponse
+	(*Candidate)(nil),              // 3: vmdriver.v1.Candidate
+	(*Shape)(nil),                  // 4: vmdriver.v1.Shape
+	(*CreateChosenVmRequest)(nil),  // 5: vmdriver.v1.CreateChosenVmRequest
+	(*CreateChosenVmResponse)(nil), // 6: vmdriver.v1.CreateChosenVmResponse
+	(*Scope)(nil),                  // 7: vmdriver.v1.Scope
+	(*VmSpec)(nil),                 // 8: vmdriver.v1.VmSpec
+	(*Choices)(nil),                // 9: vmdriver.v1.Choices
+	(*Error)(nil),                  // 10: vmdriver.v1.Error
+	(*CreateVmRequest)(nil),        // 11: vmdriver.v1.CreateVmRequest
+	(*Vm)(nil),                     // 12: vmdriver.v1.Vm
 }
 var file_vmdriver_v1_choices_proto_depIdxs = []int32{
-	3,  // 0: vmdriver.v1.Choices.image:type_name -> vmdriver.v1.ImageSelector
-	1,  // 1: vmdriver.v1.Choices.subnets:type_name -> vmdriver.v1.Selector
-	1,  // 2: vmdriver.v1.Choices.security_groups:type_name -> vmdriver.v1.Selector
-	14, // 3: vmdriver.v1.Selector.tags:type_name -> vmdriver.v1.Selector.TagsEntry
-	2,  // 4: vmdriver.v1.Selector.filters:type_name -> vmdriver.v1.Filter
-	2,  // 5: vmdriver.v1.ImageSelector.filters:type_name -> vmdriver.v1.Filter
-	16, // 6: vmdriver.v1.ResolveSpecRequest.scope:type_name -> vmdriver.v1.Scope
-	17, // 7: vmdriver.v1.ResolveSpecRequest.spec:type_name -> vmdriver.v1.VmSpec
-	0,  // 8: vmdriver.v1.ResolveSpecRequest.choices:type_name -> vmdriver.v1.Choices
-	7,  // 9: vmdriver.v1.ResolveSpecResponse.candidates:type_name -> vmdriver.v1.Candidate
-	18, // 10: vmdriver.v1.ResolveSpecResponse.left_out:type_name -> vmdriver.v1.Error
-	4,  // 11: vmdriver.v1.Candidate.choice:type_name -> vmdriver.v1.Choice
-	8,  // 12: vmdriver.v1.Candidate.shape:type_name -> vmdriver.v1.Shape
-	18, // 13: vmdriver.v1.Candidate.recent_refusal:type_name -> vmdriver.v1.Error
-	19, // 14: vmdriver.v1.CreateChosenVmRequest.create:type_name -> vmdriver.v1.CreateVmRequest
-	4,  // 15: vmdriver.v1.CreateChosenVmRequest.choice:type_name -> vmdriver.v1.Choice
-	20, // 16: vmdriver.v1.CreateChosenVmResponse.vm:type_name -> vmdriver.v1.Vm
-	15, // 17: vmdriver.v1.ConvertChoicesRequest.variables:type_name -> vmdriver.v1.ConvertChoicesRequest.VariablesEntry
-	13, // 18: vmdriver.v1.ConvertChoicesResponse.specs:type_name -> vmdriver.v1.ConvertedChoices
-	21, // 19: vmdriver.v1.ConvertedChoices.converted:type_name -> vmdriver.v1.ConvertedSpec
-	0,  // 20: vmdriver.v1.ConvertedChoices.choices:type_name -> vmdriver.v1.Choices
-	5,  // 21: vmdriver.v1.ChoiceService.ResolveSpec:input_type -> vmdriver.v1.ResolveSpecRequest
-	9,  // 22: vmdriver.v1.ChoiceService.CreateChosenVm:input_type -> vmdriver.v1.CreateChosenVmRequest
-	11, // 23: vmdriver.v1.ChoiceService.ConvertChoices:input_type -> vmdriver.v1.ConvertChoicesRequest
-	6,  // 24: vmdriver.v1.ChoiceService.ResolveSpec:output_type -> vmdriver.v1.ResolveSpecResponse
-	10, // 25: vmdriver.v1.ChoiceService.CreateChosenVm:output_type -> vmdriver.v1.CreateChosenVmResponse
-	12, // 26: vmdriver.v1.ChoiceService.ConvertChoices:output_type -> vmdriver.v1.ConvertChoicesResponse
-	24, // [24:27] is the sub-list for method output_type
-	21, // [21:24] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	7,  // 0: vmdriver.v1.ResolveSpecRequest.scope:type_name -> vmdriver.v1.Scope
+	8,  // 1: vmdriver.v1.ResolveSpecRequest.spec:type_name -> vmdriver.v1.VmSpec
+	9,  // 2: vmdriver.v1.ResolveSpecRequest.choices:type_name -> vmdriver.v1.Choices
+	3,  // 3: vmdriver.v1.ResolveSpecResponse.candidates:type_name -> vmdriver.v1.Candidate
+	10, // 4: vmdriver.v1.ResolveSpecResponse.left_out:type_name -> vmdriver.v1.Error
+	0,  // 5: vmdriver.v1.Candidate.choice:type_name -> vmdriver.v1.Choice
+	4,  // 6: vmdriver.v1.Candidate.shape:type_name -> vmdriver.v1.Shape
+	10, // 7: vmdriver.v1.Candidate.recent_refusal:type_name -> vmdriver.v1.Error
+	11, // 8: vmdriver.v1.CreateChosenVmRequest.create:type_name -> vmdriver.v1.CreateVmRequest
+	0,  // 9: vmdriver.v1.CreateChosenVmRequest.choice:type_name -> vmdriver.v1.Choice
+	12, // 10: vmdriver.v1.CreateChosenVmResponse.vm:type_name -> vmdriver.v1.Vm
+	1,  // 11: vmdriver.v1.ChoiceService.ResolveSpec:input_type -> vmdriver.v1.ResolveSpecRequest
+	5,  // 12: vmdriver.v1.ChoiceService.CreateChosenVm:input_type -> vmdriver.v1.CreateChosenVmRequest
+	2,  // 13: vmdriver.v1.ChoiceService.ResolveSpec:output_type -> vmdriver.v1.ResolveSpecResponse
+	6,  // 14: vmdriver.v1.ChoiceService.CreateChosenVm:output_type -> vmdriver.v1.CreateChosenVmResponse
+	13, // [13:15] is the sub-list for method output_type
+	11, // [11:13] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_vmdriver_v1_choices_proto_init() }
@@ -1058,7 +574,7 @@ func file_vmdriver_v1_choices_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_vmdriver_v1_choices_proto_rawDesc), len(file_vmdriver_v1_choices_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

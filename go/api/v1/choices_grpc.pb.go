@@ -21,7 +21,6 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	ChoiceService_ResolveSpec_FullMethodName    = "/vmdriver.v1.ChoiceService/ResolveSpec"
 	ChoiceService_CreateChosenVm_FullMethodName = "/vmdriver.v1.ChoiceService/CreateChosenVm"
-	ChoiceService_ConvertChoices_FullMethodName = "/vmdriver.v1.ChoiceService/ConvertChoices"
 )
 
 // ChoiceServiceClient is the client API for ChoiceService service.
@@ -35,11 +34,9 @@ type ChoiceServiceClient interface {
 	// Looks up what the choices name, and lists the ways to launch the spec, best first. Launches
 	// nothing.
 	ResolveSpec(ctx context.Context, in *ResolveSpecRequest, opts ...grpc.CallOption) (*ResolveSpecResponse, error)
-	// CreateVm for the spec with the choice filled in, client token included. If EC2 has lately had no
-	// room for this choice, it may fail with that refusal and send nothing.
+	// CreateVm for the spec with the choice filled in, client token included. If this choice has had a
+	// recent capacity error, the call may fail with that error and send nothing.
 	CreateChosenVm(ctx context.Context, in *CreateChosenVmRequest, opts ...grpc.CallOption) (*CreateChosenVmResponse, error)
-	// ConvertSpecs, with look-ups carried over as choices where that gives blocking notes.
-	ConvertChoices(ctx context.Context, in *ConvertChoicesRequest, opts ...grpc.CallOption) (*ConvertChoicesResponse, error)
 }
 
 type choiceServiceClient struct {
@@ -70,16 +67,6 @@ func (c *choiceServiceClient) CreateChosenVm(ctx context.Context, in *CreateChos
 	return out, nil
 }
 
-func (c *choiceServiceClient) ConvertChoices(ctx context.Context, in *ConvertChoicesRequest, opts ...grpc.CallOption) (*ConvertChoicesResponse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(ConvertChoicesResponse)
-	err := c.cc.Invoke(ctx, ChoiceService_ConvertChoices_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
 // ChoiceServiceServer is the server API for ChoiceService service.
 // All implementations must embed UnimplementedChoiceServiceServer
 // for forward compatibility.
@@ -91,11 +78,9 @@ type ChoiceServiceServer interface {
 	// Looks up what the choices name, and lists the ways to launch the spec, best first. Launches
 	// nothing.
 	ResolveSpec(context.Context, *ResolveSpecRequest) (*ResolveSpecResponse, error)
-	// CreateVm for the spec with the choice filled in, client token included. If EC2 has lately had no
-	// room for this choice, it may fail with that refusal and send nothing.
+	// CreateVm for the spec with the choice filled in, client token included. If this choice has had a
+	// recent capacity error, the call may fail with that error and send nothing.
 	CreateChosenVm(context.Context, *CreateChosenVmRequest) (*CreateChosenVmResponse, error)
-	// ConvertSpecs, with look-ups carried over as choices where that gives blocking notes.
-	ConvertChoices(context.Context, *ConvertChoicesRequest) (*ConvertChoicesResponse, error)
 	mustEmbedUnimplementedChoiceServiceServer()
 }
 
@@ -111,9 +96,6 @@ func (UnimplementedChoiceServiceServer) ResolveSpec(context.Context, *ResolveSpe
 }
 func (UnimplementedChoiceServiceServer) CreateChosenVm(context.Context, *CreateChosenVmRequest) (*CreateChosenVmResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateChosenVm not implemented")
-}
-func (UnimplementedChoiceServiceServer) ConvertChoices(context.Context, *ConvertChoicesRequest) (*ConvertChoicesResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method ConvertChoices not implemented")
 }
 func (UnimplementedChoiceServiceServer) mustEmbedUnimplementedChoiceServiceServer() {}
 func (UnimplementedChoiceServiceServer) testEmbeddedByValue()                       {}
@@ -172,24 +154,6 @@ func _ChoiceService_CreateChosenVm_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
-func _ChoiceService_ConvertChoices_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(ConvertChoicesRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(ChoiceServiceServer).ConvertChoices(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: ChoiceService_ConvertChoices_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(ChoiceServiceServer).ConvertChoices(ctx, req.(*ConvertChoicesRequest))
-	}
-	return interceptor(ctx, in, info, handler)
-}
-
 // ChoiceService_ServiceDesc is the grpc.ServiceDesc for ChoiceService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -204,10 +168,6 @@ var ChoiceService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CreateChosenVm",
 			Handler:    _ChoiceService_CreateChosenVm_Handler,
-		},
-		{
-			MethodName: "ConvertChoices",
-			Handler:    _ChoiceService_ConvertChoices_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -1256,7 +1256,9 @@ type ValidateVmResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Problems []*Error               `protobuf:"bytes,1,rep,name=problems,proto3" json:"problems,omitempty"`
 	// The checks that could not be made, and why. They say nothing about the spec.
-	Unchecked     []*Error `protobuf:"bytes,2,rep,name=unchecked,proto3" json:"unchecked,omitempty"`
+	Unchecked []*Error `protobuf:"bytes,2,rep,name=unchecked,proto3" json:"unchecked,omitempty"`
+	// What would not stop a create, but is probably a mistake.
+	Warnings      []*Error `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1301,6 +1303,13 @@ func (x *ValidateVmResponse) GetProblems() []*Error {
 func (x *ValidateVmResponse) GetUnchecked() []*Error {
 	if x != nil {
 		return x.Unchecked
+	}
+	return nil
+}
+
+func (x *ValidateVmResponse) GetWarnings() []*Error {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -1526,9 +1535,12 @@ type ConvertedSpec struct {
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// As far as the manifests give it. Never with credentials.
-	Scope         *Scope            `protobuf:"bytes,3,opt,name=scope,proto3" json:"scope,omitempty"`
-	Spec          *VmSpec           `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
-	Notes         []*ConversionNote `protobuf:"bytes,5,rep,name=notes,proto3" json:"notes,omitempty"`
+	Scope *Scope            `protobuf:"bytes,3,opt,name=scope,proto3" json:"scope,omitempty"`
+	Spec  *VmSpec           `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
+	Notes []*ConversionNote `protobuf:"bytes,5,rep,name=notes,proto3" json:"notes,omitempty"`
+	// What the manifest leaves to a look-up, such as a Cluster API machine's image and its cluster's
+	// security groups. If this is set, launch through ChoiceService: the spec alone is not complete.
+	Choices       *Choices `protobuf:"bytes,6,opt,name=choices,proto3" json:"choices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1594,6 +1606,13 @@ func (x *ConvertedSpec) GetSpec() *VmSpec {
 func (x *ConvertedSpec) GetNotes() []*ConversionNote {
 	if x != nil {
 		return x.Notes
+	}
+	return nil
+}
+
+func (x *ConvertedSpec) GetChoices() *Choices {
+	if x != nil {
+		return x.Choices
 	}
 	return nil
 }
@@ -1767,10 +1786,11 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"\x11ValidateVmRequest\x12(\n" +
 	"\x05scope\x18\x01 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12'\n" +
-	"\x04spec\x18\x03 \x01(\v2\x13.vmdriver.v1.VmSpecR\x04spec\"v\n" +
+	"\x04spec\x18\x03 \x01(\v2\x13.vmdriver.v1.VmSpecR\x04spec\"\xa6\x01\n" +
 	"\x12ValidateVmResponse\x12.\n" +
 	"\bproblems\x18\x01 \x03(\v2\x12.vmdriver.v1.ErrorR\bproblems\x120\n" +
-	"\tunchecked\x18\x02 \x03(\v2\x12.vmdriver.v1.ErrorR\tunchecked\";\n" +
+	"\tunchecked\x18\x02 \x03(\v2\x12.vmdriver.v1.ErrorR\tunchecked\x12.\n" +
+	"\bwarnings\x18\x03 \x03(\v2\x12.vmdriver.v1.ErrorR\bwarnings\";\n" +
 	"\x0fWatchVmsRequest\x12(\n" +
 	"\x05scope\x18\x01 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\"\xa9\x01\n" +
 	"\x10WatchVmsResponse\x12!\n" +
@@ -1785,13 +1805,14 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"H\n" +
 	"\x14ConvertSpecsResponse\x120\n" +
-	"\x05specs\x18\x01 \x03(\v2\x1a.vmdriver.v1.ConvertedSpecR\x05specs\"\xbd\x01\n" +
+	"\x05specs\x18\x01 \x03(\v2\x1a.vmdriver.v1.ConvertedSpecR\x05specs\"\xed\x01\n" +
 	"\rConvertedSpec\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12(\n" +
 	"\x05scope\x18\x03 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\x12'\n" +
 	"\x04spec\x18\x04 \x01(\v2\x13.vmdriver.v1.VmSpecR\x04spec\x121\n" +
-	"\x05notes\x18\x05 \x03(\v2\x1b.vmdriver.v1.ConversionNoteR\x05notes\"Z\n" +
+	"\x05notes\x18\x05 \x03(\v2\x1b.vmdriver.v1.ConversionNoteR\x05notes\x12.\n" +
+	"\achoices\x18\x06 \x01(\v2\x14.vmdriver.v1.ChoicesR\achoices\"Z\n" +
 	"\x0eConversionNote\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
@@ -1861,6 +1882,7 @@ var file_vmdriver_v1_driver_proto_goTypes = []any{
 	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
 	(*Error)(nil),                 // 29: vmdriver.v1.Error
 	(*VmSpec)(nil),                // 30: vmdriver.v1.VmSpec
+	(*Choices)(nil),               // 31: vmdriver.v1.Choices
 }
 var file_vmdriver_v1_driver_proto_depIdxs = []int32{
 	2,  // 0: vmdriver.v1.Scope.credentials:type_name -> vmdriver.v1.Credentials
@@ -1890,33 +1912,35 @@ var file_vmdriver_v1_driver_proto_depIdxs = []int32{
 	30, // 24: vmdriver.v1.ValidateVmRequest.spec:type_name -> vmdriver.v1.VmSpec
 	29, // 25: vmdriver.v1.ValidateVmResponse.problems:type_name -> vmdriver.v1.Error
 	29, // 26: vmdriver.v1.ValidateVmResponse.unchecked:type_name -> vmdriver.v1.Error
-	1,  // 27: vmdriver.v1.WatchVmsRequest.scope:type_name -> vmdriver.v1.Scope
-	6,  // 28: vmdriver.v1.WatchVmsResponse.vms:type_name -> vmdriver.v1.Vm
-	29, // 29: vmdriver.v1.WatchVmsResponse.error:type_name -> vmdriver.v1.Error
-	26, // 30: vmdriver.v1.ConvertSpecsRequest.variables:type_name -> vmdriver.v1.ConvertSpecsRequest.VariablesEntry
-	22, // 31: vmdriver.v1.ConvertSpecsResponse.specs:type_name -> vmdriver.v1.ConvertedSpec
-	1,  // 32: vmdriver.v1.ConvertedSpec.scope:type_name -> vmdriver.v1.Scope
-	30, // 33: vmdriver.v1.ConvertedSpec.spec:type_name -> vmdriver.v1.VmSpec
-	23, // 34: vmdriver.v1.ConvertedSpec.notes:type_name -> vmdriver.v1.ConversionNote
-	8,  // 35: vmdriver.v1.DriverService.CreateVm:input_type -> vmdriver.v1.CreateVmRequest
-	10, // 36: vmdriver.v1.DriverService.GetVm:input_type -> vmdriver.v1.GetVmRequest
-	12, // 37: vmdriver.v1.DriverService.ListVms:input_type -> vmdriver.v1.ListVmsRequest
-	14, // 38: vmdriver.v1.DriverService.DeleteVm:input_type -> vmdriver.v1.DeleteVmRequest
-	16, // 39: vmdriver.v1.DriverService.ValidateVm:input_type -> vmdriver.v1.ValidateVmRequest
-	18, // 40: vmdriver.v1.DriverService.WatchVms:input_type -> vmdriver.v1.WatchVmsRequest
-	20, // 41: vmdriver.v1.DriverService.ConvertSpecs:input_type -> vmdriver.v1.ConvertSpecsRequest
-	9,  // 42: vmdriver.v1.DriverService.CreateVm:output_type -> vmdriver.v1.CreateVmResponse
-	11, // 43: vmdriver.v1.DriverService.GetVm:output_type -> vmdriver.v1.GetVmResponse
-	13, // 44: vmdriver.v1.DriverService.ListVms:output_type -> vmdriver.v1.ListVmsResponse
-	15, // 45: vmdriver.v1.DriverService.DeleteVm:output_type -> vmdriver.v1.DeleteVmResponse
-	17, // 46: vmdriver.v1.DriverService.ValidateVm:output_type -> vmdriver.v1.ValidateVmResponse
-	19, // 47: vmdriver.v1.DriverService.WatchVms:output_type -> vmdriver.v1.WatchVmsResponse
-	21, // 48: vmdriver.v1.DriverService.ConvertSpecs:output_type -> vmdriver.v1.ConvertSpecsResponse
-	42, // [42:49] is the sub-list for method output_type
-	35, // [35:42] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	29, // 27: vmdriver.v1.ValidateVmResponse.warnings:type_name -> vmdriver.v1.Error
+	1,  // 28: vmdriver.v1.WatchVmsRequest.scope:type_name -> vmdriver.v1.Scope
+	6,  // 29: vmdriver.v1.WatchVmsResponse.vms:type_name -> vmdriver.v1.Vm
+	29, // 30: vmdriver.v1.WatchVmsResponse.error:type_name -> vmdriver.v1.Error
+	26, // 31: vmdriver.v1.ConvertSpecsRequest.variables:type_name -> vmdriver.v1.ConvertSpecsRequest.VariablesEntry
+	22, // 32: vmdriver.v1.ConvertSpecsResponse.specs:type_name -> vmdriver.v1.ConvertedSpec
+	1,  // 33: vmdriver.v1.ConvertedSpec.scope:type_name -> vmdriver.v1.Scope
+	30, // 34: vmdriver.v1.ConvertedSpec.spec:type_name -> vmdriver.v1.VmSpec
+	23, // 35: vmdriver.v1.ConvertedSpec.notes:type_name -> vmdriver.v1.ConversionNote
+	31, // 36: vmdriver.v1.ConvertedSpec.choices:type_name -> vmdriver.v1.Choices
+	8,  // 37: vmdriver.v1.DriverService.CreateVm:input_type -> vmdriver.v1.CreateVmRequest
+	10, // 38: vmdriver.v1.DriverService.GetVm:input_type -> vmdriver.v1.GetVmRequest
+	12, // 39: vmdriver.v1.DriverService.ListVms:input_type -> vmdriver.v1.ListVmsRequest
+	14, // 40: vmdriver.v1.DriverService.DeleteVm:input_type -> vmdriver.v1.DeleteVmRequest
+	16, // 41: vmdriver.v1.DriverService.ValidateVm:input_type -> vmdriver.v1.ValidateVmRequest
+	18, // 42: vmdriver.v1.DriverService.WatchVms:input_type -> vmdriver.v1.WatchVmsRequest
+	20, // 43: vmdriver.v1.DriverService.ConvertSpecs:input_type -> vmdriver.v1.ConvertSpecsRequest
+	9,  // 44: vmdriver.v1.DriverService.CreateVm:output_type -> vmdriver.v1.CreateVmResponse
+	11, // 45: vmdriver.v1.DriverService.GetVm:output_type -> vmdriver.v1.GetVmResponse
+	13, // 46: vmdriver.v1.DriverService.ListVms:output_type -> vmdriver.v1.ListVmsResponse
+	15, // 47: vmdriver.v1.DriverService.DeleteVm:output_type -> vmdriver.v1.DeleteVmResponse
+	17, // 48: vmdriver.v1.DriverService.ValidateVm:output_type -> vmdriver.v1.ValidateVmResponse
+	19, // 49: vmdriver.v1.DriverService.WatchVms:output_type -> vmdriver.v1.WatchVmsResponse
+	21, // 50: vmdriver.v1.DriverService.ConvertSpecs:output_type -> vmdriver.v1.ConvertSpecsResponse
+	44, // [44:51] is the sub-list for method output_type
+	37, // [37:44] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_vmdriver_v1_driver_proto_init() }

@@ -52,8 +52,12 @@ type VmSpec struct {
 	// Turning it off takes a call after the launch, for each interface.
 	SourceDestCheck *bool           `protobuf:"varint,18,opt,name=source_dest_check,json=sourceDestCheck,proto3,oneof" json:"source_dest_check,omitempty"`
 	PrivateDnsName  *PrivateDnsName `protobuf:"bytes,19,opt,name=private_dns_name,json=privateDnsName,proto3" json:"private_dns_name,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Whose defaults apply to encryption and metadata options that the spec leaves unset. Without a
+	// value: encrypted volumes, and IMDSv2 with one hop. "ec2": those of the account and the image.
+	// "cluster-api": as "ec2", but IMDSv1 is allowed, with one hop. It is no part of the client token.
+	Defaults      string `protobuf:"bytes,20,opt,name=defaults,proto3" json:"defaults,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VmSpec) Reset() {
@@ -219,6 +223,13 @@ func (x *VmSpec) GetPrivateDnsName() *PrivateDnsName {
 	return nil
 }
 
+func (x *VmSpec) GetDefaults() string {
+	if x != nil {
+		return x.Defaults
+	}
+	return ""
+}
+
 type BlockDevice struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty for the image's root device.
@@ -227,9 +238,10 @@ type BlockDevice struct {
 	VolumeType      string  `protobuf:"bytes,3,opt,name=volume_type,json=volumeType,proto3" json:"volume_type,omitempty"`
 	Iops            *uint32 `protobuf:"varint,4,opt,name=iops,proto3,oneof" json:"iops,omitempty"`
 	ThroughputMibps *uint32 `protobuf:"varint,5,opt,name=throughput_mibps,json=throughputMibps,proto3,oneof" json:"throughput_mibps,omitempty"`
-	Encrypted       *bool   `protobuf:"varint,6,opt,name=encrypted,proto3,oneof" json:"encrypted,omitempty"`
-	KmsKey          string  `protobuf:"bytes,7,opt,name=kms_key,json=kmsKey,proto3" json:"kms_key,omitempty"`
-	Snapshot        string  `protobuf:"bytes,8,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// True unless set, also for the image's volumes that the spec does not name. See VmSpec.defaults.
+	Encrypted *bool  `protobuf:"varint,6,opt,name=encrypted,proto3,oneof" json:"encrypted,omitempty"`
+	KmsKey    string `protobuf:"bytes,7,opt,name=kms_key,json=kmsKey,proto3" json:"kms_key,omitempty"`
+	Snapshot  string `protobuf:"bytes,8,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
 	// True unless set.
 	DeleteOnTermination *bool `protobuf:"varint,9,opt,name=delete_on_termination,json=deleteOnTermination,proto3,oneof" json:"delete_on_termination,omitempty"`
 	// An instance-store volume, such as "ephemeral0", in place of an EBS one.
@@ -820,12 +832,13 @@ func (x *PrivateDnsName) GetAaaaRecord() bool {
 type MetadataOptions struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	EndpointEnabled *bool                  `protobuf:"varint,1,opt,name=endpoint_enabled,json=endpointEnabled,proto3,oneof" json:"endpoint_enabled,omitempty"`
-	// Requires IMDSv2.
-	TokensRequired *bool   `protobuf:"varint,2,opt,name=tokens_required,json=tokensRequired,proto3,oneof" json:"tokens_required,omitempty"`
-	HopLimit       *uint32 `protobuf:"varint,3,opt,name=hop_limit,json=hopLimit,proto3,oneof" json:"hop_limit,omitempty"`
-	Ipv6Enabled    *bool   `protobuf:"varint,4,opt,name=ipv6_enabled,json=ipv6Enabled,proto3,oneof" json:"ipv6_enabled,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Requires IMDSv2. True unless set: see VmSpec.defaults.
+	TokensRequired *bool `protobuf:"varint,2,opt,name=tokens_required,json=tokensRequired,proto3,oneof" json:"tokens_required,omitempty"`
+	// 1 unless set, which keeps out every pod that is not on the host's network.
+	HopLimit      *uint32 `protobuf:"varint,3,opt,name=hop_limit,json=hopLimit,proto3,oneof" json:"hop_limit,omitempty"`
+	Ipv6Enabled   *bool   `protobuf:"varint,4,opt,name=ipv6_enabled,json=ipv6Enabled,proto3,oneof" json:"ipv6_enabled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MetadataOptions) Reset() {
@@ -886,11 +899,293 @@ func (x *MetadataOptions) GetIpv6Enabled() bool {
 	return false
 }
 
+// What a spec leaves open. Each part stands in for a field of the spec, which must then be unset;
+// security groups alone add to the spec's.
+type Choices struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Image *ImageSelector         `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	// In order of preference.
+	InstanceTypes []string `protobuf:"bytes,2,rep,name=instance_types,json=instanceTypes,proto3" json:"instance_types,omitempty"`
+	// For the spec's subnet, or for each new network interface that names none. Public subnets are
+	// used only if none is private, or if such an interface sets public_ip.
+	Subnets *Selector `protobuf:"bytes,3,opt,name=subnets,proto3" json:"subnets,omitempty"`
+	// For each new network interface: the groups that are named by id, and all others that match in
+	// the subnet's VPC. Each selector must give at least one.
+	SecurityGroups []*Selector `protobuf:"bytes,4,rep,name=security_groups,json=securityGroups,proto3" json:"security_groups,omitempty"`
+	// Values of Market.type, in order of preference, such as "spot" and then "on-demand". The spec's
+	// max_price applies to spot alone.
+	Markets []string `protobuf:"bytes,5,rep,name=markets,proto3" json:"markets,omitempty"`
+	// Only subnets in these zones.
+	Zones         []string `protobuf:"bytes,6,rep,name=zones,proto3" json:"zones,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Choices) Reset() {
+	*x = Choices{}
+	mi := &file_vmdriver_v1_spec_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Choices) String() string {
+	return redactedString(x)
+}
+
+func (*Choices) ProtoMessage() {}
+
+func (x *Choices) ProtoReflect() protoreflect.Message {
+	mi := &file_vmdriver_v1_spec_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Choices.ProtoReflect.Descriptor instead.
+func (*Choices) Descriptor() ([]byte, []int) {
+	return file_vmdriver_v1_spec_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Choices) GetImage() *ImageSelector {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
+func (x *Choices) GetInstanceTypes() []string {
+	if x != nil {
+		return x.InstanceTypes
+	}
+	return nil
+}
+
+func (x *Choices) GetSubnets() *Selector {
+	if x != nil {
+		return x.Subnets
+	}
+	return nil
+}
+
+func (x *Choices) GetSecurityGroups() []*Selector {
+	if x != nil {
+		return x.SecurityGroups
+	}
+	return nil
+}
+
+func (x *Choices) GetMarkets() []string {
+	if x != nil {
+		return x.Markets
+	}
+	return nil
+}
+
+func (x *Choices) GetZones() []string {
+	if x != nil {
+		return x.Zones
+	}
+	return nil
+}
+
+// Picks the resources that fit all of its parts. An empty one is refused: it would pick everything.
+type Selector struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ids   []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	// Matched exactly; an empty value matches any.
+	Tags map[string]string `protobuf:"bytes,2,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// As EC2 reads them, wildcards included.
+	Filters       []*Filter `protobuf:"bytes,3,rep,name=filters,proto3" json:"filters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Selector) Reset() {
+	*x = Selector{}
+	mi := &file_vmdriver_v1_spec_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Selector) String() string {
+	return redactedString(x)
+}
+
+func (*Selector) ProtoMessage() {}
+
+func (x *Selector) ProtoReflect() protoreflect.Message {
+	mi := &file_vmdriver_v1_spec_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Selector.ProtoReflect.Descriptor instead.
+func (*Selector) Descriptor() ([]byte, []int) {
+	return file_vmdriver_v1_spec_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Selector) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *Selector) GetTags() map[string]string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *Selector) GetFilters() []*Filter {
+	if x != nil {
+		return x.Filters
+	}
+	return nil
+}
+
+type Filter struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Values        []string               `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Filter) Reset() {
+	*x = Filter{}
+	mi := &file_vmdriver_v1_spec_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Filter) String() string {
+	return redactedString(x)
+}
+
+func (*Filter) ProtoMessage() {}
+
+func (x *Filter) ProtoReflect() protoreflect.Message {
+	mi := &file_vmdriver_v1_spec_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Filter.ProtoReflect.Descriptor instead.
+func (*Filter) Descriptor() ([]byte, []int) {
+	return file_vmdriver_v1_spec_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Filter) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Filter) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+// An SSM parameter, or else the newest available image that fits, for each architecture.
+type ImageSelector struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its value is an image id.
+	SsmParameter string `protobuf:"bytes,1,opt,name=ssm_parameter,json=ssmParameter,proto3" json:"ssm_parameter,omitempty"`
+	// With EC2's wildcards.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Account ids, "self" or "amazon". Required without ssm_parameter, since anyone can publish an
+	// image under any name.
+	Owners        []string  `protobuf:"bytes,3,rep,name=owners,proto3" json:"owners,omitempty"`
+	Filters       []*Filter `protobuf:"bytes,4,rep,name=filters,proto3" json:"filters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageSelector) Reset() {
+	*x = ImageSelector{}
+	mi := &file_vmdriver_v1_spec_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageSelector) String() string {
+	return redactedString(x)
+}
+
+func (*ImageSelector) ProtoMessage() {}
+
+func (x *ImageSelector) ProtoReflect() protoreflect.Message {
+	mi := &file_vmdriver_v1_spec_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageSelector.ProtoReflect.Descriptor instead.
+func (*ImageSelector) Descriptor() ([]byte, []int) {
+	return file_vmdriver_v1_spec_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ImageSelector) GetSsmParameter() string {
+	if x != nil {
+		return x.SsmParameter
+	}
+	return ""
+}
+
+func (x *ImageSelector) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ImageSelector) GetOwners() []string {
+	if x != nil {
+		return x.Owners
+	}
+	return nil
+}
+
+func (x *ImageSelector) GetFilters() []*Filter {
+	if x != nil {
+		return x.Filters
+	}
+	return nil
+}
+
 var File_vmdriver_v1_spec_proto protoreflect.FileDescriptor
 
 const file_vmdriver_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x16vmdriver/v1/spec.proto\x12\vvmdriver.v1\"\x9e\b\n" +
+	"\x16vmdriver/v1/spec.proto\x12\vvmdriver.v1\"\xba\b\n" +
 	"\x06VmSpec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12#\n" +
 	"\rinstance_type\x18\x02 \x01(\tR\finstanceType\x12)\n" +
@@ -914,7 +1209,8 @@ const file_vmdriver_v1_spec_proto_rawDesc = "" +
 	"monitoring\x18\x11 \x01(\bH\x01R\n" +
 	"monitoring\x88\x01\x01\x12/\n" +
 	"\x11source_dest_check\x18\x12 \x01(\bH\x02R\x0fsourceDestCheck\x88\x01\x01\x12E\n" +
-	"\x10private_dns_name\x18\x13 \x01(\v2\x1b.vmdriver.v1.PrivateDnsNameR\x0eprivateDnsName\x1a7\n" +
+	"\x10private_dns_name\x18\x13 \x01(\v2\x1b.vmdriver.v1.PrivateDnsNameR\x0eprivateDnsName\x12\x1a\n" +
+	"\bdefaults\x18\x14 \x01(\tR\bdefaults\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x10\n" +
@@ -1009,7 +1305,29 @@ const file_vmdriver_v1_spec_proto_rawDesc = "" +
 	"\x10_tokens_requiredB\f\n" +
 	"\n" +
 	"_hop_limitB\x0f\n" +
-	"\r_ipv6_enabledB\x96\x01\n" +
+	"\r_ipv6_enabled\"\x83\x02\n" +
+	"\aChoices\x120\n" +
+	"\x05image\x18\x01 \x01(\v2\x1a.vmdriver.v1.ImageSelectorR\x05image\x12%\n" +
+	"\x0einstance_types\x18\x02 \x03(\tR\rinstanceTypes\x12/\n" +
+	"\asubnets\x18\x03 \x01(\v2\x15.vmdriver.v1.SelectorR\asubnets\x12>\n" +
+	"\x0fsecurity_groups\x18\x04 \x03(\v2\x15.vmdriver.v1.SelectorR\x0esecurityGroups\x12\x18\n" +
+	"\amarkets\x18\x05 \x03(\tR\amarkets\x12\x14\n" +
+	"\x05zones\x18\x06 \x03(\tR\x05zones\"\xb9\x01\n" +
+	"\bSelector\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\x123\n" +
+	"\x04tags\x18\x02 \x03(\v2\x1f.vmdriver.v1.Selector.TagsEntryR\x04tags\x12-\n" +
+	"\afilters\x18\x03 \x03(\v2\x13.vmdriver.v1.FilterR\afilters\x1a7\n" +
+	"\tTagsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"4\n" +
+	"\x06Filter\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06values\x18\x02 \x03(\tR\x06values\"\x8f\x01\n" +
+	"\rImageSelector\x12#\n" +
+	"\rssm_parameter\x18\x01 \x01(\tR\fssmParameter\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
+	"\x06owners\x18\x03 \x03(\tR\x06owners\x12-\n" +
+	"\afilters\x18\x04 \x03(\v2\x13.vmdriver.v1.FilterR\afiltersB\x96\x01\n" +
 	"\x0fcom.vmdriver.v1B\tSpecProtoP\x01Z+vmdriver.invalid/vmdriver/api/v1;vmdriverv1\xa2\x02\x03VXX\xaa\x02\vVmdriver.V1\xca\x02\vVmdriver\\V1\xe2\x02\x17Vmdriver\\V1\\GPBMetadata\xea\x02\fVmdriver::V1b\x06proto3"
 
 var (
@@ -1024,7 +1342,7 @@ func file_vmdriver_v1_spec_proto_rawDescGZIP() []byte {
 	return file_vmdriver_v1_spec_proto_rawDescData
 }
 
-var file_vmdriver_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_vmdriver_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_vmdriver_v1_spec_proto_goTypes = []any{
 	(*VmSpec)(nil),              // 0: vmdriver.v1.VmSpec
 	(*BlockDevice)(nil),         // 1: vmdriver.v1.BlockDevice
@@ -1035,23 +1353,34 @@ var file_vmdriver_v1_spec_proto_goTypes = []any{
 	(*CpuOptions)(nil),          // 6: vmdriver.v1.CpuOptions
 	(*PrivateDnsName)(nil),      // 7: vmdriver.v1.PrivateDnsName
 	(*MetadataOptions)(nil),     // 8: vmdriver.v1.MetadataOptions
-	nil,                         // 9: vmdriver.v1.VmSpec.TagsEntry
+	(*Choices)(nil),             // 9: vmdriver.v1.Choices
+	(*Selector)(nil),            // 10: vmdriver.v1.Selector
+	(*Filter)(nil),              // 11: vmdriver.v1.Filter
+	(*ImageSelector)(nil),       // 12: vmdriver.v1.ImageSelector
+	nil,                         // 13: vmdriver.v1.VmSpec.TagsEntry
+	nil,                         // 14: vmdriver.v1.Selector.TagsEntry
 }
 var file_vmdriver_v1_spec_proto_depIdxs = []int32{
-	2, // 0: vmdriver.v1.VmSpec.network_interfaces:type_name -> vmdriver.v1.NetworkInterface
-	9, // 1: vmdriver.v1.VmSpec.tags:type_name -> vmdriver.v1.VmSpec.TagsEntry
-	1, // 2: vmdriver.v1.VmSpec.block_devices:type_name -> vmdriver.v1.BlockDevice
-	3, // 3: vmdriver.v1.VmSpec.market:type_name -> vmdriver.v1.Market
-	4, // 4: vmdriver.v1.VmSpec.capacity_reservation:type_name -> vmdriver.v1.CapacityReservation
-	5, // 5: vmdriver.v1.VmSpec.placement:type_name -> vmdriver.v1.Placement
-	6, // 6: vmdriver.v1.VmSpec.cpu_options:type_name -> vmdriver.v1.CpuOptions
-	8, // 7: vmdriver.v1.VmSpec.metadata_options:type_name -> vmdriver.v1.MetadataOptions
-	7, // 8: vmdriver.v1.VmSpec.private_dns_name:type_name -> vmdriver.v1.PrivateDnsName
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	2,  // 0: vmdriver.v1.VmSpec.network_interfaces:type_name -> vmdriver.v1.NetworkInterface
+	13, // 1: vmdriver.v1.VmSpec.tags:type_name -> vmdriver.v1.VmSpec.TagsEntry
+	1,  // 2: vmdriver.v1.VmSpec.block_devices:type_name -> vmdriver.v1.BlockDevice
+	3,  // 3: vmdriver.v1.VmSpec.market:type_name -> vmdriver.v1.Market
+	4,  // 4: vmdriver.v1.VmSpec.capacity_reservation:type_name -> vmdriver.v1.CapacityReservation
+	5,  // 5: vmdriver.v1.VmSpec.placement:type_name -> vmdriver.v1.Placement
+	6,  // 6: vmdriver.v1.VmSpec.cpu_options:type_name -> vmdriver.v1.CpuOptions
+	8,  // 7: vmdriver.v1.VmSpec.metadata_options:type_name -> vmdriver.v1.MetadataOptions
+	7,  // 8: vmdriver.v1.VmSpec.private_dns_name:type_name -> vmdriver.v1.PrivateDnsName
+	12, // 9: vmdriver.v1.Choices.image:type_name -> vmdriver.v1.ImageSelector
+	10, // 10: vmdriver.v1.Choices.subnets:type_name -> vmdriver.v1.Selector
+	10, // 11: vmdriver.v1.Choices.security_groups:type_name -> vmdriver.v1.Selector
+	14, // 12: vmdriver.v1.Selector.tags:type_name -> vmdriver.v1.Selector.TagsEntry
+	11, // 13: vmdriver.v1.Selector.filters:type_name -> vmdriver.v1.Filter
+	11, // 14: vmdriver.v1.ImageSelector.filters:type_name -> vmdriver.v1.Filter
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_vmdriver_v1_spec_proto_init() }
@@ -1072,7 +1401,7 @@ func file_vmdriver_v1_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_vmdriver_v1_spec_proto_rawDesc), len(file_vmdriver_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

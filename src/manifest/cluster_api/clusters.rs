@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::users::{self, User, Users};
-use crate::manifest::{Gap, LookUps, Options, fields::Field, kind, yaml::Node};
+use crate::manifest::{Gap, Options, fields::Field, kind, unless_empty, yaml::Node};
 
 /// The variable in which clusterctl's templates take the cluster's name.
 const CLUSTER_VARIABLE: &str = "CLUSTER_NAME";
@@ -75,22 +75,19 @@ impl<'a> Clusters<'a> {
             infrastructure: found.map(|it| machine.other(it.kind, it.node)),
             is_eks: found.is_some_and(|it| it.kind == "AWSManagedControlPlane"),
         };
-        match options.look_ups {
-            LookUps::Block => cluster.name = name_in_tag(&cluster, name),
-            LookUps::AsChoices => {
-                let variable = name.variable(CLUSTER_VARIABLE);
-                let variable = variable.filter(|it| !it.is_empty() && !name.is_set());
-                let object_name = name.peek().or_else(|| variable.clone());
-                cluster.object_name =
-                    object_name.or_else(|| options.cluster.clone()).unwrap_or_default();
-                cluster.name = match variable.filter(|_| options.cluster.is_none()) {
-                    Some(variable) => variable,
-                    None => name_in_tag(&cluster, name.clone()),
-                };
-                name.require(&cluster.object_name, "cluster");
-            }
-            LookUps::ForProvider => {}
+        if options.is_for_provider {
+            return cluster;
         }
+        // The variable counts only if the file names no cluster.
+        let variable = if name.is_set() { None } else { name.variable(CLUSTER_VARIABLE) };
+        let variable = variable.and_then(unless_empty);
+        let object_name = name.peek().or_else(|| variable.clone());
+        cluster.object_name = object_name.or_else(|| options.cluster.clone()).unwrap_or_default();
+        cluster.name = match variable {
+            Some(variable) if options.cluster.is_none() => variable,
+            _ => name_in_tag(&cluster, name.clone()),
+        };
+        name.require(&cluster.object_name, "cluster");
         cluster
     }
 

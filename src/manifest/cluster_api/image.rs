@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 use super::Context;
 use crate::{
     manifest::{
-        Gap, LookUps,
+        Gap,
         fields::{Field, Object},
     },
     v1::{Choices, Filter, ImageSelector},
@@ -38,9 +38,6 @@ pub fn convert<'a>(
 
     if !id.is_empty() {
         given.for_each(|it| it.inform("ignored, as in Cluster API: the image's id comes first"));
-    } else if context.options.look_ups == LookUps::Block {
-        given.for_each(|it| it.block("the driver looks up no image: give its id"));
-        ami.require(&id, "image");
     } else if is_left_open {
         let instance_type = context.options.instance_type.as_deref().unwrap_or(instance_type);
         choices.image = look_up(&ami, &by_name, &eks_type, instance_type, context);
@@ -114,7 +111,7 @@ fn kubernetes_version(ami: &Field, context: &Context) -> Option<String> {
         ami.require(&version, &what);
         return None;
     }
-    if context.options.look_ups == LookUps::ForProvider {
+    if context.options.is_for_provider {
         ami.inform("the new template names the image for this Kubernetes version: change it when you upgrade");
     }
     Some(version.strip_prefix('v').unwrap_or(&version).to_owned())

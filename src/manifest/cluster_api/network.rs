@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{Context, tagged, users::Role};
 use crate::{
     manifest::{
-        Gap, LookUps,
+        Gap,
         fields::{ENABLED, Field, Object},
     },
     v1::{Choices, Filter, NetworkInterface, Selector},
@@ -17,10 +17,9 @@ pub fn interfaces<'a>(
     context: &Context<'a>,
     choices: &mut Choices,
 ) -> Vec<NetworkInterface> {
-    let look_ups = context.options.look_ups;
     let subnet = spec.take("subnet").fills(Gap::Subnet);
     let primary_ipv6 = spec.take("assignPrimaryIPv6").choice(ENABLED).filter(|&on| on);
-    let subnet_reference = Reference::read(&subnet, look_ups);
+    let subnet_reference = Reference::read(&subnet);
     let groups = Groups::read(spec, context);
     let mut new = NetworkInterface {
         subnet: subnet_reference.id,
@@ -42,7 +41,7 @@ pub fn interfaces<'a>(
             (NetworkInterface { subnet: String::new(), ..new }) != NetworkInterface::default();
         if asks_for_more || !groups.selectors.is_empty() {
             existing.block("an existing interface is attached as it is: its groups, addresses and type are not changed");
-        } else if look_ups != LookUps::Block {
+        } else {
             existing.inform("attached as they are, without the cluster's security groups");
         }
         let attach = |id: &Field| NetworkInterface { id: id.text(), ..Default::default() };
@@ -51,18 +50,14 @@ pub fn interfaces<'a>(
 
     choices.subnets = subnet_reference.selector;
     choices.security_groups = groups.selectors;
-    match look_ups {
-        LookUps::Block => subnet.require(&new.subnet, "subnet"),
-        LookUps::AsChoices => {
-            if subnet_reference.is_absent {
-                choices.subnets = tagged::subnets(context, &subnet, new.public_ip == Some(true));
-            }
-            let inherited = tagged::groups(context, &groups.overridden_roles);
-            new.security_groups.extend(inherited.ids);
-            drop_repeats(&mut new.security_groups);
-            choices.security_groups.extend(inherited.selectors);
+    if !context.options.is_for_provider {
+        if subnet_reference.is_absent {
+            choices.subnets = tagged::subnets(context, &subnet, new.public_ip == Some(true));
         }
-        LookUps::ForProvider => {}
+        let inherited = tagged::groups(context, &groups.overridden_roles);
+        new.security_groups.extend(inherited.ids);
+        drop_repeats(&mut new.security_groups);
+        choices.security_groups.extend(inherited.selectors);
     }
     vec![new]
 }
@@ -76,19 +71,21 @@ struct Reference {
 }
 
 impl Reference {
-    fn read(field: &Field, look_ups: LookUps) -> Self {
+    fn read(field: &Field) -> Self {
         field.object(|reference| {
             let [id_field, filters, arn] = ["id", "filters", "arn"].map(|key| reference.take(key));
             let id = id_field.text();
-            let reads_filters = look_ups != LookUps::Block;
             let mut selector = None;
-            for (other, is_read) in [(&filters, reads_filters), (&arn, false)] {
-                match (other.is_set(), id.is_empty()) {
-                    (true, true) if is_read => selector = filters_as_selector(other),
-                    (true, true) if reads_filters => other.block("is not looked up: give an id"),
-                    (true, true) => other.block("the driver looks nothing up: give an id"),
-                    (true, false) => other.inform("ignored: the id comes first"),
-                    (false, _) => {}
+            if id.is_empty() {
+                if filters.is_set() {
+                    selector = filters_as_selector(&filters);
+                }
+                if arn.is_set() {
+                    arn.block("is not looked up: give an id");
+                }
+            } else {
+                for ignored in [&filters, &arn].into_iter().filter(|field| field.is_set()) {
+                    ignored.inform("ignored: the id comes first");
                 }
             }
             let is_absent =
@@ -126,35 +123,23 @@ struct Groups {
 
 impl Groups {
     fn read(spec: &mut Object, context: &Context) -> Self {
-        let look_ups = context.options.look_ups;
         let mut groups = Self::default();
         let overrides = spec.take("securityGroupOverrides").fills(Gap::SecurityGroups);
-        match (look_ups, overrides.is_set()) {
-            (LookUps::Block, false) => overrides
-                .inform("not set, so the VM lacks the groups that Cluster API makes for a cluster"),
-            (LookUps::ForProvider, true) => overrides
-                .block("the provider adds the cluster's own groups to these, and replaces none"),
-            _ => {}
+        if context.options.is_for_provider && overrides.is_set() {
+            overrides.block("the provider adds the cluster's own groups to these, and replaces none");
         }
         for (role, group) in overrides.map() {
-            let is_role_known = look_ups != LookUps::Block && context.users.role != Role::Unknown;
-            let applies = match look_ups {
-                LookUps::Block => ["node", "lb", "node-eks-additional"].contains(&role.as_str()),
-                _ => tagged::group_roles(context).contains(&role.as_str()),
-            };
-            if applies {
+            if tagged::group_roles(context).contains(&role.as_str()) {
                 groups.ids.push(group.text());
                 groups.overridden_roles.push(role);
-            } else if role == "controlplane" && !is_role_known {
+            } else if role == "controlplane" && context.users.role == Role::Unknown {
                 group.block("applies only if the machine is in the control plane");
-            } else if look_ups == LookUps::Block {
-                group.inform("ignored, as in Cluster API: no machine has this role");
             } else {
                 group.inform("ignored, as in Cluster API: this machine does not have the role");
             }
         }
         for item in spec.take("additionalSecurityGroups").fills(Gap::SecurityGroups).list() {
-            let Reference { id, selector, .. } = Reference::read(&item, look_ups);
+            let Reference { id, selector, .. } = Reference::read(&item);
             groups.ids.push(id);
             groups.selectors.extend(selector);
         }

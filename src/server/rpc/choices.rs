@@ -3,10 +3,7 @@
 use tonic::Request;
 
 use super::{Answer, Service, callers_time, note_created, open};
-use crate::{
-    manifest,
-    v1::{choice_service_server::ChoiceService, *},
-};
+use crate::v1::{choice_service_server::ChoiceService, *};
 
 #[tonic::async_trait]
 impl ChoiceService for Service {
@@ -32,13 +29,5 @@ impl ChoiceService for Service {
         let result = driver.create_chosen(request, deadline).await;
         note_created(&call, result.as_ref().map(|response| &response.vm));
         self.answer(&call, result)
-    }
-
-    async fn convert_choices(
-        &self,
-        request: Request<ConvertChoicesRequest>,
-    ) -> Answer<ConvertChoicesResponse> {
-        let (call, request, _) = open(request);
-        self.convert(&call, move || manifest::convert_choices(&request)).await
     }
 }

@@ -130,7 +130,7 @@ const OPTIONAL: [&str; 7] = [
     "WatchVms",
     "ResolveSpec",
     "CreateChosenVm",
-    "ConvertChoices",
+    "ConvertSpecs",
     "DiagnoseVm",
     "WatchNotices",
 ];

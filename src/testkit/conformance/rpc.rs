@@ -63,8 +63,7 @@ impl Lab {
         resolve: choices.resolve_spec, "ResolveSpec", ResolveSpecRequest => ResolveSpecResponse;
         create_chosen: choices.create_chosen_vm, "CreateChosenVm",
             CreateChosenVmRequest => CreateChosenVmResponse;
-        convert_choices: choices.convert_choices, "ConvertChoices",
-            ConvertChoicesRequest => ConvertChoicesResponse;
+        convert: driver.convert_specs, "ConvertSpecs", ConvertSpecsRequest => ConvertSpecsResponse;
         diagnose: diagnosis.diagnose_vm, "DiagnoseVm", DiagnoseVmRequest => DiagnoseVmResponse;
     }
 

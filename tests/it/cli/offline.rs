@@ -87,9 +87,10 @@ async fn flags_choose_a_template_and_supply_what_it_lacks() {
     let partial = offline(&format!("{workers} --allow-partial"), "").await.exits(0).json();
     assert_eq!(partial["choices"]["subnets"]["filters"][0]["name"], "tag:tier");
 
-    // With ids for all that it names, a manifest has no choices, not even its cluster's groups.
+    // Flags for the image and the subnet do not take away the cluster's groups.
     let with_ids = offline(&format!("{workers} --instance-type t --image i --subnet s"), "").await;
-    assert_eq!(with_ids.exits(0).says("the VM lacks the groups").json().get("choices"), None);
+    let groups = with_ids.exits(0).json()["choices"]["securityGroups"].take();
+    assert_eq!(groups.as_array().unwrap().len(), 2);
 
     let line =
         format!("{workers} --var TYPE --image i --subnet s --security-group g,h --key-name=");

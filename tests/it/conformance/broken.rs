@@ -178,8 +178,11 @@ impl DriverService for Front {
         Ok(Response::new(messages.err_into().boxed()))
     }
 
-    async fn convert_specs(&self, _: Request<ConvertSpecsRequest>) -> Reply<ConvertSpecsResponse> {
-        Err(Status::unimplemented(""))
+    async fn convert_specs(&self, request: Request<ConvertSpecsRequest>) -> Reply<ConvertSpecsResponse> {
+        if self.flaw == Flaw::NoOptionalRpcs {
+            return Err(Status::unimplemented(""));
+        }
+        self.reply(async { manifest::convert(request.get_ref()) }).await
     }
 }
 
@@ -203,13 +206,6 @@ impl ChoiceService for Front {
             create.last_create_time = None;
         }
         self.reply(self.driver().create_chosen(request, deadline())).await
-    }
-
-    async fn convert_choices(
-        &self,
-        request: Request<ConvertChoicesRequest>,
-    ) -> Reply<ConvertChoicesResponse> {
-        self.reply(async { manifest::convert_choices(request.get_ref()) }).await
     }
 }
 

@@ -1,20 +1,21 @@
-//! ConvertChoices, and `choices` in a spec file.
+//! The choices that a manifest converts to, and `choices` in a spec file.
 
 use vmdriver::{
     manifest::{self, Contents},
-    v1::{Choices, ConvertChoicesRequest, ConvertedSpec},
+    v1::{Choices, ConvertedSpec},
 };
 
-use super::{CLUSTER, MACHINE_CLASS, convert, paths, refusal, spec};
+use super::{MACHINE_CLASS, convert, paths, refusal, spec, try_convert};
 
 const OWNED: &str = "sigs.k8s.io/cluster-api-provider-aws/cluster/blue: owned";
 const ROLE: &str = "sigs.k8s.io/cluster-api-provider-aws/role";
 
 pub fn convert_all(text: &str, variables: &[(&str, &str)]) -> Vec<(ConvertedSpec, Choices)> {
-    let variables = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    let request = ConvertChoicesRequest { manifests: text.into(), variables };
-    let specs = manifest::convert_choices(&request).unwrap().specs.into_iter();
-    specs.map(|it| (it.converted.unwrap(), it.choices.unwrap_or_default())).collect()
+    let with_choices = |converted: ConvertedSpec| {
+        let choices = converted.choices.clone().unwrap_or_default();
+        (converted, choices)
+    };
+    convert(text, variables).into_iter().map(with_choices).collect()
 }
 
 fn choices_in(file: &str) -> Choices {
@@ -255,13 +256,8 @@ fn what_cannot_be_read_blocks_and_never_widens_a_look_up() {
 }
 
 #[test]
-fn what_needs_no_look_up_converts_as_it_does_without_choices() {
-    assert_eq!(
-        convert_all(MACHINE_CLASS, &[]),
-        [(convert(MACHINE_CLASS, &[]).remove(0), Choices::default())]
-    );
-    let variables = [("CLUSTER", "blue")];
-    assert_eq!(convert_all(CLUSTER, &variables)[0].0, convert(CLUSTER, &variables)[0]);
+fn a_gardener_class_has_no_choices() {
+    assert_eq!(convert(MACHINE_CLASS, &[])[0].choices, None);
 }
 
 #[test]
@@ -297,14 +293,10 @@ fn a_spec_file_takes_choices_beside_the_spec() {
 #[test]
 fn a_clusters_name_cannot_multiply_an_answer() {
     let answer = |name_bytes| {
-        let variables = [("CLUSTER_NAME".to_owned(), "x".repeat(name_bytes))].into();
-        let manifests = "kind: AWSMachine\n---\n".repeat(300).into();
-        manifest::convert_choices(&ConvertChoicesRequest { manifests, variables })
+        let file = "kind: AWSMachine\n---\n".repeat(300);
+        try_convert(&file, &[("CLUSTER_NAME", &"x".repeat(name_bytes))])
     };
     assert!(answer(4000).unwrap_err().message().contains("too large"));
-    let too_long = answer(5000).unwrap().specs.remove(0);
-    assert_eq!(
-        (too_long.choices, &*too_long.converted.unwrap().scope.unwrap().cluster),
-        (None, "")
-    );
+    let too_long = answer(5000).unwrap().remove(0);
+    assert_eq!((too_long.choices, &*too_long.scope.unwrap().cluster), (None, ""));
 }

@@ -46,16 +46,15 @@ fn every_field_is_carried_over() {
 }
 
 #[test]
-fn look_ups_and_variables_with_no_value_are_named() {
+fn variables_with_no_value_are_named() {
     let converted = convert(CLUSTER, &[]).remove(1);
     assert_eq!(converted.name, "${CLUSTER}-workers");
     assert_eq!(
         paths(&converted, true),
         [
             "Cluster.metadata.name",
-            "spec.template.spec.imageLookupBaseOS",
+            "spec.template.spec.ami",
             "spec.template.spec.instanceType",
-            "spec.template.spec.subnet.filters",
         ]
     );
     assert!(converted.notes.iter().any(|note| note.message == "the variable TYPE has no value"));

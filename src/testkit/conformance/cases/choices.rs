@@ -329,10 +329,10 @@ spec:
 ";
 
 async fn convert(lab: &Lab) -> Verdict {
-    let request = ConvertChoicesRequest { manifests: TEMPLATE.into(), variables: [].into() };
-    let converted = present("a spec", lab.convert_choices(request).await?.specs.pop())?;
-    let spec = converted.converted.and_then(|it| it.spec);
-    let request = ResolveSpecRequest { scope: Some(lab.scope()), spec, choices: converted.choices };
+    let request = ConvertSpecsRequest { manifests: TEMPLATE.into(), variables: [].into() };
+    let converted = present("a spec", lab.convert(request).await?.specs.pop())?;
+    let ConvertedSpec { spec, choices, .. } = converted;
+    let request = ResolveSpecRequest { scope: Some(lab.scope()), spec, choices };
     let candidate = present("a candidate", lab.resolve(request).await?.candidates.pop())?;
     let Choice { subnet, security_groups, .. } = candidate.choice.unwrap_or_default();
     same("the subnet", subnet, ready::SUBNET_B)?;
