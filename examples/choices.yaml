@@ -3,9 +3,6 @@
 #   vmdriver resolve --cluster demo --file examples/choices.yaml
 #   vmdriver create web-1 --cluster demo --file examples/choices.yaml --wait
 instance_profile: nodes
-metadata_options:
-  tokens_required: true
-  hop_limit: 2
 choices:
   # The newest of these, for each type's architecture.
   image: {name: node-*, owners: [self]}

@@ -10,10 +10,6 @@ block_devices:
   # With no device_name, this is the image's root device.
   - size_gib: 50
     volume_type: gp3
-    encrypted: true
-metadata_options:
-  tokens_required: true
-  hop_limit: 2
 tags:
   team: platform
   cost-centre: 4711

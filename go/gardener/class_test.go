@@ -35,8 +35,15 @@ func TestAClassLaunchesAsUnderGardenersOwnProvider(t *testing.T) {
 			want:  parameters{"InstanceMarketOptions.MarketType": "spot", "InstanceMarketOptions.SpotOptions.MaxPrice": "0.5"},
 		},
 		"spot-market-beside-price": {
+			// Gardener's own provider drops this cap.
 			class: object{"spotPrice": "0.5", "instanceMarketOptions": object{"marketType": "spot"}},
-			want:  parameters{"InstanceMarketOptions.MarketType": "spot", "InstanceMarketOptions.SpotOptions.MaxPrice": ""},
+			want:  parameters{"InstanceMarketOptions.MarketType": "spot", "InstanceMarketOptions.SpotOptions.MaxPrice": "0.5"},
+		},
+		"none-of-the-drivers-defaults": {
+			class: object{"blockDevices": []object{{"ebs": object{"volumeSize": 50}}}},
+			want: parameters{
+				"BlockDeviceMapping.1.Ebs.Encrypted": "", "MetadataOptions.HttpTokens": "", "MetadataOptions.HttpPutResponseHopLimit": "",
+			},
 		},
 		"capacity-block-beside-price": {
 			class: object{
@@ -105,6 +112,18 @@ func TestAClassLaunchesAsUnderGardenersOwnProvider(t *testing.T) {
 			c.wantLive()
 		})
 	}
+}
+
+func TestAPriceCapBesideAnotherMarketIsRefusedAndKeepsTheRunningVms(t *testing.T) {
+	c := startCloud(t).calls(object{"spotPrice": "0.5", "instanceMarketOptions": object{"marketType": "capacity-block"}})
+	wantCode(t, c.create(), codes.InvalidArgument, "spotPrice")
+	running := c.seed("worker-0")
+	c.machine.Spec.ProviderID = running
+	must(t, c.status())
+	if listed, err := c.list(); listed[running] != "worker-0" {
+		t.Errorf("listed %v, %v", listed, err)
+	}
+	c.wantLive(running)
 }
 
 func TestAVmStaysItsMachinesWhenTheClassGainsTags(t *testing.T) {

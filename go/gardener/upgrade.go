@@ -24,7 +24,7 @@ import (
 const leaderlessTime = 5 * time.Second
 
 // Release 0.1.0 sent these keys of a class even where Gardener ignores them.
-var formerlySentKeys = []string{"spotPrice", "primaryIpv6", "virtualName", "noDevice"}
+var formerlySentKeys = []string{"primaryIpv6", "virtualName", "noDevice"}
 
 // newTakeoverClock returns a function that gives a time after which no earlier process has acted.
 // Its first call has to come with the machine controller's first.
@@ -59,7 +59,8 @@ func (c *class) wasConvertedDifferently(machine *v1alpha1.Machine) bool {
 	}
 	return slices.ContainsFunc(c.notes, func(note *vmdriverv1.ConversionNote) bool {
 		key := note.Path[strings.LastIndex(note.Path, ".")+1:]
-		return slices.Contains(formerlySentKeys, key) && strings.HasPrefix(note.Message, "ignored")
+		// One release dropped the price beside instanceMarketOptions, and only then has it a note.
+		return key == "spotPrice" || slices.Contains(formerlySentKeys, key) && strings.HasPrefix(note.Message, "ignored")
 	})
 }
 

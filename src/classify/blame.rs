@@ -40,9 +40,10 @@ fn blame_outside_spec(error: &Error, answer: &Answer<'_>, spec: &VmSpec) -> Opti
         let remedy = "The driver numbered the interfaces by their place in the list. Override that \
                       with a device_index on each of spec.network_interfaces.";
         Some(as_reason(error, Reason::DriverValueRefused).with_remedy(remedy))
-    } else if answer.has_code("EncryptedVolumesNotSupported")
-        && disks.iter().all(|disk| disk.encrypted != Some(true) && disk.snapshot.is_empty())
-    {
+    } else if answer.has_code("EncryptedVolumesNotSupported") {
+        if may_ask_for_encryption(spec) {
+            return None;
+        }
         let remedy = "Choose a spec.instance_type that takes encrypted volumes: the account's \
                       default or the image encrypts them.";
         let error = as_reason(error, Reason::AccountRestriction).with_field("spec.instance_type");
@@ -58,6 +59,14 @@ fn blame_outside_spec(error: &Error, answer: &Answer<'_>, spec: &VmSpec) -> Opti
     } else {
         None
     }
+}
+
+/// Whether the spec, with its defaults, may be why a volume is encrypted.
+fn may_ask_for_encryption(spec: &VmSpec) -> bool {
+    let (disks, by_default) = (&spec.block_devices, spec.defaults.is_empty());
+    let names_root = disks.iter().any(|disk| disk.device_name.is_empty());
+    (by_default && !names_root)
+        || disks.iter().any(|it| it.encrypted.unwrap_or(by_default) || !it.snapshot.is_empty())
 }
 
 fn blame_tags(error: &Error, answer: &Answer<'_>, spec: &VmSpec) -> Option<Error> {

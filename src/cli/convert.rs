@@ -58,6 +58,10 @@ pub async fn run(Args { source }: Args, output: &Output) -> Result<(), Error> {
             "there is no AWSMachineTemplate for workers to convert",
         ));
     }
+    output.note(
+        "`defaults: cluster-api` launches as Cluster API's AWS provider does: remove it to get \
+         IMDSv2 and encrypted volumes wherever the template does not say otherwise",
+    );
     output.objects(templates);
     Ok(())
 }

@@ -62,6 +62,7 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
             attempts.repeat(async |client| client.validate_vm(request.clone()).await).await?;
         add_new(&mut found.problems, more.problems);
         add_new(&mut found.unchecked, more.unchecked);
+        add_new(&mut found.warnings, more.warnings);
     }
     output.answer("ValidateVmResponse", &found, || report(&found));
 
@@ -109,6 +110,7 @@ fn add_new(known: &mut Vec<v1::Error>, mut more: Vec<v1::Error>) {
 
 fn report(found: &ValidateVmResponse) -> String {
     let problems = found.problems.iter().map(|it| render::error(Level::Problem, it));
+    let warnings = found.warnings.iter().map(|it| render::error(Level::Warning, it));
     // Each reason is printed in full only once. Otherwise one rejected key, which fails every
     // check, would fill the screen.
     let mut printed: HashSet<_> = found.problems.iter().map(|it| it.reason.as_str()).collect();
@@ -125,8 +127,16 @@ fn report(found: &ValidateVmResponse) -> String {
         0 => "No problems found".to_owned(),
         n => format!("{} found", count(n, "problem")),
     };
+    if !found.warnings.is_empty() {
+        summary += &format!("; {}", count(found.warnings.len(), "warning"));
+    }
     if !found.unchecked.is_empty() {
         summary += &format!("; {} could not be made", count(found.unchecked.len(), "check"));
     }
-    problems.chain(unchecked).chain([summary + ".\n"]).collect::<Vec<_>>().join("\n")
+    problems
+        .chain(warnings)
+        .chain(unchecked)
+        .chain([summary + ".\n"])
+        .collect::<Vec<_>>()
+        .join("\n")
 }

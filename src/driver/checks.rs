@@ -116,6 +116,11 @@ impl Problems {
                 format!("is {} bytes, and at most {MAX_USER_DATA} fit", spec.user_data.len());
             self.add("spec.user_data", &problem);
         }
+        self.add_if(
+            !["", VmSpec::EC2_DEFAULTS, VmSpec::CLUSTER_API_DEFAULTS].contains(&&*spec.defaults),
+            "spec.defaults",
+            "must be \"ec2\" or \"cluster-api\", or be left out",
+        );
         self.network(spec);
         for (index, device) in spec.block_devices.iter().enumerate() {
             let field = format!("spec.block_devices[{index}]");

@@ -8,6 +8,7 @@ mod candidates;
 mod check;
 mod fill;
 mod find;
+mod network;
 mod selector;
 
 use prost::Message;

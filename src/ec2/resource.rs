@@ -118,6 +118,8 @@ pub(crate) struct Subnet {
     pub free_ipv4_addresses: Option<i32>,
     /// `None` if it has none.
     pub ipv6_block: Option<Ipv6Net>,
+    /// It gives VMs public addresses, or Kubernetes' tags mark it for public load balancers alone.
+    pub is_public: bool,
 }
 
 pub(crate) struct SecurityGroup {
@@ -181,7 +183,11 @@ impl From<sdk::Subnet> for Subnet {
             let in_use = state.is_none_or(|state| state.as_str() == "associated");
             if in_use { block.ipv6_cidr_block()?.parse().ok() } else { None }
         });
+        let has_tag = |key| raw.tags().iter().any(|tag| tag.key() == Some(key));
+        let is_public = raw.map_public_ip_on_launch == Some(true)
+            || (has_tag("kubernetes.io/role/elb") && !has_tag("kubernetes.io/role/internal-elb"));
         Self {
+            is_public,
             vpc: raw.vpc_id,
             zone: raw.availability_zone.map(|name| Zone { name, id: raw.availability_zone_id }),
             free_ipv4_addresses: if raw.ipv6_native == Some(true) {

@@ -114,6 +114,8 @@ reasons! {
         "Correct the file at the place that the error names.";
     NotChecked: InvalidParameter, InvalidArgument, Permanent, "",
         "Fix the problems that are reported, if there are any, and validate again.";
+    NoSecurityGroup: InvalidParameter, InvalidArgument, Permanent, "spec.security_groups",
+        "Name the cluster's security groups, or name the VPC's default group if that is what you want.";
     MessageTooLarge: InvalidParameter, InvalidArgument, Permanent, "",
         "Send a smaller request, or ask for a smaller page.";
     InvalidParameter: InvalidParameter, InvalidArgument, Permanent, "",

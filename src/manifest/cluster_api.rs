@@ -103,6 +103,7 @@ fn convert<'a>(field: &Field<'a>, context: &Context<'a>) -> Conversion {
             cpu_options: unless_empty(spec.take("cpuOptions").object(cpu_options)),
             metadata_options: metadata_options(&spec.take("instanceMetadataOptions")),
             private_dns_name: unless_empty(spec.take("privateDnsName").object(private_dns_name)),
+            defaults: VmSpec::CLUSTER_API_DEFAULTS.to_owned(),
             ..VmSpec::default()
         };
         leave_out(spec, is_for_provider);

@@ -18,6 +18,8 @@ use crate::v1::{
 const CLUSTER_TAG: &str = "kubernetes.io/cluster/";
 const ROLE_TAG: &str = "kubernetes.io/role/";
 const NEVER_SENT: &str = "carried over, though Gardener's own provider never sends it to EC2";
+const NEVER_SENT_BESIDE_MARKET: &str =
+    "carried over, though Gardener's own provider drops it beside instanceMarketOptions";
 const REFUSED_THERE: &str = "Gardener's own provider would refuse the class";
 
 pub fn convert(class: &Field) -> (Scope, VmSpec) {
@@ -85,6 +87,7 @@ fn spec(spec: &mut Object) -> VmSpec {
         ebs_optimized: never_sent(&spec.take("ebsOptimized")),
         monitoring: never_sent(&spec.take("monitoring")),
         source_dest_check: spec.take("srcAndDstChecksEnabled").boolean(),
+        defaults: VmSpec::EC2_DEFAULTS.to_owned(),
         ..VmSpec::default()
     }
 }
@@ -259,16 +262,23 @@ fn volume(ebs: &mut Object) -> BlockDevice {
 fn market(spec: &mut Object) -> Market {
     let r#type = spec.take("instanceMarketOptions").object(|it| it.take("marketType").text());
     let price = spec.take("spotPrice");
-    match price.optional_text() {
-        Some(max_price) if r#type.is_empty() => {
-            return Market { r#type: "spot".to_owned(), max_price };
+    let Some(max_price) = price.optional_text() else {
+        return Market { r#type, max_price: String::new() };
+    };
+    // An empty price asks for spot with no cap.
+    match (r#type.as_str(), max_price.is_empty()) {
+        ("", _) | ("spot", true) => {}
+        ("spot", false) => price.inform(NEVER_SENT_BESIDE_MARKET),
+        (_, true) => {
+            ignore(&price, "instanceMarketOptions comes first");
+            return Market { r#type, max_price };
         }
-        // An empty price only asks for spot, so nothing is lost.
-        Some(max_price) if r#type == "spot" && max_price.is_empty() => {}
-        Some(_) => ignore(&price, "instanceMarketOptions comes first, and sets no price"),
-        None => {}
+        (_, false) => {
+            price.block("caps the price of spot, but instanceMarketOptions asks for another market: remove one of them");
+            return Market { r#type, max_price: String::new() };
+        }
     }
-    Market { r#type, max_price: String::new() }
+    Market { r#type: "spot".to_owned(), max_price }
 }
 
 fn reservation(reservation: &mut Object) -> CapacityReservation {

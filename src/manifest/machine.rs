@@ -41,10 +41,8 @@ pub fn convert(kind: &str, object: &Field) -> Result<Conversion, Error> {
     // A later controller may have more keys, so one that is not known here is no mistake.
     for entry in machine.node().and_then(Node::entries).unwrap_or_default() {
         let is = |key| names::same(key, &entry.key);
-        let is_read = is("vm")
-            || is("region")
-            || is("choices")
-            || (is_providers && is("clusterName"));
+        let is_read =
+            is("vm") || is("region") || is("choices") || (is_providers && is("clusterName"));
         let note = if is_read || entry.value.is_null() {
             continue;
         } else if is("credentialsSecretRef") {

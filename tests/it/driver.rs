@@ -5,6 +5,7 @@ mod batching;
 mod capacity_errors;
 mod checks;
 mod clocks;
+mod defaults;
 mod diagnosis;
 mod exactly_once;
 mod finishing;

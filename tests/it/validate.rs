@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use vmdriver::{
     driver::{Config, Driver},
-    testkit::mock::{Cloud, Fault, Image, Resource, Seed, Subnet, ready},
+    testkit::mock::{Cloud, Fault, Image, Resource, SecurityGroup, Seed, Subnet, ready},
     v1::{
         self, BlockDevice, CreateVmRequest, NetworkInterface, Placement, Retry, Scope,
         ValidateVmRequest, ValidateVmResponse, VmSpec,
@@ -202,13 +202,42 @@ async fn all_problems_come_at_once() {
             ("spec.instance_profile", "InstanceProfileNotFound"),
             ("spec.key_name", "KeyPairNotFound"),
             ("spec.placement", "PlacementGroupNotFound"),
-            ("spec.security_groups", "NetworkMismatch"),
             ("spec.security_groups", "SecurityGroupNotFound"),
             ("spec.user_data", "InvalidRequest"),
         ]
     );
+    assert_eq!(summary(&report.warnings), [("spec.security_groups", "NetworkMismatch")]);
     let left_out = ["spec.block_devices", "spec.instance_profile", "spec.placement"];
     assert_eq!(summary(&report.unchecked), left_out.map(|field| (field, "NotChecked")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_launches_but_looks_like_a_mistake_is_a_warning() {
+    let associated = ready::SECURITY_GROUP_OTHER_VPC;
+    for (spec, field, reason) in [
+        (spec(|s| s.security_groups.clear()), "spec.security_groups", "NoSecurityGroup"),
+        (
+            in_subnets(&[ready::SUBNET]),
+            "spec.network_interfaces[0].security_groups",
+            "NoSecurityGroup",
+        ),
+        (
+            spec(|s| s.security_groups.push(associated.into())),
+            "spec.security_groups",
+            "NetworkMismatch",
+        ),
+    ] {
+        let account = Account::new();
+        account.cloud.add(Resource::SecurityGroup(SecurityGroup {
+            vpc: ready::OTHER_VPC.into(),
+            associated_vpcs: vec![ready::VPC.into()],
+            ..SecurityGroup::new(associated)
+        }));
+        let report = account.validate(&spec).await;
+        assert_eq!(report.problems, []);
+        assert_eq!(summary(&report.warnings), [(field, reason)]);
+        assert!(account.creates(spec).await);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vmdriver::testkit::mock::{Capacity, Fault, ready};
+use vmdriver::testkit::mock::{Capacity, Fault, Resource, Subnet, ready};
 
 use crate::{
     restore::restore,
@@ -55,6 +55,29 @@ async fn a_machine_falls_back_with_no_failure_and_is_up_to_date() {
     world.cloud.clear_capacity();
     world.start();
     world.throughout(60, "it stays", |world| world.cloud.vms().len() == 1 && ready(world)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_stays_in_a_public_subnet_that_is_no_longer_a_candidate() {
+    let mut world = World::new().await;
+    let tagged = |id: &str, assigns_public_ip| {
+        let tags = [("pool".to_owned(), "web".to_owned())].into();
+        Resource::Subnet(Subnet { tags, assigns_public_ip, ..Subnet::new(id) })
+    };
+    world.cloud.add(tagged(ready::SUBNET_PUBLIC, true));
+    let subnets = json!({ "tags": { "pool": "web" } });
+    world.add_pool(1, json!({ "vm": { "subnet": null }, "choices": { "subnets": subnets } }));
+    world.until_pool_is_ready(1).await;
+
+    world.cloud.add(tagged(ready::SUBNET, false));
+    world.restart_driver().await;
+    world.start();
+    world.edit_pool(json!({ "replicas": 3 }));
+    world.until_pool_is_ready(3).await;
+    world.throughout(60, "none is replaced", |world| world.cloud.vms().len() == 3).await;
+    let subnets: Vec<_> =
+        world.live_vms().iter().map(|vm| vm.interfaces[0].subnet.clone()).collect();
+    assert_eq!(subnets, [ready::SUBNET_PUBLIC, ready::SUBNET, ready::SUBNET]);
 }
 
 #[tokio::test(start_paused = true)]

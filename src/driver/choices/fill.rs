@@ -68,6 +68,11 @@ pub(super) fn leaves_subnet_open(spec: &VmSpec) -> bool {
     }
 }
 
+/// Whether an interface that takes the chosen subnet is to have a public address.
+pub(super) fn asks_for_public_address(spec: &VmSpec) -> bool {
+    spec.network_interfaces.iter().any(|nic| nic.subnet.is_empty() && nic.public_ip())
+}
+
 pub(super) fn makes_an_interface(spec: &VmSpec) -> bool {
     spec.network_interfaces.is_empty() || spec.network_interfaces.iter().any(is_new)
 }

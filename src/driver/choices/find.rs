@@ -1,4 +1,4 @@
-//! Looks up all that a spec and its choices name, at once.
+//! Looks up everything that a spec and its choices name, concurrently.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::{
     v1::{Choices, ErrorCode, Selector, VmSpec},
 };
 
-/// What the account has. No selector has come up empty.
+/// The results of the look-ups. Every selector has matched something.
 pub(super) struct Found {
     /// At most one for each architecture.
     pub images: Arc<[Image]>,
@@ -26,12 +26,12 @@ pub(super) struct Found {
     /// What `choices.subnets` picks, if it is set.
     pub subnets: Option<Arc<[Named<Subnet>]>>,
     /// Where the spec itself puts the VM, if it names a subnet or an existing interface.
-    pub anchor: Option<Anchor>,
+    pub fixed_location: Option<Location>,
     /// What each of `choices.security_groups` picks.
     pub groups: Vec<Arc<[Named<SecurityGroup>]>>,
 }
 
-pub(super) struct Anchor {
+pub(super) struct Location {
     /// Empty for an existing interface.
     pub subnet: String,
     pub vpc: Option<String>,
@@ -47,20 +47,21 @@ pub(super) async fn all(
         [] => vec![spec.instance_type.clone()],
         names => each_once(names),
     };
-    let groups = choices.security_groups.iter().enumerate().map(|it| security_groups(search, it));
-    let (images, types, offerings, subnets, anchor, groups) = tokio::join!(
+    let selectors = choices.security_groups.iter().enumerate();
+    let groups = selectors.map(|(index, selector)| security_groups(search, index, selector));
+    let (images, types, offerings, subnets, fixed_location, groups) = tokio::join!(
         images(search, spec, choices),
         search.instance_types(&type_names),
         search.offerings(&type_names),
         subnets(search, choices),
-        anchor(search, spec),
+        fixed_location(search, spec),
         join_all(groups.collect::<Vec<_>>()),
     );
     // Of several faults, the one that is reported must not depend on which answer came first.
     Ok(Found {
         images: images?,
         subnets: subnets?,
-        anchor: anchor?,
+        fixed_location: fixed_location?,
         groups: groups.into_iter().collect::<Result<_, _>>()?,
         types: types?,
         offerings: offerings?,
@@ -112,13 +113,14 @@ async fn matching_subnets(
 
 async fn security_groups(
     search: Search<'_>,
-    (index, selector): (usize, &Selector),
+    index: usize,
+    selector: &Selector,
 ) -> Result<Arc<[Named<SecurityGroup>]>, Error> {
     let field = format!("choices.security_groups[{index}]");
     let sought = || format!("no security group has {}", selector::describe(selector));
     let found = search.security_groups(selector).await;
     let found = matched(found, &field, Reason::SecurityGroupNotFound, sought)?;
-    // With a subnet missing there are others to use, but a VM must not go without one of its groups.
+    // A missing subnet leaves others to use. A missing group is an error: the VM needs every one.
     let by_id_alone = selector.tags.is_empty() && selector.filters.is_empty();
     match selector.ids.iter().find(|id| found.iter().all(|(shown, _)| shown != *id)) {
         Some(id) if by_id_alone => {
@@ -129,12 +131,12 @@ async fn security_groups(
     }
 }
 
-async fn anchor(search: Search<'_>, spec: &VmSpec) -> Result<Option<Anchor>, Error> {
+async fn fixed_location(search: Search<'_>, spec: &VmSpec) -> Result<Option<Location>, Error> {
     if let Some(id) = fill::named_subnets(spec).next() {
         let field = if spec.subnet.is_empty() { "spec.network_interfaces" } else { "spec.subnet" };
         let selector = Selector { ids: vec![id.to_owned()], ..Selector::default() };
         let found = matching_subnets(search, &selector, field).await?;
-        return Ok(found.first().map(|(id, subnet)| Anchor {
+        return Ok(found.first().map(|(id, subnet)| Location {
             subnet: id.clone(),
             vpc: subnet.vpc.clone(),
             zone: subnet.zone.clone(),
@@ -145,7 +147,7 @@ async fn anchor(search: Search<'_>, spec: &VmSpec) -> Result<Option<Anchor>, Err
     };
     let inspector = Inspector { ec2: search.ec2, deadline: search.deadline };
     let zone = inspector.network_interface(&existing.id).await?.zone;
-    Ok(Some(Anchor { subnet: String::new(), vpc: None, zone }))
+    Ok(Some(Location { subnet: String::new(), vpc: None, zone }))
 }
 
 /// What the selector at `field` found, or the error `absent` if that is nothing.

@@ -112,6 +112,12 @@ fn check_value(field: &str, value: &str) -> Result<(), Error> {
     }
 }
 
+/// Whether the selector names the security group `id`, rather than merely matching it.
+pub(super) fn names_group(selector: &Selector, id: &str) -> bool {
+    let by_filter = selector.filters.iter().filter(|filter| filter.name == "group-id");
+    by_filter.flat_map(|filter| &filter.values).chain(&selector.ids).any(|named| named == id)
+}
+
 /// As in `the tag "tier" = "private" and the filter "vpc-id" = "vpc-1"`.
 pub(super) fn describe(selector: &Selector) -> String {
     let ids = (!selector.ids.is_empty()).then(|| format!("the id {}", any_of(&selector.ids)));

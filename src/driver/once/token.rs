@@ -43,7 +43,9 @@ impl SpecHash {
             scope: Some(scope),
             name: name.into(),
             uid: uid.into(),
-            spec: Some(spec.clone()),
+            // A manifest converted to a spec without this field when its first VMs were launched,
+            // and must keep their tokens.
+            spec: Some(v1::VmSpec { defaults: String::new(), ..spec.clone() }),
             ..Default::default()
         };
         // Walking the contract, rather than the struct, leaves no field to be forgotten.

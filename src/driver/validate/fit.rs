@@ -76,18 +76,26 @@ fn interface(nic: &Nic<'_>, facts: &Facts<'_>, report: &mut Report) {
         report.problem(problem.with_field(format!("{}.id", nic.path)));
     }
 
+    let groups_field = format!("{}.security_groups", nic.path);
+    if nic.id.is_empty() && nic.groups.is_empty() {
+        let message = "no security group is given, so the VM gets its VPC's default group";
+        report.warning(Error::new(Reason::NoSecurityGroup, message).with_field(&groups_field));
+    }
+
     let Some(vpc) = facts.subnets.get(nic.subnet).and_then(|subnet| subnet.vpc.as_deref()) else {
         return;
     };
     for (&id, group) in facts.groups.iter().filter(|(id, _)| nic.groups.iter().any(|it| it == *id))
     {
         if let Some(other) = group.vpc.as_deref().filter(|other| *other != vpc) {
+            // Only EC2 knows whether the group is associated. If the dry run refuses it, that is
+            // reported as a problem.
             let message = format!(
-                "the security group {id} is in {other}, but the subnet {} is in {vpc}",
+                "the security group {id} is in {other}, and works only if it is associated with \
+                 {vpc}, the VPC of the subnet {}",
                 nic.subnet
             );
-            let problem = about(id, Reason::NetworkMismatch, message);
-            report.problem(problem.with_field(format!("{}.security_groups", nic.path)));
+            report.warning(about(id, Reason::NetworkMismatch, message).with_field(&groups_field));
         }
     }
 }

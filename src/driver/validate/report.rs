@@ -12,6 +12,7 @@ const MAX_ENTRIES: usize = 200;
 pub(super) struct Report {
     problems: Vec<Error>,
     unchecked: Vec<Error>,
+    warnings: Vec<Error>,
 }
 
 impl Report {
@@ -21,6 +22,10 @@ impl Report {
 
     pub fn problem(&mut self, problem: Error) {
         add(&mut self.problems, problem);
+    }
+
+    pub fn warning(&mut self, warning: Error) {
+        add(&mut self.warnings, warning);
     }
 
     /// Notes that `cause` kept the driver from checking `what`, at `field`.
@@ -49,6 +54,7 @@ impl Report {
         ValidateVmResponse {
             problems: self.problems.into_iter().map(judge).map(Into::into).collect(),
             unchecked: self.unchecked.into_iter().map(Into::into).collect(),
+            warnings: self.warnings.into_iter().map(Into::into).collect(),
         }
     }
 }

@@ -126,7 +126,8 @@ impl Groups {
         let mut groups = Self::default();
         let overrides = spec.take("securityGroupOverrides").fills(Gap::SecurityGroups);
         if context.options.is_for_provider && overrides.is_set() {
-            overrides.block("the provider adds the cluster's own groups to these, and replaces none");
+            overrides
+                .block("the provider adds the cluster's own groups to these, and replaces none");
         }
         for (role, group) in overrides.map() {
             if tagged::group_roles(context).contains(&role.as_str()) {

@@ -180,6 +180,7 @@ async fn validate(driver: &Driver, scope: Scope, spec: VmSpec, report: &Report<'
     if failures.is_empty() {
         report.passed(subject, "a dry run of its launch found no problem");
     }
+    found.warnings.iter().for_each(|warning| report.warning(subject, &warning.message));
     unchecked.iter().for_each(|check| report.unchecked(subject, &check.message));
     failures.is_empty().then_some(())
 }

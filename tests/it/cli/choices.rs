@@ -202,7 +202,8 @@ async fn validate_checks_every_type_subnet_and_market_and_names_a_problem_once()
     let spec =
         |choices| format!("image: {}\nsubnet: {}\nchoices: {choices}", ready::IMAGE, ready::SUBNET);
     let mistyped = spec("{instance_types: [m5.large, m5.lrage]}");
-    run(&mut world.command("validate -f -"), &mistyped).await.exits(0).says("m5.lrage");
+    let ran = run(&mut world.command("validate -f -"), &mistyped).await.exits(0).says("m5.lrage");
+    ran.prints("its VPC's default group").prints("No problems found; 1 warning.");
     let unmatched = spec("{instance_types: [m5.large], security_groups: [{tags: {no: such}}]}");
     run(&mut world.command("validate -f -"), &unmatched).await.exits(5).prints("1 problem found");
     assert!(world.cloud.vms().is_empty());

@@ -14,7 +14,7 @@ async fn a_worker_template_is_carried_over_without_what_the_provider_inherits() 
     });
     let vm = json!({
         "instanceType": "m6i.large", "instanceProfile": "nodes", "keyName": "",
-        "blockDevices": [{"sizeGib": 40}],
+        "blockDevices": [{"sizeGib": 40}], "defaults": "cluster-api",
     });
     let expected = json!({
         "apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha1",

@@ -98,7 +98,7 @@ async fn flags_choose_a_template_and_supply_what_it_lacks() {
     let spec = json!({
         "image": "i", "instanceType": "t", "instanceProfile": "nodes", "market": {"type": "spot"},
         "networkInterfaces": [{"subnet": "s", "securityGroups": ["g", "h"]}],
-        "tags": {"team": "platform", "tier": "shared"},
+        "tags": {"team": "platform", "tier": "shared"}, "defaults": "cluster-api",
     });
     let scope = json!({"cluster": "blue", "region": "us-east-1"});
     assert_eq!(ran.json(), json!({"name": "a", "scope": scope, "spec": spec}));

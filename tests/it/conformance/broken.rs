@@ -178,7 +178,10 @@ impl DriverService for Front {
         Ok(Response::new(messages.err_into().boxed()))
     }
 
-    async fn convert_specs(&self, request: Request<ConvertSpecsRequest>) -> Reply<ConvertSpecsResponse> {
+    async fn convert_specs(
+        &self,
+        request: Request<ConvertSpecsRequest>,
+    ) -> Reply<ConvertSpecsResponse> {
         if self.flaw == Flaw::NoOptionalRpcs {
             return Err(Status::unimplemented(""));
         }

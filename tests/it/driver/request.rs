@@ -81,10 +81,13 @@ async fn an_empty_message_is_the_same_launch_as_an_unset_one() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_is_unset_is_left_out() {
+async fn what_is_unset_and_has_no_default_is_left_out() {
     let expected = "ImageId=ami-0123456789abcdef0 InstanceType=m5.large MinCount=1 MaxCount=1
         NetworkInterface.1.SubnetId=subnet-0123456789abcdef0 NetworkInterface.1.DeviceIndex=0
-        MetadataOptions.InstanceMetadataTags=disabled
+        MetadataOptions.InstanceMetadataTags=disabled MetadataOptions.HttpTokens=required
+        MetadataOptions.HttpPutResponseHopLimit=1 BlockDeviceMapping.1.DeviceName=/dev/xvda
+        BlockDeviceMapping.1.Ebs.Encrypted=true BlockDeviceMapping.1.Ebs.VolumeSize=8
+        BlockDeviceMapping.1.Ebs.DeleteOnTermination=true
         NetworkInterface.1.DeleteOnTermination=true TagSpecification.1.ResourceType=instance
         TagSpecification.2.ResourceType=volume TagSpecification.3.ResourceType=network-interface";
     assert_sent(sent(minimal()).await, expected);
@@ -170,6 +173,7 @@ async fn every_field_reaches_ec2() {
         ebs_optimized: Some(true),
         monitoring: Some(false),
         source_dest_check: None,
+        defaults: String::new(),
         private_dns_name: Some(PrivateDnsName {
             hostname_type: "resource-name".into(),
             a_record: Some(true),

@@ -1,6 +1,6 @@
 use futures::future::join_all;
 use tokio::time::sleep;
-use vmdriver::testkit::mock::{Fault, Image, Resource, Subnet};
+use vmdriver::testkit::mock::{Fault, Image, Resource, SecurityGroup, Subnet};
 
 use super::*;
 
@@ -197,11 +197,101 @@ async fn no_vm_goes_without_a_security_group_that_was_asked_for() {
             ("SecurityGroupNotFound", "choices.security_groups[1]")
         );
     }
-    let elsewhere = vec![by_ids(&[ready::SECURITY_GROUP_OTHER_VPC])];
+    let only_elsewhere = filtered("group-name", &["other-nodes"]);
+    let error = rig.resolve(|_, it| it.security_groups.push(only_elsewhere)).await.unwrap_err();
     assert_eq!(
-        reason(rig.resolve(|_, it| it.security_groups = elsewhere).await),
-        "SecurityGroupNotFound"
+        (error.reason(), error.field()),
+        ("SecurityGroupNotFound", "choices.security_groups[1]")
     );
+}
+
+fn filtered(name: &str, values: &[&str]) -> Selector {
+    let filter = Filter { name: name.into(), values: strings(values) };
+    Selector { filters: vec![filter], ..Selector::default() }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_named_group_of_another_vpc_is_sent_for_ec2_to_judge() {
+    let [own, other] = [ready::SECURITY_GROUP, ready::SECURITY_GROUP_OTHER_VPC];
+    for selectors in [
+        vec![by_ids(&[own]), by_ids(&[other])],
+        vec![by_ids(&[own, other])],
+        vec![filtered("group-id", &[own, other])],
+        vec![tagged("tier", "nodes"), by_ids(&[other])],
+    ] {
+        let rig = Rig::new();
+        let choice = rig.choices(|_, it| it.security_groups = selectors).await.remove(0);
+        let create = Some(CreateVmRequest { spec: Some(open_spec()), ..create("web") });
+        let request = CreateChosenVmRequest { create, choice: Some(choice) };
+        assert_eq!(
+            reason(rig.driver.create_chosen(request.clone(), soon()).await),
+            "NetworkMismatch"
+        );
+
+        rig.cloud.add(Resource::SecurityGroup(SecurityGroup {
+            vpc: ready::OTHER_VPC.into(),
+            associated_vpcs: strings(&[ready::VPC]),
+            ..SecurityGroup::new(other)
+        }));
+        rig.driver.create_chosen(request, soon()).await.unwrap();
+        assert_eq!(rig.cloud.vms()[0].interfaces[0].security_groups.len(), 2);
+    }
+}
+
+/// The subnets of the candidates for one instance type, and why others were left out.
+async fn subnets_and_causes(
+    rig: &Rig,
+    change: impl FnOnce(&mut VmSpec, &mut Choices),
+) -> (Vec<String>, Vec<String>) {
+    let one_type = |spec: &mut VmSpec, choices: &mut Choices| {
+        choices.instance_types.truncate(1);
+        change(spec, choices);
+    };
+    let resolved = rig.resolve(one_type).await.unwrap();
+    let subnets = resolved.candidates.into_iter().map(|it| it.choice.unwrap().subnet);
+    (subnets.collect(), resolved.left_out.into_iter().map(|it| it.message).collect())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subnet_outside_the_vpc_of_the_named_groups_is_left_out_if_another_is_inside() {
+    let (subnets, causes) = subnets_and_causes(&Rig::new(), |_, it| {
+        it.subnets = Some(by_ids(&[ready::SUBNET, ready::SUBNET_OTHER_VPC]));
+        it.security_groups = vec![by_ids(&[ready::SECURITY_GROUP])];
+    })
+    .await;
+    assert_eq!(subnets, [ready::SUBNET]);
+    assert!(causes[0].contains(ready::SUBNET_OTHER_VPC), "{causes:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_public_subnet_is_used_only_if_none_is_private_or_a_public_address_is_asked_for() {
+    const TAGGED_PUBLIC: &str = "subnet-0000000a";
+    let (private, public) = (ready::SUBNET_B, ready::SUBNET_PUBLIC);
+    let rig = Rig::new();
+    rig.add_subnet(TAGGED_PUBLIC, &[("kubernetes.io/role/elb", "1")]);
+    for (selected, public_ip, expected) in [
+        (&[private, public, TAGGED_PUBLIC][..], None, &[private][..]),
+        (&[private, public], Some(false), &[private]),
+        (&[private, public], Some(true), &[private, public]),
+        (&[public], None, &[public]),
+        // This private subnet cannot be used, since its VPC lacks the group.
+        (&[ready::SUBNET_OTHER_VPC, public], None, &[public]),
+    ] {
+        let (subnets, causes) = subnets_and_causes(&rig, |spec, choices| {
+            spec.network_interfaces = vec![NetworkInterface { public_ip, ..Default::default() }];
+            choices.subnets = Some(by_ids(selected));
+            choices.security_groups = vec![by_ids(&[ready::SECURITY_GROUP])];
+        })
+        .await;
+        assert_eq!(subnets, expected, "{selected:?}");
+        assert_eq!(causes.len(), selected.len() - expected.len(), "{causes:?}");
+    }
+
+    let in_public_zone = rig.resolve(|_, it| {
+        (it.subnets, it.zones) = (Some(by_ids(&[private, public])), strings(&["us-east-1a"]));
+    });
+    let error = in_public_zone.await.unwrap_err();
+    assert!(error.message().contains("is public"), "{error}");
 }
 
 #[tokio::test(start_paused = true)]

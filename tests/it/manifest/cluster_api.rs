@@ -37,6 +37,7 @@ fn every_field_is_carried_over() {
         cpu_options: {amd_sev_snp: true, nested_virtualization: false}
         metadata_options: {endpoint_enabled: true, tokens_required: true, hop_limit: 1}
         private_dns_name: {hostname_type: resource-name, a_record: true, aaaa_record: false}
+        defaults: cluster-api
         ",
     );
     assert_eq!(converted.spec, Some(expected));
@@ -51,11 +52,7 @@ fn variables_with_no_value_are_named() {
     assert_eq!(converted.name, "${CLUSTER}-workers");
     assert_eq!(
         paths(&converted, true),
-        [
-            "Cluster.metadata.name",
-            "spec.template.spec.ami",
-            "spec.template.spec.instanceType",
-        ]
+        ["Cluster.metadata.name", "spec.template.spec.ami", "spec.template.spec.instanceType",]
     );
     assert!(converted.notes.iter().any(|note| note.message == "the variable TYPE has no value"));
     let spec = converted.spec.unwrap();
@@ -95,7 +92,9 @@ fn a_machine_from_a_live_cluster_launches_as_it_did() {
     assert_eq!(paths(&converted, true), [""; 0]);
     assert_eq!(
         converted.spec,
-        Some(spec("{image: a, instance_type: t, network_interfaces: [{id: e}]}"))
+        Some(spec(
+            "{image: a, instance_type: t, network_interfaces: [{id: e}], defaults: cluster-api}"
+        ))
     );
 }
 

@@ -1,4 +1,4 @@
-use vmdriver::v1::{ConvertedSpec, Scope};
+use vmdriver::v1::{ConvertedSpec, Scope, VmSpec};
 
 use super::{MACHINE_CLASS, convert, paths, spec, try_convert};
 
@@ -7,10 +7,15 @@ fn class(more: &str) -> ConvertedSpec {
     convert(&format!("{{providerSpec: {{{more}}}}}"), &[]).remove(0)
 }
 
+/// Gardener's own provider leaves to EC2 what a class does not set.
+fn with_ec2_defaults(file: impl AsRef<[u8]>) -> VmSpec {
+    VmSpec { defaults: "ec2".into(), ..spec(file) }
+}
+
 #[test]
 fn every_field_is_carried_over_or_named() {
     let converted = convert(MACHINE_CLASS, &[]).remove(0);
-    let expected = spec(
+    let expected = with_ec2_defaults(
         "
         image: ami-0a1
         instance_type: c6a.xlarge
@@ -19,7 +24,7 @@ fn every_field_is_carried_over_or_named() {
         ebs_optimized: true
         monitoring: true
         source_dest_check: false
-        market: {type: spot}
+        market: {type: spot, max_price: 0.10}
         block_devices:
           - {device_name: /dev/sdf, size_gib: 200, volume_type: gp3, iops: 4000,
              throughput_mibps: 250, encrypted: true, kms_key: alias/batch, snapshot: snap-0b2,
@@ -95,7 +100,7 @@ fn gardeners_meanings_are_kept() {
             "network_interfaces: [{ipv6_address_count: 1, primary_ipv6: false}, {ipv6_address_count: 0}]",
         ),
     ] {
-        assert_eq!(class(theirs).spec, Some(spec(ours)), "{theirs}");
+        assert_eq!(class(theirs).spec, Some(with_ec2_defaults(ours)), "{theirs}");
     }
 }
 
@@ -119,8 +124,6 @@ fn what_gardener_ignores_is_left_out_with_a_note() {
         )
     };
     for (theirs, ours, path) in [
-        market("spot", "0.10"),
-        market("capacity-block", "0.10"),
         market("interruptible-capacity-reservation", ""),
         primary_ipv6(true),
         primary_ipv6(false),
@@ -128,11 +131,24 @@ fn what_gardener_ignores_is_left_out_with_a_note() {
         disk("noDevice", "'true'"),
     ] {
         let converted = class(&theirs);
-        assert_eq!(converted.spec, Some(spec(ours)), "{theirs}");
+        assert_eq!(converted.spec, Some(with_ec2_defaults(ours)), "{theirs}");
         let note = converted.notes.iter().find(|note| note.path == format!("providerSpec.{path}"));
         let note = note.unwrap_or_else(|| panic!("{theirs} has no note about {path}"));
         assert!(!note.blocking && note.message.starts_with("ignored"), "{note:?}");
     }
+}
+
+#[test]
+fn a_price_cap_holds_or_blocks() {
+    let beside = |market| class(&format!("spotPrice: '0.10', instanceMarketOptions: {market}"));
+    for market in ["{marketType: spot}", "{}"] {
+        let expected = with_ec2_defaults("market: {type: spot, max_price: 0.10}");
+        assert_eq!(beside(market).spec, Some(expected));
+        assert!(!paths(&beside(market), true).contains(&"providerSpec.spotPrice"));
+    }
+    assert!(
+        paths(&beside("{marketType: capacity-block}"), true).contains(&"providerSpec.spotPrice")
+    );
 }
 
 #[test]

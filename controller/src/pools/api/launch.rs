@@ -15,6 +15,15 @@ use crate::{
 
 const ON_DEMAND: &str = "on-demand";
 
+/// How a stored digest was made.
+#[derive(Clone, Copy)]
+enum Format {
+    Current,
+    /// The VM was launched before the driver had defaults of its own, and so with EC2's. Its spec
+    /// still counts as up to date, whether it now says `defaults: ec2` or nothing.
+    BeforeDefaults,
+}
+
 /// A spec as the driver reads it, with its pinned images. No choices are the same as empty ones.
 pub struct Wanted<'a> {
     spec: &'a MachineSpec,
@@ -38,8 +47,17 @@ impl MachineSpec {
     /// Region and credentials are left out. Two spellings can mean one account, and only the driver
     /// can tell whether they do.
     pub fn launch_digest(&self, choice: Option<&v1::Choice>) -> String {
+        self.digest(&choice.cloned().unwrap_or_default(), Format::Current)
+    }
+
+    /// The launch digest of a VM that this spec launched before the driver had defaults of its own.
+    pub fn digest_before_defaults(&self) -> String {
+        self.digest(&v1::Choice::default(), Format::BeforeDefaults)
+    }
+
+    fn digest(&self, choice: &v1::Choice, format: Format) -> String {
         match self.wanted() {
-            Ok(wanted) => wanted.digest(&choice.cloned().unwrap_or_default()),
+            Ok(wanted) => wanted.digest(choice, format),
             Err(_) => digest(&[json!(self.vm).to_string().as_bytes(), self.user_data().as_bytes()]),
         }
     }
@@ -88,7 +106,8 @@ impl Wanted<'_> {
                 subnet: subnet.to_owned(),
                 ..v1::Choice::default()
             };
-            self.digest(&choice) == launched_from
+            let formats = [Format::Current, Format::BeforeDefaults];
+            formats.into_iter().any(|format| self.digest(&choice, format) == launched_from)
         };
         images.iter().any(|image| {
             types.iter().any(|kind| {
@@ -120,13 +139,14 @@ impl Wanted<'_> {
             subnet: self.listed_subnets().first().cloned().unwrap_or_default(),
             ..v1::Choice::default()
         };
-        fits.then(|| self.digest(&choice))
+        // The VM's age is not known, so it may lack what the driver's defaults give.
+        fits.then(|| self.digest(&choice, Format::BeforeDefaults))
     }
 
     /// Of a list of alternatives, only the one that `choice` took counts, as if `vm` had named it. So a
     /// list can grow, or take the place of a single value, and no machine is replaced. A look-up
     /// counts as it is written, since what it finds changes with nobody asking.
-    fn digest(&self, choice: &v1::Choice) -> String {
+    fn digest(&self, choice: &v1::Choice, format: Format) -> String {
         let mut vm = self.vm.clone();
         let mut look_ups = self.choices.clone();
         (look_ups.instance_types, look_ups.markets) = (Vec::new(), Vec::new());
@@ -146,7 +166,7 @@ impl Wanted<'_> {
                 market.max_price.clear();
             }
         }
-        let mut vm = canonical(vm);
+        let mut vm = format.spell(vm);
         if !self.listed_subnets().is_empty() {
             look_ups.subnets = None;
             let interfaces = vm.network_interfaces.iter_mut();
@@ -183,6 +203,21 @@ impl Wanted<'_> {
     }
 }
 
+impl Format {
+    /// The canonical spec. Its `defaults` differs between the formats, so that their digests do.
+    fn spell(self, vm: v1::VmSpec) -> v1::VmSpec {
+        const EC2: &str = v1::VmSpec::EC2_DEFAULTS;
+        match (self, vm.defaults.as_str()) {
+            (Self::Current, "") => v1::VmSpec { defaults: "vmdriver".to_owned(), ..canonical(vm) },
+            (Self::BeforeDefaults, "" | EC2) => {
+                let vm = canonical(v1::VmSpec { defaults: EC2.to_owned(), ..vm });
+                v1::VmSpec { defaults: String::new(), ..vm }
+            }
+            _ => canonical(vm),
+        }
+    }
+}
+
 /// The `listed` values to try for a VM that shows `shown`. An empty list leaves nothing open, which is
 /// one way to launch.
 fn fitting<'a>(listed: &'a [String], shown: Option<&String>) -> Vec<&'a str> {
@@ -214,7 +249,8 @@ mod tests {
         let limits = json!({ "drainTimeoutSeconds": 9, "nodeUnhealthyTimeoutSeconds": 9, "volumeDetachTimeoutSeconds": 9 });
         for spec in [edited(json!({})), edited(limits)] {
             assert_eq!(spec.literal_digest(), "30fb0fb86060f91e");
-            assert_eq!(spec.launch_digest(None), "46bf8bea3a6231be");
+            assert_eq!(spec.digest_before_defaults(), "46bf8bea3a6231be");
+            assert_eq!(spec.launch_digest(None), "FILL");
         }
     }
 
@@ -227,6 +263,8 @@ mod tests {
             json!({ "market": { "type": "on-demand" }, "placement": { "tenancy": "default" } }),
             json!({ "blockDevices": [{ "deleteOnTermination": true }] }),
             json!({ "subnet": null, "networkInterfaces": [nic] }),
+            json!({ "blockDevices": [{ "encrypted": true }] }),
+            json!({ "metadataOptions": { "tokensRequired": true, "hopLimit": 1 } }),
         ] {
             assert_eq!(with_vm(&vm), with_vm(&json!({})), "{vm}");
         }
@@ -245,6 +283,24 @@ mod tests {
                 "{field}"
             );
         }
+    }
+
+    #[test]
+    fn turning_a_default_off_replaces_only_the_vms_that_got_it() {
+        let allows = |vm: &Value, launched_from: &str| {
+            let spec = edited(json!({ "vm": vm }));
+            spec.wanted().unwrap().allows(launched_from, &VmDetails::default())
+        };
+        let (earlier, today) = ("46bf8bea3a6231be", with_vm(&json!({})));
+        for off in
+            [json!({ "blockDevices": [{ "encrypted": false }] }), json!({ "defaults": "ec2" })]
+        {
+            assert!(allows(&off, earlier) && !allows(&off, &today), "{off}");
+            assert!(!allows(&json!({}), &with_vm(&off)), "{off}");
+        }
+        // An earlier VM stays until the spec asks for encryption in so many words.
+        let on = json!({ "blockDevices": [{ "encrypted": true }] });
+        assert!(allows(&json!({}), earlier) && !allows(&on, earlier) && allows(&on, &today));
     }
 
     #[test]

@@ -103,14 +103,14 @@ impl VmOwner for Machine {
     }
 
     fn launched_from(&self) -> Option<String> {
-        // This is all that release 0.1.0 stored. It had no choices.
-        let literal = self.status.as_ref().and_then(|status| status.launched_from.as_ref());
-        if self.spec.choices.is_none() && literal == Some(&self.spec.literal_digest()) {
-            return Some(self.spec.launch_digest(None));
-        }
-        self.stored_vm()
-            .filter(|vm| Some(&vm.provider_id) == self.provider_id().as_ref())?
-            .launched_from
+        let stored =
+            self.stored_vm().filter(|vm| Some(&vm.provider_id) == self.provider_id().as_ref());
+        stored.and_then(|vm| vm.launched_from).or_else(|| {
+            // A Machine of the first stored format has no annotation and no choices, only this.
+            let literal = self.status.as_ref()?.launched_from.as_ref()?;
+            let matches = self.spec.choices.is_none() && *literal == self.spec.literal_digest();
+            matches.then(|| self.spec.digest_before_defaults())
+        })
     }
 
     fn presume_launched_from(&self, vm: &v1::Vm) -> Option<String> {

@@ -1,7 +1,7 @@
 //! One spelling for all the specs that launch the same VM.
 //!
-//! Only a default that holds in every account and for every image counts. Metadata options, say,
-//! default to what the account or the image sets, so writing one out may well change the VM.
+//! Only a default that holds in every account and for every image counts. With `defaults: ec2`, say,
+//! metadata options are what the account or the image sets, so writing one out may change the VM.
 //!
 //! Digests of the result are stored. A new rule here changes the digest of every spec that it
 //! applies to, and pools would replace those machines.
@@ -24,7 +24,13 @@ pub fn canonical(mut spec: VmSpec) -> VmSpec {
     (0..).zip(&mut spec.network_interfaces).for_each(|(place, nic)| interface(nic, place));
     spec.network_interfaces.sort_by_key(|nic| (nic.network_card_index, nic.device_index));
 
-    spec.block_devices.iter_mut().for_each(block_device);
+    let has_drivers_defaults = spec.defaults.is_empty();
+    for device in &mut spec.block_devices {
+        unset(&mut device.delete_on_termination, true);
+        // Under other defaults, false is the same as unset: it cannot undo the encryption of a
+        // snapshot, or the account's default.
+        unset(&mut device.encrypted, has_drivers_defaults);
+    }
     spec.block_devices.retain(|device| *device != BlockDevice::default());
     spec.block_devices.sort_by(|a, b| a.device_name.cmp(&b.device_name));
 
@@ -35,7 +41,13 @@ pub fn canonical(mut spec: VmSpec) -> VmSpec {
         unset(&mut cpu.amd_sev_snp, false);
         unset(&mut cpu.nested_virtualization, false);
     });
-    tidy(&mut spec.metadata_options, |metadata| unset(&mut metadata.ipv6_enabled, false));
+    tidy(&mut spec.metadata_options, |metadata| {
+        unset(&mut metadata.ipv6_enabled, false);
+        if has_drivers_defaults {
+            unset(&mut metadata.tokens_required, true);
+            unset(&mut metadata.hop_limit, 1);
+        }
+    });
     tidy(&mut spec.private_dns_name, |_| {});
     spec
 }
@@ -49,12 +61,6 @@ fn interface(nic: &mut NetworkInterface, place: u32) {
     unset(&mut nic.ipv6_prefix_count, 0);
     unset(&mut nic.primary_ipv6, false);
     unset(&mut nic.delete_on_termination, nic.id.is_empty());
-}
-
-fn block_device(device: &mut BlockDevice) {
-    unset(&mut device.delete_on_termination, true);
-    // It cannot undo the encryption of a snapshot, or the account's default.
-    unset(&mut device.encrypted, false);
 }
 
 fn unset<T: PartialEq>(field: &mut Option<T>, default: T) {

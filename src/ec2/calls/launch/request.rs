@@ -1,8 +1,8 @@
-//! A spec, in the words of `RunInstances`.
+//! Builds the `RunInstances` request for a spec.
 //!
 //! EC2 ties a client token to the parameters that it first came with. So a spec must give the same
 //! parameters every time, and a change here makes EC2 refuse to repeat a launch that an earlier
-//! release sent. An empty message is worded like an unset one, since the two have the same token.
+//! release sent. An empty message is sent like an unset one, since the two have the same token.
 
 use aws_sdk_ec2::{
     operation::run_instances::builders::RunInstancesFluentBuilder,
@@ -13,13 +13,38 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use super::Launch;
 use crate::v1::{self, VmSpec};
 
+/// What is sent for an option that the spec leaves unset. `None` leaves it to EC2.
+///
+/// Defaults are applied here and never written into a spec, so they change no client token.
+#[derive(Clone, Copy)]
+struct Defaults {
+    encrypted: Option<bool>,
+    tokens_required: Option<bool>,
+    hop_limit: Option<u32>,
+}
+
+impl Defaults {
+    fn of(spec: &VmSpec) -> Self {
+        match spec.defaults.as_str() {
+            VmSpec::EC2_DEFAULTS => {
+                Self { encrypted: None, tokens_required: None, hop_limit: None }
+            }
+            VmSpec::CLUSTER_API_DEFAULTS => {
+                Self { encrypted: None, tokens_required: Some(false), hop_limit: Some(1) }
+            }
+            _ => Self { encrypted: Some(true), tokens_required: Some(true), hop_limit: Some(1) },
+        }
+    }
+}
+
 pub(super) fn build(
     request: RunInstancesFluentBuilder,
     launch: Launch<'_>,
 ) -> RunInstancesFluentBuilder {
     let Launch { spec, tags, image } = launch;
     let interfaces = interfaces(spec);
-    let devices = block_devices(&spec.block_devices, image);
+    let defaults = Defaults::of(spec);
+    let devices = block_devices(&spec.block_devices, image, defaults);
     let market = given(&spec.market).filter(|market| !matches!(&*market.r#type, "" | "on-demand"));
 
     // EC2 refuses tags for a kind of resource that the launch does not create.
@@ -55,7 +80,7 @@ pub(super) fn build(
         .set_capacity_reservation_specification(given(&spec.capacity_reservation).map(reservation))
         .set_placement(given(&spec.placement).map(placement))
         .set_cpu_options(given(&spec.cpu_options).map(cpu_options))
-        .metadata_options(metadata_options(&spec.metadata_options.unwrap_or_default()))
+        .metadata_options(metadata_options(spec.metadata_options.unwrap_or_default(), defaults))
         .set_ebs_optimized(spec.ebs_optimized)
         .set_monitoring(spec.monitoring.map(monitoring))
         .set_private_dns_name_options(given(&spec.private_dns_name).map(private_dns_name))
@@ -77,7 +102,7 @@ fn interfaces(spec: &VmSpec) -> Vec<sdk::InstanceNetworkInterfaceSpecification> 
     let interface = |(place, nic): (u32, &v1::NetworkInterface)| {
         // EC2 refuses an interface that asks for both IPv6 addresses and prefixes. The addresses
         // come with the launch, since the VM needs them to boot, and the prefixes after it.
-        let prefix_count = nic.ipv6_prefix_count.filter(|_| nic.ipv6_address_count() == 0);
+        let prefix_count = if nic.ipv6_address_count() == 0 { nic.ipv6_prefix_count } else { None };
         sdk::InstanceNetworkInterfaceSpecification::builder()
             .set_network_interface_id(text(&nic.id))
             .set_subnet_id(text(&nic.subnet))
@@ -96,27 +121,51 @@ fn interfaces(spec: &VmSpec) -> Vec<sdk::InstanceNetworkInterfaceSpecification> 
     (0..).zip(nics).map(interface).collect()
 }
 
-fn block_devices(devices: &[v1::BlockDevice], image: &sdk::Image) -> Vec<sdk::BlockDeviceMapping> {
-    let mut mappings: Vec<_> = devices.iter().map(|device| block_device(device, image)).collect();
-
-    // Some images keep their volumes after termination. None stays unless the spec asks for that.
-    for theirs in image.block_device_mappings() {
-        let kept = theirs.ebs().filter(|ebs| ebs.delete_on_termination == Some(false));
-        if let Some(ebs) = kept
-            && mappings.iter().all(|ours| ours.device_name != theirs.device_name)
-        {
-            let ebs = sdk::EbsBlockDevice::builder()
-                .set_volume_size(ebs.volume_size)
-                .delete_on_termination(true);
-            let mapping =
-                sdk::BlockDeviceMapping::builder().set_device_name(theirs.device_name.clone());
-            mappings.push(mapping.ebs(ebs.build()).build());
-        }
-    }
-    mappings
+/// The spec's devices, and then those of the image's volumes that the defaults have to change.
+fn block_devices(
+    devices: &[v1::BlockDevice],
+    image: &sdk::Image,
+    defaults: Defaults,
+) -> Vec<sdk::BlockDeviceMapping> {
+    let of_spec: Vec<_> = devices.iter().map(|it| block_device(it, image, defaults)).collect();
+    let is_in_spec = |name: &str| {
+        // Some images map the disk /dev/sda, and call its partition /dev/sda1 their root device.
+        let is_it = |own: &str| own == name || own.strip_suffix('1') == Some(name);
+        of_spec.iter().filter_map(|mapping| mapping.device_name()).any(is_it)
+    };
+    let of_image: Vec<_> = (image.block_device_mappings().iter())
+        .filter(|mapping| !mapping.device_name().is_some_and(is_in_spec))
+        .filter_map(|mapping| override_for_image_volume(mapping, defaults))
+        .collect();
+    [of_spec, of_image].concat()
 }
 
-fn block_device(device: &v1::BlockDevice, image: &sdk::Image) -> sdk::BlockDeviceMapping {
+/// Encrypts one of the image's volumes, and has it deleted with the VM. `None` if it needs neither,
+/// or is no EBS volume.
+fn override_for_image_volume(
+    mapping: &sdk::BlockDeviceMapping,
+    defaults: Defaults,
+) -> Option<sdk::BlockDeviceMapping> {
+    let volume = mapping.ebs()?;
+    let encrypted = if volume.encrypted == Some(true) { None } else { defaults.encrypted };
+    if encrypted.is_none() && volume.delete_on_termination != Some(false) {
+        return None;
+    }
+    // An override may leave out what it does not change. The snapshot must be left out, since the
+    // account need not have access to the snapshot of an image that it may launch.
+    let ebs = sdk::EbsBlockDevice::builder()
+        .set_volume_size(volume.volume_size)
+        .set_encrypted(encrypted)
+        .delete_on_termination(true);
+    let named = sdk::BlockDeviceMapping::builder().set_device_name(mapping.device_name.clone());
+    Some(named.ebs(ebs.build()).build())
+}
+
+fn block_device(
+    device: &v1::BlockDevice,
+    image: &sdk::Image,
+    defaults: Defaults,
+) -> sdk::BlockDeviceMapping {
     let name = text(&device.device_name).or_else(|| image.root_device_name.clone());
     let mapping = sdk::BlockDeviceMapping::builder().set_device_name(name);
     if device.no_device {
@@ -130,7 +179,7 @@ fn block_device(device: &v1::BlockDevice, image: &sdk::Image) -> sdk::BlockDevic
         .set_volume_type(text(&device.volume_type))
         .set_iops(number(device.iops))
         .set_throughput(number(device.throughput_mibps))
-        .set_encrypted(device.encrypted)
+        .set_encrypted(device.encrypted.or(defaults.encrypted))
         .set_kms_key_id(text(&device.kms_key))
         .set_snapshot_id(text(&device.snapshot))
         .delete_on_termination(device.delete_on_termination.unwrap_or(true));
@@ -208,12 +257,15 @@ fn cpu_options(cpu: &v1::CpuOptions) -> sdk::CpuOptionsRequest {
         .build()
 }
 
-fn metadata_options(metadata: &v1::MetadataOptions) -> sdk::InstanceMetadataOptionsRequest {
+fn metadata_options(
+    metadata: v1::MetadataOptions,
+    defaults: Defaults,
+) -> sdk::InstanceMetadataOptionsRequest {
     let tokens = |required| if required { "required" } else { "optional" }.into();
     sdk::InstanceMetadataOptionsRequest::builder()
         .set_http_endpoint(switch(metadata.endpoint_enabled))
-        .set_http_tokens(metadata.tokens_required.map(tokens))
-        .set_http_put_response_hop_limit(number(metadata.hop_limit))
+        .set_http_tokens(metadata.tokens_required.or(defaults.tokens_required).map(tokens))
+        .set_http_put_response_hop_limit(number(metadata.hop_limit.or(defaults.hop_limit)))
         .set_http_protocol_ipv6(switch(metadata.ipv6_enabled))
         // An account's default can put tags in instance metadata. EC2 then refuses any key with a
         // slash, and the cluster's tag has two.

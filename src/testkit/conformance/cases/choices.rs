@@ -15,6 +15,10 @@ cases! {
     "choices/offerings":
         "A type is a candidate only where it is offered, and what is left out says why." => offerings;
     "choices/subnet-pages": "Subnets come from every page, the emptiest first." => subnet_pages;
+    "choices/private-subnets":
+        "A public subnet is a candidate only if none is private." => private_subnets;
+    "choices/named-groups":
+        "A group that is named by id is in the choice, whichever VPC owns it." => named_groups;
     "choices/tags-are-text": "A tag's value has no wildcards, and a filter's has." => tags_are_text;
     "choices/parameter": "An SSM parameter gives the image." => parameter;
     "choices/secret-parameter":
@@ -169,6 +173,26 @@ async fn subnet_pages(lab: &Lab) -> Verdict {
     }
     let choices = resolved(lab, |it| it.subnets = Some(tagged(&lab.cluster, ""))).await?;
     same("the subnets", each(&choices, |it| &it.subnet), expected)
+}
+
+async fn private_subnets(lab: &Lab) -> Verdict {
+    let (public, tags) = (fresh_id("subnet"), [(lab.cluster.clone(), "public".into())].into());
+    let subnet = Subnet { assigns_public_ip: true, tags, ..Subnet::new(&public) };
+    lab.add(Resource::Subnet(subnet)).await?;
+    let private = add_subnet(lab, "private", 9).await?;
+    for (value, expected) in [("", private), ("public", public)] {
+        let choices = resolved(lab, |it| it.subnets = Some(tagged(&lab.cluster, value))).await?;
+        same("the subnets", each(&choices, |it| &it.subnet), [expected])?;
+    }
+    Ok(())
+}
+
+async fn named_groups(lab: &Lab) -> Verdict {
+    let mut ids = [ready::SECURITY_GROUP, ready::SECURITY_GROUP_OTHER_VPC];
+    ids.sort_unstable();
+    let selectors = ids.map(|id| Selector { ids: vec![id.into()], ..Selector::default() });
+    let choices = resolved(lab, |it| it.security_groups = selectors.into()).await?;
+    same("the groups", present("a candidate", choices.first())?.security_groups.clone(), ids)
 }
 
 async fn tags_are_text(lab: &Lab) -> Verdict {

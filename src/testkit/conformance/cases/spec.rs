@@ -11,7 +11,11 @@ cases! {
     "spec/user-data": "16,384 bytes of user data reach EC2 exactly." => user_data;
     "spec/root-device": "A block device with no name is the image's root device." => root_device;
     "spec/options": "Every option that is set reaches EC2." => options;
-    "spec/unset": "An option that is not set is left to EC2." => unset;
+    "spec/unset": "With the defaults \"ec2\", an option that is not set is left to EC2." => unset;
+    "spec/safe-defaults":
+        "A VM has IMDSv2 with one hop and encrypted volumes, the image's own included."
+        => safe_defaults;
+    "spec/defaults-off": "A spec can allow IMDSv1, more hops and a plain volume." => defaults_off;
     "spec/interfaces":
         "Each interface reaches EC2, and source_dest_check holds for all." => interfaces;
     "spec/existing-interface":
@@ -133,8 +137,45 @@ async fn options(lab: &Lab) -> Verdict {
 }
 
 async fn unset(lab: &Lab) -> Verdict {
-    lab.launch().await?;
-    sent(lab, &Vec::from_iter(OPTIONS.iter().map(|&(name, _)| (name, "")))).await
+    lab.created(lab.create_with(|spec| spec.defaults = VmSpec::EC2_DEFAULTS.into())).await?;
+    sent(lab, &Vec::from_iter(OPTIONS.iter().map(|&(name, _)| (name, "")))).await?;
+    same("which volumes are encrypted", encrypted_volumes(lab).await?, [false])
+}
+
+async fn encrypted_volumes(lab: &Lab) -> Verdict<Vec<bool>> {
+    Ok(lab.only_vm().await?.volumes.iter().map(|volume| volume.encrypted).collect())
+}
+
+async fn sent_metadata_options(lab: &Lab, tokens: &str, hops: &str) -> Verdict {
+    let hop_limit = "MetadataOptions.HttpPutResponseHopLimit";
+    sent(lab, &[("MetadataOptions.HttpTokens", tokens), (hop_limit, hops)]).await
+}
+
+async fn safe_defaults(lab: &Lab) -> Verdict {
+    let id = fresh_id("ami");
+    let image = crate::testkit::mock::Image {
+        data_device: Some("/dev/xvdb".into()),
+        ephemeral_device: Some("/dev/xvdc".into()),
+        ..crate::testkit::mock::Image::new(&id)
+    };
+    lab.add(Resource::Image(image)).await?;
+    let own =
+        BlockDevice { device_name: "/dev/sdf".into(), size_gib: Some(9), ..BlockDevice::default() };
+    lab.created(lab.create_with(|spec| (spec.image, spec.block_devices) = (id, vec![own]))).await?;
+    sent_metadata_options(lab, "required", "1").await?;
+    same("which volumes are encrypted", encrypted_volumes(lab).await?, [true; 3])
+}
+
+async fn defaults_off(lab: &Lab) -> Verdict {
+    let request = lab.create_with(|spec| {
+        spec.block_devices = vec![BlockDevice { encrypted: Some(false), ..BlockDevice::default() }];
+        let metadata = spec.metadata_options.get_or_insert_default();
+        metadata.tokens_required = Some(false);
+        metadata.hop_limit = Some(3);
+    });
+    lab.created(request).await?;
+    sent_metadata_options(lab, "optional", "3").await?;
+    same("which volumes are encrypted", encrypted_volumes(lab).await?, [false])
 }
 
 async fn launch_with(lab: &Lab, network_interfaces: Vec<NetworkInterface>) -> Verdict<Vm> {

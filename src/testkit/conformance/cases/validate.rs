@@ -12,6 +12,7 @@ cases! {
         => finds(&["spec.security_groups", "spec.subnet"], |spec| {
             spec.security_groups = vec![ready::SECURITY_GROUP_OTHER_VPC.into()];
         });
+    "validate/no-group": "A spec with no security group gets a warning." => no_group;
     "validate/type-not-in-zone":
         "The type must be offered in the zone."
         => finds(&["spec.instance_type"], |spec| {
@@ -68,6 +69,12 @@ async fn good_spec(lab: &Lab) -> Verdict {
     let launches = lab.calls("RunInstances").await?;
     check(!launches.is_empty(), "a dry run", shown(&reply.unchecked))?;
     lab.count_vms(0, 0).await.map(drop)
+}
+
+async fn no_group(lab: &Lab) -> Verdict {
+    let reply = lab.validate(request(lab, |spec| spec.security_groups.clear())).await?;
+    same("the problems", shown(&reply.problems), [""; 0])?;
+    among(&reply.warnings, INVALID.on("spec.security_groups"))
 }
 
 async fn all_at_once(lab: &Lab) -> Verdict {

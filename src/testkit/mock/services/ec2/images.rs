@@ -62,7 +62,7 @@ fn row(image: &Image) -> Row<'_, &Image> {
         .with("owner-id", &image.owner)
         .with_each("platform", &image.platform)
         .with("root-device-name", &image.root_device)
-        .with("root-device-type", "ebs")
+        .with("root-device-type", image.root_device_type())
         .with("state", &image.state)
         .with("virtualization-type", "hvm")
 }
@@ -110,10 +110,14 @@ pub(super) fn images(cx: &mut Context) -> Reply {
         xml.value("enaSupport", image.ena);
         xml.optional("bootMode", image.boot_mode.as_ref());
         xml.optional("imdsSupport", image.imdsv2.then_some("v2.0"));
-        xml.text("rootDeviceType", "ebs");
+        xml.text("rootDeviceType", image.root_device_type());
         xml.text("rootDeviceName", &image.root_device);
-        xml.items("blockDeviceMapping", [()], |xml, ()| {
-            xml.text("deviceName", &image.root_device);
+        let devices = image.ebs_devices().into_iter().chain(&image.ephemeral_device);
+        xml.items("blockDeviceMapping", devices, |xml, device| {
+            xml.text("deviceName", device);
+            if image.ephemeral_device.as_ref() == Some(device) {
+                return xml.text("virtualName", "ephemeral0");
+            }
             xml.nest("ebs", |xml| {
                 xml.text("snapshotId", &image.snapshot);
                 xml.value("volumeSize", image.size_gib);

@@ -55,7 +55,7 @@ fn instance(xml: &mut Xml, instance: &Instance, moment: Moment) {
     xml.time("launchTime", launch.time);
     xml.text("clientToken", &launch.token);
     xml.text("architecture", &launch.architecture);
-    xml.text("rootDeviceType", "ebs");
+    xml.text("rootDeviceType", if instance.volumes.is_empty() { "instance-store" } else { "ebs" });
     xml.text("rootDeviceName", &launch.root_device);
     xml.text("virtualizationType", "hvm");
     xml.optional("instanceLifecycle", launch.market.as_ref());

@@ -167,10 +167,10 @@ fn networks() -> Vec<Resource> {
         group(SECURITY_GROUP_B, "lb", &[(&*cluster, "owned")]),
         group(SECURITY_GROUP_CONTROL_PLANE, "controlplane", &[]),
         Resource::SecurityGroup(SecurityGroup {
-            id: SECURITY_GROUP_OTHER_VPC.into(),
             vpc: OTHER_VPC.into(),
             name: "other-nodes".into(),
             tags: tags(&[NODE_TAG]),
+            ..SecurityGroup::new(SECURITY_GROUP_OTHER_VPC)
         }),
     ]
 }

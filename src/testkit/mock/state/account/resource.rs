@@ -119,6 +119,12 @@ resources! {
         size_gib: u32 = 8,
         /// Whether its mapping has the root volume deleted with the VM.
         delete_on_termination: bool = true,
+        /// The name of a second EBS volume, which is like the root volume.
+        data_device: Option<String> = None,
+        /// The name of a device that it maps to the instance store.
+        ephemeral_device: Option<String> = None,
+        /// Whether it boots from the instance store. It then takes no EBS volume at launch.
+        instance_store: bool = false,
         /// The one region that has it. Without one, all do.
         region: Option<String> = None,
         /// Whether it passes the account's Allowed AMIs setting.
@@ -201,6 +207,8 @@ resources! {
         id,
         /// Its VPC's id.
         vpc: String = ready::VPC.into(),
+        /// The other VPCs in which it can be used.
+        associated_vpcs: Vec<String> = Vec::new(),
         /// Its name.
         name: String = String::new(),
         /// Its tags.
@@ -308,6 +316,20 @@ resources! {
         key,
         /// The values that the tag may have.
         values: Vec<String> = Vec::new(),
+    }
+}
+
+impl Image {
+    /// The names of its EBS volumes, the root volume first.
+    pub(crate) fn ebs_devices(&self) -> Vec<&String> {
+        if self.instance_store {
+            return Vec::new();
+        }
+        [&self.root_device].into_iter().chain(&self.data_device).collect()
+    }
+
+    pub(crate) fn root_device_type(&self) -> &'static str {
+        if self.instance_store { "instance-store" } else { "ebs" }
     }
 }
 

@@ -34,15 +34,16 @@ fn bad_mapping(message: impl Into<String>) -> Refusal {
 
 /// The root volume comes first.
 pub(super) fn plan(form: &Form, image: &Image, account: &Account) -> Result<Vec<Volume>, Refusal> {
-    let mut volumes = vec![Volume {
-        device: image.root_device.clone(),
+    let of_image = |device: &String| Volume {
+        device: device.clone(),
         size_gib: image.size_gib,
         volume_type: "gp3".into(),
         snapshot: Some(image.snapshot.clone()),
         encrypted: account.resources.snapshots.get(&image.snapshot).is_some_and(|it| it.encrypted),
         delete_on_termination: image.delete_on_termination,
         ..Volume::default()
-    }];
+    };
+    let mut volumes: Vec<_> = image.ebs_devices().into_iter().map(of_image).collect();
     let mut devices = BTreeSet::new();
     for mapping in form.structures("BlockDeviceMapping") {
         let device = mapping.get("DeviceName").filter(|name| !name.is_empty());
@@ -67,8 +68,13 @@ pub(super) fn plan(form: &Form, image: &Image, account: &Account) -> Result<Vec<
             let name = mapping.get("VirtualName").unwrap_or("ephemeral0");
             let number = name.strip_prefix("ephemeral").and_then(|it| it.parse::<u8>().ok());
             ensure(number.is_some(), || bad_mapping(format!("Invalid virtualName '{name}'")))?;
-        } else if is_root {
-            volumes[0] = volume(&mapping, volumes[0].clone(), account)?;
+            volumes.retain(|volume| volume.device != device);
+        } else if image.instance_store {
+            // The words are from hashicorp/packer#1546.
+            let message = "EBS block device mappings not supported for instance-store AMIs.";
+            return Err(Refusal::client("UnsupportedOperation", message));
+        } else if let Some(of_image) = volumes.iter_mut().find(|volume| volume.device == device) {
+            *of_image = volume(&mapping, of_image.clone(), account)?;
         } else {
             let blank = Volume {
                 device: device.to_owned(),
@@ -80,7 +86,7 @@ pub(super) fn plan(form: &Form, image: &Image, account: &Account) -> Result<Vec<
         }
     }
     // EBS User Guide, "Volume types": the two HDD types cannot boot a VM.
-    let root_type = volumes[0].volume_type.as_str();
+    let root_type = volumes.first().map_or("", |root| &root.volume_type);
     ensure(!matches!(root_type, "st1" | "sc1"), || {
         Refusal::combination(format!("{root_type} volumes cannot be used as a boot volume."))
     })?;

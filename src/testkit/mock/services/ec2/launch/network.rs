@@ -169,7 +169,8 @@ fn interface(form: &Form, device_index: u32, account: &Account) -> Result<Planne
     let subnet = ids::SUBNET.found(subnet, resources.subnets.get(subnet))?;
     for &id in &groups {
         let group = ids::GROUP.found(id, resources.security_groups.get(id))?;
-        ensure(group.vpc == subnet.vpc, || {
+        // API model, AssociateSecurityGroupVpc.
+        ensure(group.vpc == subnet.vpc || group.associated_vpcs.contains(&subnet.vpc), || {
             let subnet = &subnet.id;
             let message =
                 format!("Security group {id} and subnet {subnet} belong to different networks.");

@@ -69,7 +69,8 @@ impl Plan {
         let mut tags = tag_specifications(form)?;
         tags.values().try_for_each(|tags| tags::check_policies(tags, account))?;
         let mut take = |kind: &str| tags.remove(kind).unwrap_or_default();
-        let (instance_tags, volume_tags) = (take("instance"), take("volume"));
+        let instance_tags = take("instance");
+        let volume_tags = if volumes.is_empty() { Tags::new() } else { take("volume") };
         tags::check_metadata_keys(&instance_tags, &options)?;
         volumes.iter_mut().for_each(|volume| volume.tags.clone_from(&volume_tags));
         if interfaces.iter().any(|it| !it.interface.existing) {
