@@ -5,6 +5,7 @@ mod choices;
 mod convert;
 mod diagnose;
 mod offline;
+mod stored_files;
 mod transports;
 
 use std::{process::Stdio, time::Duration};
