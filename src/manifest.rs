@@ -68,7 +68,7 @@ pub struct Conversion {
     pub notes: Vec<Note>,
 }
 
-/// A [`ConversionNote`], and what would settle it.
+/// A [`ConversionNote`], with the part of the request that a caller could supply to resolve it.
 #[derive(Debug)]
 pub struct Note {
     pub path: String,
@@ -106,21 +106,22 @@ pub fn read(file: &[u8], options: &Options) -> Result<Contents, Error> {
     if documents.iter().any(|document| foreign::aws_format(document).is_some()) {
         return Err(foreign::refusal(&documents, objects(&documents)));
     }
-    let (request, choices) = spec_file::read(only(&documents)?)?;
+    let (request, choices) = spec_file::read(only_document(&documents)?)?;
     Ok(Contents::Request(Box::new(request), Box::new(choices)))
 }
 
 /// Reads a file that holds a `Credentials` message.
 pub fn read_credentials(file: &[u8]) -> Result<Credentials, Error> {
-    let credentials: Credentials = message::read(only(&yaml::parse(file)?)?, "Credentials")?;
-    // Sent as it is, it would stand for the driver's own identity.
+    let credentials: Credentials =
+        message::read(only_document(&yaml::parse(file)?)?, "Credentials")?;
+    // Empty credentials would mean the driver's own identity.
     if credentials == Credentials::default() {
         return Err(refuse("the file holds no access_key, web_identity or assume_roles"));
     }
     Ok(credentials)
 }
 
-fn only(documents: &[Node]) -> Result<&Node, Error> {
+fn only_document(documents: &[Node]) -> Result<&Node, Error> {
     match documents {
         [] => Err(refuse("the file is empty")),
         [document] => Ok(document),
@@ -143,7 +144,7 @@ fn kind(object: &Node) -> Option<&str> {
         // Go's typed clients hand out objects with no kind.
         return object.get("providerSpec").map(|_| "MachineClass");
     };
-    // Spelt another way, one of these would be passed over in silence.
+    // Accept any spelling of these kinds, or the object would be skipped silently.
     KINDS.into_iter().find(|kind| names::same(kind, stated)).or(Some(stated))
 }
 
@@ -151,7 +152,7 @@ fn convert_documents(documents: &[Node], options: &Options) -> Result<Vec<Conver
     let clusters = cluster_api::Clusters::among(objects(documents));
     let reader = Reader::new(&options.variables);
     let mut conversions = Vec::new();
-    // Beside another project's machines, ours are passed over like any other object.
+    // If the file has another project's machines, ours are skipped like any other object.
     let reads_our_own = !objects(documents).filter_map(kind).any(|kind| KINDS.contains(&kind));
     for object in objects(documents) {
         let root = reader.root("", object);
@@ -167,7 +168,7 @@ fn convert_documents(documents: &[Node], options: &Options) -> Result<Vec<Conver
             Some(stated) if reads_our_own && let Some(kind) = machine::kind(stated, object) => {
                 (kind, machine::convert(kind, &root)?)
             }
-            Some(other) => match KINDS.iter().find(|kind| names::is_slip_for(other, kind)) {
+            Some(other) => match KINDS.iter().find(|kind| names::is_typo_of(other, kind)) {
                 Some(meant) => {
                     let line = object.get("kind").unwrap_or(object).line;
                     return Err(refuse_at(
@@ -193,7 +194,7 @@ fn convert_documents(documents: &[Node], options: &Options) -> Result<Vec<Conver
     Ok(conversions)
 }
 
-/// A problem never quotes a value: any of them could be a secret.
+/// The message must not quote a value from the file, since any value could be a secret.
 fn refuse(problem: impl fmt::Display) -> Error {
     Error::new(Reason::InvalidManifest, problem.to_string())
 }
@@ -202,7 +203,7 @@ fn refuse_at(line: usize, problem: impl fmt::Display) -> Error {
     refuse(format_args!("line {line}: {problem}")).with_metadata("line", line.to_string())
 }
 
-/// A message is left unset unless it says something, so that equal specs hash alike.
+/// `None` for an empty value, so that equivalent specs are equal.
 fn unless_empty<T: Default + PartialEq>(message: T) -> Option<T> {
     (message != T::default()).then_some(message)
 }

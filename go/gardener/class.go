@@ -31,10 +31,10 @@ type class struct {
 	userData []byte
 }
 
-// readClass has the driver convert the class. It asks only for a sound scope, so that the VMs of a
-// class that can no longer launch any are still found and deleted.
+// readClass has the driver convert the class. It requires only a valid scope, so that a class that
+// can no longer launch VMs still has its existing ones found and deleted.
 func (p provider) readClass(ctx context.Context, source *v1alpha1.MachineClass, secret *corev1.Secret) (*class, error) {
-	p.takeoverTime() // The first call fixes it.
+	p.takeoverTime() // Records the time, if this is the machine controller's first call.
 	if source.Provider != "AWS" && source.Provider != "" {
 		return nil, refuse(codes.InvalidArgument, "MachineClass %s is for the provider %q, not AWS", source.Name, source.Provider)
 	}
@@ -83,7 +83,7 @@ func missingFromScope(scope *vmdriverv1.Scope) string {
 	case scope.GetCluster() == "":
 		return "a tag " + clusterTagPrefix + "<cluster>"
 	case !slices.ContainsFunc(slices.Collect(maps.Keys(scope.Tags)), isRoleTag):
-		// Without it the sweep would take in the cluster's bastions and control plane.
+		// Without a role tag, the sweep for orphans would delete the cluster's bastions and control plane.
 		return "a tag " + roleTagText + "<role>"
 	}
 	return ""
@@ -137,10 +137,10 @@ func (c *class) finishRequest(machine *v1alpha1.Machine, vm *vmdriverv1.Vm, scop
 
 // isInitialized says whether the steps that follow a launch are done.
 func (c *class) isInitialized(vm *vmdriverv1.Vm) bool {
-	checkMustGo := c.spec.SourceDestCheck != nil && !*c.spec.SourceDestCheck && vm.GetSourceDestCheck()
+	isCheckStillOn := c.spec.SourceDestCheck != nil && !*c.spec.SourceDestCheck && vm.GetSourceDestCheck()
 	prefixes := 0
 	for _, nic := range c.spec.NetworkInterfaces {
 		prefixes += int(nic.GetIpv6PrefixCount())
 	}
-	return !checkMustGo && len(vm.Ipv6Prefixes) >= prefixes
+	return !isCheckStillOn && len(vm.Ipv6Prefixes) >= prefixes
 }

@@ -27,11 +27,11 @@ import (
 )
 
 const (
-	// The creation timeout never strikes a Machine that has no phase and no failure. So after this
-	// long a VM that is still pending is reported as made, and the timeout takes over.
+	// The machine controller's creation timeout does not apply to a Machine with no phase and no
+	// failure. So a VM that is still pending after this long is reported as created, and it applies.
 	longestWatchedStart = 5 * time.Minute
 	// How long a create looks for the node name of a VM that was launched without one.
-	nodeNamePatience = 5 * time.Second
+	nodeNameTimeout = 5 * time.Second
 )
 
 // CreateMachine answers even when it fails: only then does the machine controller keep LastKnownState.
@@ -60,7 +60,7 @@ func (p provider) CreateMachine(ctx context.Context, req *driver.CreateMachineRe
 	}
 	vm := created.GetVm()
 	if err != nil {
-		if vm = launchedDespite(vmdriver.AsError(err)); vm == nil {
+		if vm = vmOfFailedCreate(vmdriver.AsError(err)); vm == nil {
 			return response, machineError(err)
 		}
 	}
@@ -69,9 +69,9 @@ func (p provider) CreateMachine(ctx context.Context, req *driver.CreateMachineRe
 	return response, machineError(checkNodeName(vm))
 }
 
-// launchedDespite returns the VM of a create that failed only in a step after the launch, and
+// vmOfFailedCreate returns the VM of a create that failed only in a step after the launch, and
 // otherwise nil. InitializeMachine repeats that step, and reports it if it keeps failing.
-func launchedDespite(failure *vmdriver.Error) *vmdriverv1.Vm {
+func vmOfFailedCreate(failure *vmdriver.Error) *vmdriverv1.Vm {
 	providerID := failure.Metadata["provider_id"]
 	if !failure.OutcomeUnknown || providerID == "" {
 		return nil
@@ -85,14 +85,14 @@ func launchedDespite(failure *vmdriver.Error) *vmdriverv1.Vm {
 	}
 }
 
-// withNodeName looks briefly for the name that a new VM lacks. Given none, the machine controller
+// withNodeName polls briefly for a new VM's node name. Without a name, the machine controller
 // shows no failure, but leaves the Machine alone for three minutes.
 func (p provider) withNodeName(ctx context.Context, class *class, vm *vmdriverv1.Vm) *vmdriverv1.Vm {
 	if vm.NodeName != "" || !isStarting(vm) {
 		return vm
 	}
 	// The poll can only fail by running out of time, and then the VM is returned as last seen.
-	_ = wait.PollUntilContextTimeout(ctx, time.Second, nodeNamePatience, true, func(ctx context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(ctx, time.Second, nodeNameTimeout, true, func(ctx context.Context) (bool, error) {
 		found, err := p.client.GetVm(ctx, &vmdriverv1.GetVmRequest{Scope: class.scope, ProviderId: vm.ProviderId})
 		if err == nil && found.Vm.NodeName != "" {
 			vm = found.Vm
@@ -143,7 +143,7 @@ func (p provider) initialize(ctx context.Context, class *class, machine *v1alpha
 		return refuse(codes.FailedPrecondition,
 			"%s lacks network interfaces or IPv6 prefixes that its class asks for. Replace the machine.", vm.InstanceId)
 	case err != nil && vmdriver.AsError(err).Retryable && isStarting(vm):
-		return nil // EC2 can turn a step away while the VM is pending. The next round tries again.
+		return nil // EC2 can refuse a step while the VM is pending. The next round tries again.
 	}
 	return err
 }

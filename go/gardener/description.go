@@ -15,7 +15,7 @@ import (
 	vmdriverv1 "vmdriver.invalid/vmdriver/api/v1"
 )
 
-// Whatever their code says, these are for AWS or for the operator of the driver to put right.
+// AWS or the driver's operator must fix these, although their code points to the shoot's owner.
 var notTheOwnersReasons = []string{
 	"AccountPendingVerification", "ClockSkew", "DriverMisconfigured", "NotAllowed", "ProtocolError",
 	"RequestTooOld", "Unimplemented", "UntrustedCertificate", "WrongSigningRegion",
@@ -48,7 +48,7 @@ func describe(failure *vmdriver.Error) string {
 	case failure.Code == vmdriverv1.ErrorCode_ERROR_CODE_TRANSIENT && failure.Reason != "Unclassified":
 		return code + " " + withoutBlame(text)
 	default:
-		// Of an error that the driver cannot classify, Gardener's reading is the only one.
+		// Keep the words. If the driver could not classify the error, Gardener may still recognise it.
 		return code + " " + text
 	}
 }

@@ -16,7 +16,7 @@ import (
 // The machine controller recovers the code by counting square brackets in the error's text.
 var withoutBrackets = strings.NewReplacer("[", "(", "]", ")")
 
-// refusal is an answer of the provider's own.
+// refusal is an error that comes from the provider, not from the driver.
 type refusal struct {
 	code    codes.Code
 	message string
@@ -28,7 +28,7 @@ func refuse(code codes.Code, format string, args ...any) error {
 	return refusal{code, fmt.Sprintf(format, args...)}
 }
 
-// machineError is the one way out for errors.
+// machineError converts any error to the machine controller's form. Every method returns through it.
 func machineError(err error) error {
 	if err == nil {
 		return nil
@@ -46,7 +46,8 @@ func machineCode(failure *vmdriver.Error) codes.Code {
 	grpcCode := failure.GRPCStatus().Code()
 	switch {
 	case failure.Reason == vmdriver.ReasonVmNotFound:
-		// Never by the gRPC code alone: NotFound makes a create launch, and a delete count as done.
+		// Go by the reason, not the gRPC code: on NotFound the machine controller launches a VM, or
+		// counts a delete as done.
 		return codes.NotFound
 	case failure.Reason == vmdriver.ReasonDuplicateVms:
 		return codes.OutOfRange

@@ -14,7 +14,7 @@ import (
 )
 
 // find returns the Machine's VM, and the scope that has it. If the error is that the VM is hidden or
-// has a twin, the scope is the one in which that is so.
+// that two VMs have the name, it returns the scope that gave that error.
 func (p provider) find(ctx context.Context, class *class, machine *v1alpha1.Machine) (*vmdriverv1.Vm, *vmdriverv1.Scope, error) {
 	var missingFrom *vmdriverv1.Scope
 	var whyMissing error
@@ -26,12 +26,12 @@ func (p provider) find(ctx context.Context, class *class, machine *v1alpha1.Mach
 			LastCreateTime: launchedAfter(machine),
 		})
 		if scope != class.scope && err != nil && vmdriver.AsError(err).Field == "scope.cluster" {
-			continue // A further cluster tag may have text that the driver takes for no cluster's name.
+			continue // A further cluster tag need not hold a valid cluster name.
 		}
 		if !isMissing(err) {
 			return found.GetVm(), scope, err
 		}
-		// "There is none" holds only if no scope may be hiding one.
+		// Report "not found" only if no scope may have a hidden VM.
 		if whyMissing == nil || mayBeHidden(err) && !mayBeHidden(whyMissing) {
 			missingFrom, whyMissing = scope, err
 		}

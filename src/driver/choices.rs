@@ -2,7 +2,7 @@
 //!
 //! The driver never falls back by itself. A client token guards one zone and one set of parameters,
 //! so a driver that restarted could not tell which choice already has a hidden VM. The caller stores
-//! its choice, and to the rules of `exactly_once` another choice is just a changed spec.
+//! its choice, and to the rules in `once` another choice is just a changed spec.
 
 mod candidates;
 mod check;
@@ -38,11 +38,11 @@ impl Driver {
             (request.spec.unwrap_or_default(), request.choices.unwrap_or_default());
         check(&spec, &choices)?;
 
-        let subject = subject(&spec, &choices);
+        let look_up_hash = look_up_hash(&spec, &choices);
         let resolved = self.resolve_checked(&scope, &spec, &choices, deadline).await;
         resolved
-            .inspect(|_| self.grace.found(&scope, &subject))
-            .map_err(|error| self.grace.judge_look_up(&scope, &subject, error))
+            .inspect(|_| self.grace.found(&scope, &look_up_hash))
+            .map_err(|error| self.grace.judge_look_up(&scope, &look_up_hash, error))
     }
 
     async fn resolve_checked(
@@ -84,8 +84,9 @@ impl Driver {
     }
 }
 
-/// Stands for all that a request has looked up, so that each pool's selectors get their own grace.
-fn subject(spec: &VmSpec, choices: &Choices) -> String {
+/// A hash of everything that the request looks up, so that each pool's selectors get their own
+/// grace period.
+fn look_up_hash(spec: &VmSpec, choices: &Choices) -> String {
     let named = (&spec.image, &spec.instance_type, fill::named_subnets(spec).collect::<Vec<_>>());
     hex::encode(
         Sha256::new()

@@ -1,4 +1,4 @@
-//! `ValidateVm`: all that would stop a create, found without launching anything.
+//! `ValidateVm`: finds everything that would stop a create, without launching anything.
 //!
 //! The driver's own checks come first. Then `facts` looks up what the spec refers to, `fit` compares
 //! the answers, and `dry_run` asks EC2 about the rest.
@@ -46,11 +46,11 @@ impl Driver {
         fit::check(&spec, &facts, &mut report);
         self.check_name(&scope, &name, deadline, &mut report).await;
         Box::pin(dry_run::check(ec2, &scope, &name, &spec, &facts, &mut report)).await;
-        note_blind_spots(&spec, &mut report);
+        note_what_needs_a_launch(&spec, &mut report);
         Ok(report.finish(|problem| self.grace.judge(&scope, &spec, problem)))
     }
 
-    /// The name may be another's, or that of two VMs.
+    /// A create fails if a VM outside the scope has the name, or if two VMs have it.
     async fn check_name(&self, scope: &Scope, name: &str, deadline: Instant, report: &mut Report) {
         if checks::name(name).is_err() {
             return;
@@ -65,8 +65,8 @@ impl Driver {
     }
 }
 
-/// What the spec asks for that only a real launch can test.
-fn note_blind_spots(spec: &VmSpec, report: &mut Report) {
+/// Reports as unchecked the parts of the spec that only a real launch can test.
+fn note_what_needs_a_launch(spec: &VmSpec, report: &mut Report) {
     if let Some(index) = spec.block_devices.iter().position(|device| !device.kms_key.is_empty()) {
         let field = format!("spec.block_devices[{index}].kms_key");
         report.skipped(&field, "the right to use the KMS key", "EC2 tries it only after a launch");
@@ -75,7 +75,7 @@ fn note_blind_spots(spec: &VmSpec, report: &mut Report) {
         let what = "the right to assign IPv6 prefixes";
         report.skipped(&wanted.field(), what, "EC2 has no dry run for it");
     }
-    // The check of an Elastic Fabric Adapter is never changed.
+    // The driver never changes the source and destination check of an Elastic Fabric Adapter.
     let interfaces = &spec.network_interfaces;
     let only_efa =
         !interfaces.is_empty() && interfaces.iter().all(|it| it.interface_type.starts_with("efa"));

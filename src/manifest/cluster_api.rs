@@ -118,7 +118,7 @@ fn convert<'a>(field: &Field<'a>, context: &Context<'a>) -> Conversion {
     Conversion { scope, spec, choices, ..Conversion::default() }
 }
 
-/// A cluster has an identity of its own mostly because it is in an account of its own.
+/// Notes a cluster's own identity, which usually means that the cluster is in another account.
 fn mention_identity(cluster: &Cluster) {
     let Some(identity) = cluster.spec().map(|spec| spec.get("identityRef")) else { return };
     if identity.get("kind").peek().is_some_and(|kind| kind != "AWSClusterControllerIdentity") {
@@ -138,7 +138,7 @@ fn keep_to_failure_domains(spec: &mut VmSpec, choices: &mut Choices, users: &Use
     choices.zones = unless_empty(users.failure_domains()).unwrap_or_else(|| Vec::from_iter(own));
 }
 
-/// What Cluster API's controller does around a launch.
+/// Notes the keys for work that Cluster API's controller does before or after a launch.
 fn leave_out(spec: &mut Object, is_for_provider: bool) {
     spec.mention(
         &["providerID", "instanceID"],
@@ -162,7 +162,7 @@ fn leave_out(spec: &mut Object, is_for_provider: bool) {
     }
 }
 
-/// Later sources win.
+/// Merges the tags. For a repeated key, the later source wins.
 fn tags<'a>(sources: impl Iterator<Item = Field<'a>>) -> BTreeMap<String, String> {
     let mut tags = BTreeMap::new();
     for (key, value) in sources.flat_map(|source| source.map()) {

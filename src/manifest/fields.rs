@@ -1,4 +1,4 @@
-//! Reads another project's object so that nothing in it is dropped in silence.
+//! Reads another project's object so that nothing in it is dropped silently.
 //!
 //! A value that cannot be read, and a key that nothing asked for, each leave a blocking note.
 
@@ -66,7 +66,7 @@ impl<'a> Reader<'a> {
     /// Ends an object, and gives its notes.
     pub fn take_notes(&self) -> Result<Vec<Note>, Error> {
         let notes = self.notes.take();
-        if self.is_exhausted() {
+        if self.is_over_limit() {
             return Err(refuse("the specs are too large once their variables are filled in"));
         }
         if notes.len() > MAX_NOTES {
@@ -75,23 +75,26 @@ impl<'a> Reader<'a> {
         Ok(notes)
     }
 
-    fn is_exhausted(&self) -> bool {
+    fn is_over_limit(&self) -> bool {
         self.output.get() > MAX_OUTPUT_BYTES || self.notes.borrow().len() > MAX_NOTES
     }
 
-    fn spend(&self, bytes: usize) {
+    fn count_bytes(&self, bytes: usize) {
         self.output.set(self.output.get() + OVERHEAD_BYTES + bytes);
     }
 }
 
 impl<'a> Field<'a> {
-    /// Says that a value for `gap` would settle any note about this field.
+    /// Marks this field as one whose notes a caller resolves by supplying `gap`.
     pub fn fills(self, gap: Gap) -> Self {
         Self { gap: Some(gap), ..self }
     }
 
     pub fn node(&self) -> Option<&'a Node> {
-        self.node.filter(|node| !node.is_null() && !self.reader.is_exhausted())
+        if self.reader.is_over_limit() {
+            return None;
+        }
+        self.node.filter(|node| !node.is_null())
     }
 
     pub fn is_set(&self) -> bool {
@@ -127,7 +130,7 @@ impl<'a> Field<'a> {
         self.note(message.to_string(), false);
     }
 
-    /// Blocks for the lack of a value, unless a note already says why there is none.
+    /// Adds a blocking note if `value` is empty, unless another note already explains that.
     pub fn require(&self, value: &str, what: &str) {
         let explains = |note: &Note| note.blocking && note.gap == self.gap;
         if value.is_empty() && !self.reader.notes.borrow().iter().any(explains) {
@@ -136,8 +139,8 @@ impl<'a> Field<'a> {
     }
 
     fn note(&self, message: String, blocking: bool) {
-        if !self.reader.is_exhausted() {
-            self.reader.spend(self.path.len() + message.len());
+        if !self.reader.is_over_limit() {
+            self.reader.count_bytes(self.path.len() + message.len());
             let note = Note { path: self.path.clone(), message, blocking, gap: self.gap };
             self.reader.notes.borrow_mut().push(note);
         }
@@ -152,7 +155,7 @@ impl<'a> Field<'a> {
 
     fn fill(&self, text: &str) -> Result<String, String> {
         let filled = variables::fill(text, self.reader.variables)?;
-        self.reader.spend(filled.len());
+        self.reader.count_bytes(filled.len());
         Ok(filled)
     }
 
@@ -221,14 +224,14 @@ impl<'a> Field<'a> {
     pub fn message<T: prost::Message + Default>(&self, name: &str) -> Result<Option<T>, Error> {
         let read = |node| message::read_at::<T>(node, name, &self.path);
         let message = self.node().map(read).transpose()?;
-        self.reader.spend(message.as_ref().map_or(0, T::encoded_len));
+        self.reader.count_bytes(message.as_ref().map_or(0, T::encoded_len));
         Ok(message)
     }
 
     pub fn list(&self) -> Vec<Self> {
         let items = self.node().and_then(|node| self.expect(node.items(), yaml::A_LIST));
         let item = |(index, node)| {
-            self.reader.spend(0);
+            self.reader.count_bytes(0);
             self.child(format_args!("[{index}]"), Some(node))
         };
         items.unwrap_or_default().iter().enumerate().map(item).collect()
@@ -247,7 +250,7 @@ impl<'a> Field<'a> {
             let key = self.fill(&entry.key).inspect_err(|problem| field.block(problem)).ok()?;
             Some((key, field))
         };
-        entries.take_while(|_| !self.reader.is_exhausted()).filter_map(pair).collect()
+        entries.take_while(|_| !self.reader.is_over_limit()).filter_map(pair).collect()
     }
 
     /// Reads a mapping, present or not, and then blocks on each key that `read` did not ask for.
@@ -256,7 +259,7 @@ impl<'a> Field<'a> {
         let mut object = Object { field: self.clone(), asked: Vec::new() };
         let result = read(&mut object);
         let mut lines = BTreeMap::new();
-        for entry in entries.iter().take_while(|_| !self.reader.is_exhausted()) {
+        for entry in entries.iter().take_while(|_| !self.reader.is_over_limit()) {
             let problem = match object.asked.iter().find(|name| names::same(name, &entry.key)) {
                 Some(name) => match lines.insert(name, entry.line) {
                     Some(first) => names::repeated(&entry.key, first),
@@ -286,7 +289,7 @@ impl<'a> Object<'a> {
         self.asked.extend(names);
     }
 
-    /// Names each of these keys that is set, as one that makes no difference to the launch.
+    /// Adds a non-blocking note for each of these keys that is set.
     pub fn mention(&mut self, names: &[&'static str], message: &str) {
         let fields = names.iter().map(|name| self.take(name));
         fields.filter(Field::is_set).for_each(|field| field.inform(message));

@@ -29,7 +29,7 @@ const AWS_FORMATS: [(&str, &[&str]); 4] = [
     ),
 ];
 
-/// Only AWS's exact spelling counts: `image_id` is more likely a slip in a spec of our own.
+/// Only AWS's exact spelling counts: `image_id` is more likely a typo in a spec of our own.
 pub fn aws_format(document: &Node) -> Option<&'static str> {
     let entries = document.entries()?;
     let has_one_of = |keys: &[&str]| entries.iter().any(|entry| keys.contains(&&*entry.key));

@@ -20,7 +20,7 @@ const ROLE_TAG: &str = "kubernetes.io/role/";
 const NEVER_SENT: &str = "carried over, though Gardener's own provider never sends it to EC2";
 const NEVER_SENT_BESIDE_MARKET: &str =
     "carried over, though Gardener's own provider drops it beside instanceMarketOptions";
-const REFUSED_THERE: &str = "Gardener's own provider would refuse the class";
+const GARDENER_REFUSES: &str = "Gardener's own provider would refuse the class";
 
 pub fn convert(class: &Field) -> (Scope, VmSpec) {
     let provider = class.get("provider");
@@ -98,8 +98,13 @@ fn required(field: Field, what: &str) -> String {
     value
 }
 
+/// A flag that is carried over with a note, since Gardener's own provider ignores it.
 fn never_sent(field: &Field) -> Option<bool> {
-    field.boolean().inspect(|_| field.inform(NEVER_SENT))
+    let value = field.boolean();
+    if value.is_some() {
+        field.inform(NEVER_SENT);
+    }
+    value
 }
 
 /// Notes a value that Gardener's own provider leaves out of a launch, and that is left out here too.
@@ -109,7 +114,7 @@ fn ignore(field: &Field, why: &str) {
 
 fn instance_profile(iam: &Field) -> String {
     if !iam.is_set() {
-        iam.inform(format_args!("not set, so the VM has no instance profile; {REFUSED_THERE}"));
+        iam.inform(format_args!("not set, so the VM has no instance profile; {GARDENER_REFUSES}"));
     }
     iam.object(|iam| {
         let (name, arn) = (iam.take("name").text(), iam.take("arn"));
@@ -117,7 +122,7 @@ fn instance_profile(iam: &Field) -> String {
             return arn.text();
         }
         if !arn.text().is_empty() {
-            arn.inform(format_args!("ignored, since there is a name; {REFUSED_THERE}"));
+            arn.inform(format_args!("ignored, since there is a name; {GARDENER_REFUSES}"));
         }
         name
     })
@@ -190,7 +195,7 @@ fn device(disk: &mut Object, disk_count: usize) -> BlockDevice {
         ["deviceName", "ebs", "noDevice", "virtualName"].map(|key| disk.take(key));
     let volume = unless_empty(ebs.object(volume));
     let other = BlockDevice {
-        // EC2 spells it as an empty string, which beside a volume is Go's spelling of unset.
+        // EC2 writes noDevice as an empty string. Beside a volume, that is only Go's zero value.
         no_device: no_device.optional_text().is_some_and(|text| match text.as_str() {
             "" => volume.is_none() && !virtual_name.is_set(),
             text => yaml::boolean(text) != Some(false),

@@ -87,9 +87,10 @@ pub fn as_yaml(text: &str, syntax: Syntax) -> String {
         }
         let has_escapes = from_token.starts_with('"');
         for c in from_token[..length].chars() {
-            match has_escapes && needs_escape(c) {
-                true => kept.push_str(&format!("\\u{:04x}", u32::from(c))),
-                false => kept.push(c),
+            if has_escapes && needs_escape(c) {
+                kept.push_str(&format!("\\u{:04x}", u32::from(c)));
+            } else {
+                kept.push(c);
             }
         }
         rest = &from_token[length..];

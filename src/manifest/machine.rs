@@ -38,7 +38,7 @@ pub fn convert(kind: &str, object: &Field) -> Result<Conversion, Error> {
         String::new()
     };
 
-    // A later controller may have more keys, so one that is not known here is no mistake.
+    // A later controller may have more keys, so an unknown key is not an error.
     for entry in machine.node().and_then(Node::entries).unwrap_or_default() {
         let is = |key| names::same(key, &entry.key);
         let is_read =

@@ -41,9 +41,9 @@ fn message(node: &Node, shape: MessageDescriptor, path: &str) -> Result<DynamicM
         }
         let path =
             if path.is_empty() { entry.key.to_string() } else { format!("{path}.{}", entry.key) };
-        let rivals = field.containing_oneof();
-        if let Some(rival) = rivals.and_then(|of| of.fields().find(|f| message.has_field(f))) {
-            let problem = format_args!("{path} cannot be set together with {}", rival.name());
+        let oneof = field.containing_oneof();
+        if let Some(other) = oneof.and_then(|of| of.fields().find(|f| message.has_field(f))) {
+            let problem = format_args!("{path} cannot be set together with {}", other.name());
             return Err(refuse_at(entry.line, problem));
         }
         message.set_field(&field, value(&entry.value, &field, &path)?);

@@ -1,12 +1,12 @@
-//! Keys: which are the same, which is meant, and which are safe to quote.
+//! Compares keys, suggests the one that was meant, and decides which are safe to quote.
 
 /// `instanceType`, `instance_type` and `InstanceType` are one key.
 pub fn same(one: &str, other: &str) -> bool {
     one.len().abs_diff(other.len()) <= 8 && letters(one).eq(letters(other))
 }
 
-/// One letter off. More could be another provider's kind, such as `GCPMachine`.
-pub fn is_slip_for(name: &str, meant: &str) -> bool {
+/// Whether the two differ by one letter. A greater difference could be another provider's kind, such as `GCPMachine`.
+pub fn is_typo_of(name: &str, meant: &str) -> bool {
     name.len().abs_diff(meant.len()) <= 1 && strsim::osa_distance(name, meant) == 1
 }
 
@@ -14,8 +14,8 @@ fn letters(key: &str) -> impl Iterator<Item = char> {
     key.chars().filter(|c| !matches!(c, '_' | '-')).map(|c| c.to_ascii_lowercase())
 }
 
-/// The key, if it reads as a name. A slip of the colon or the indent can make a key of a secret or
-/// of a line of user data.
+/// The key, if it reads as a name. A misplaced colon or indent can turn a secret, or a line of
+/// user data, into a key.
 pub fn shown(key: &str) -> &str {
     let is_word = |word: &str| {
         let not_lowercase = word.chars().filter(|c| !c.is_ascii_lowercase()).count();
@@ -31,7 +31,7 @@ pub fn repeated(key: &str, first_line: usize) -> String {
     format!("the key {} repeats the one on line {first_line}", shown(key))
 }
 
-/// The known name that `key` is most likely a slip for.
+/// The known name that `key` is most likely a typo of.
 pub fn nearest<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
     let key: String = letters(key).take(64).collect();
     let likeness = |name: &str| {

@@ -11,7 +11,8 @@ const NO_BREAK_SPACE: char = '\u{a0}';
 const BYTE_ORDER_MARK: char = '\u{feff}';
 const KEY: &str = r#""?[-./_a-zA-Z0-9]+"?:"#;
 
-/// Whether text that YAML found unquoted, after `before`, is layout that it took for letters.
+/// Whether the parser read a no-break space or a byte-order mark as part of the value `unquoted`,
+/// although its place after `before` shows that it was meant as white space.
 pub fn was_misread(before: &str, unquoted: &str) -> bool {
     static UNSEPARATED: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(&format!(r"^(-|{KEY})\xa0")).expect("the pattern is valid"));

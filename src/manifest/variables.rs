@@ -67,7 +67,10 @@ fn append(
             text = after;
             continue;
         }
-        let end = closing_brace(after).filter(|_| nesting < MAX_NESTING).ok_or_else(unsupported)?;
+        if nesting >= MAX_NESTING {
+            return Err(unsupported());
+        }
+        let end = closing_brace(after).ok_or_else(unsupported)?;
         let inside = after[..end].trim();
         let in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
         let (name, rest) = inside.split_at(inside.find(|c| !in_name(c)).unwrap_or(inside.len()));

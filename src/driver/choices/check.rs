@@ -1,4 +1,4 @@
-//! What is wrong with a spec's choices in themselves.
+//! Checks a spec's choices with no cloud call.
 
 use super::{
     fill::{self, SPOT},
@@ -11,20 +11,35 @@ use crate::{
 
 const MAX_INSTANCE_TYPES: usize = 60;
 const MAX_ZONES: usize = 60;
-/// Each takes a look-up, and no interface can have more groups than this.
+/// Each selector takes a look-up, and no interface can have more groups than this.
 const MAX_GROUP_SELECTORS: usize = 16;
-/// A mistyped market would otherwise come to light only once those before it had run out.
+/// Markets are checked here, or a typo would show only after the earlier markets had no capacity.
 const MARKETS: [&str; 4] =
     ["on-demand", SPOT, "capacity-block", "interruptible-capacity-reservation"];
 
-/// Makes no cloud call. What else is wrong with the spec, a create or a validation reports.
+/// Checks only the choices. A create or a validation checks the rest of the spec.
 pub fn check(spec: &VmSpec, choices: &Choices) -> Result<(), Error> {
-    one_of(("image", !spec.image.is_empty()), ("image", choices.image.is_some()))?;
-    one_of(
-        ("instance_type", !spec.instance_type.is_empty()),
-        ("instance_types", !choices.instance_types.is_empty()),
-    )?;
-    one_of(("subnet", !fill::leaves_subnet_open(spec)), ("subnets", choices.subnets.is_some()))?;
+    let parts = [
+        Part {
+            spec_field: "image",
+            choices_field: "image",
+            is_in_spec: !spec.image.is_empty(),
+            is_in_choices: choices.image.is_some(),
+        },
+        Part {
+            spec_field: "instance_type",
+            choices_field: "instance_types",
+            is_in_spec: !spec.instance_type.is_empty(),
+            is_in_choices: !choices.instance_types.is_empty(),
+        },
+        Part {
+            spec_field: "subnet",
+            choices_field: "subnets",
+            is_in_spec: !fill::leaves_subnet_open(spec),
+            is_in_choices: choices.subnets.is_some(),
+        },
+    ];
+    parts.iter().try_for_each(Part::check)?;
 
     if let Some(image) = &choices.image {
         selector::check_image(image)?;
@@ -38,20 +53,31 @@ pub fn check(spec: &VmSpec, choices: &Choices) -> Result<(), Error> {
     markets(spec, choices)
 }
 
-/// Exactly one of the spec's field and the choices' has to be set.
-fn one_of((given, is_given): (&str, bool), (open, is_open): (&str, bool)) -> Result<(), Error> {
-    match (is_given, is_open) {
-        (true, true) => Err(beside(open, given)),
-        (false, false) => Err(Error::invalid(
-            format!("spec.{given}"),
-            format_args!("is required, unless choices.{open} is set"),
-        )),
-        _ => Ok(()),
+/// A required part of a launch. Either the spec or the choices must give it, but not both.
+struct Part {
+    spec_field: &'static str,
+    choices_field: &'static str,
+    is_in_spec: bool,
+    is_in_choices: bool,
+}
+
+impl Part {
+    fn check(&self) -> Result<(), Error> {
+        let Self { spec_field, choices_field, .. } = self;
+        match (self.is_in_spec, self.is_in_choices) {
+            (true, true) => Err(both_set(choices_field, spec_field)),
+            (false, false) => Err(Error::invalid(
+                format!("spec.{spec_field}"),
+                format_args!("is required, unless choices.{choices_field} is set"),
+            )),
+            _ => Ok(()),
+        }
     }
 }
 
-fn beside(open: &str, given: &str) -> Error {
-    Error::invalid(format!("choices.{open}"), format_args!("cannot stand beside spec.{given}"))
+fn both_set(choices_field: &str, spec_field: &str) -> Error {
+    let problem = format!("cannot be set together with spec.{spec_field}");
+    Error::invalid(format!("choices.{choices_field}"), problem)
 }
 
 fn security_groups(spec: &VmSpec, choices: &Choices) -> Result<(), Error> {
@@ -73,7 +99,7 @@ fn security_groups(spec: &VmSpec, choices: &Choices) -> Result<(), Error> {
 fn markets(spec: &VmSpec, choices: &Choices) -> Result<(), Error> {
     let given = spec.market.clone().unwrap_or_default();
     if !choices.markets.is_empty() && !given.r#type.is_empty() {
-        return Err(beside("markets", "market.type"));
+        return Err(both_set("markets", "market.type"));
     }
     if let Some(index) = choices.markets.iter().position(|it| !MARKETS.contains(&it.as_str())) {
         let problem = format!("must be one of {}", MARKETS.join(", "));

@@ -1,4 +1,4 @@
-//! The spec that a choice stands for.
+//! Fills a choice into a spec.
 //!
 //! The client token is derived from the result, so this is part of the stored format.
 

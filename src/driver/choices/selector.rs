@@ -1,4 +1,4 @@
-//! What is wrong with a selector in itself, and how one is named in a message.
+//! Checks a selector with no cloud call, and describes one in a message.
 
 use crate::{
     Error,
@@ -23,7 +23,7 @@ pub(super) fn check(field: &str, selector: &Selector) -> Result<(), Error> {
     if let Some(problem) = tags::size_problems(&format!("{field}.tags"), tags).into_iter().next() {
         return Err(problem);
     }
-    check_filters(field, filters, (tags.len(), ids.len() + tags.len()))
+    check_filters(field, filters, tags.len(), ids.len() + tags.len())
 }
 
 pub(super) fn check_image(selector: &ImageSelector) -> Result<(), Error> {
@@ -40,7 +40,7 @@ pub(super) fn check_image(selector: &ImageSelector) -> Result<(), Error> {
             return invalid(".owners", "is required: anyone can publish an image under any name");
         }
     } else if !name.is_empty() {
-        return invalid(".name", "cannot stand beside ssm_parameter");
+        return invalid(".name", "cannot be set together with ssm_parameter");
     }
     if ssm_parameter.len() > MAX_PARAMETER_BYTES {
         return invalid(".ssm_parameter", "is too long");
@@ -62,17 +62,22 @@ pub(super) fn check_image(selector: &ImageSelector) -> Result<(), Error> {
     if let Some(index) = filters.iter().position(is_own) {
         return invalid(&format!(".filters[{index}]"), "repeats the selector's name or parameter");
     }
-    check_filters(FIELD, filters, (0, 0))
+    check_filters(FIELD, filters, 0, 0)
 }
 
 fn is_owner(owner: &str) -> bool {
     OWNER_ALIASES.contains(&owner) || owner.len() == 12 && owner.bytes().all(|b| b.is_ascii_digit())
 }
 
-/// `beside` is how many filters, and how many values, the rest of the selector takes.
-fn check_filters(field: &str, filters: &[Filter], beside: (usize, usize)) -> Result<(), Error> {
+/// The selector's tags and ids are sent as filters too: `other_filters` and `other_values` count them.
+fn check_filters(
+    field: &str,
+    filters: &[Filter],
+    other_filters: usize,
+    other_values: usize,
+) -> Result<(), Error> {
     let values: usize = filters.iter().map(|filter| filter.values.len()).sum();
-    if filters.len() + beside.0 > MAX_FILTERS || values + beside.1 > MAX_VALUES {
+    if filters.len() + other_filters > MAX_FILTERS || values + other_values > MAX_VALUES {
         let problem =
             format!("has over {MAX_FILTERS} tags and filters, or over {MAX_VALUES} values");
         return Err(Error::invalid(field, problem));
@@ -103,13 +108,13 @@ pub(super) fn check_values(field: &str, values: &[String], max: usize) -> Result
 }
 
 fn check_value(field: &str, value: &str) -> Result<(), Error> {
-    match value.trim().is_empty() {
-        true => Err(Error::invalid(field, "is empty")),
-        false if value.chars().count() > MAX_VALUE_CHARS => {
-            Err(Error::invalid(field, "is too long"))
-        }
-        false => Ok(()),
+    if value.trim().is_empty() {
+        return Err(Error::invalid(field, "is empty"));
     }
+    if value.chars().count() > MAX_VALUE_CHARS {
+        return Err(Error::invalid(field, "is too long"));
+    }
+    Ok(())
 }
 
 /// Whether the selector names the security group `id`, rather than merely matching it.
@@ -121,9 +126,12 @@ pub(super) fn names_group(selector: &Selector, id: &str) -> bool {
 /// As in `the tag "tier" = "private" and the filter "vpc-id" = "vpc-1"`.
 pub(super) fn describe(selector: &Selector) -> String {
     let ids = (!selector.ids.is_empty()).then(|| format!("the id {}", any_of(&selector.ids)));
-    let tags = selector.tags.iter().map(|(key, value)| match value.is_empty() {
-        true => format!("the tag {key:?}"),
-        false => format!("the tag {key:?} = {value:?}"),
+    let tags = selector.tags.iter().map(|(key, value)| {
+        if value.is_empty() {
+            format!("the tag {key:?}")
+        } else {
+            format!("the tag {key:?} = {value:?}")
+        }
     });
     all_of(ids.into_iter().chain(tags), &selector.filters)
 }

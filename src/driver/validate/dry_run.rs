@@ -17,7 +17,7 @@ use crate::{
     v1::VmSpec,
 };
 
-/// Each draws on the account's small budget for launches.
+/// Each dry run counts against the account's rate limit for launches.
 const MAX_RUNS: usize = 3;
 const WHAT: &str = "the right to launch, and what only a dry run shows";
 
@@ -30,9 +30,13 @@ pub(super) async fn check(
     report: &mut Report,
 ) {
     let mut trial = spec.clone();
-    let mut sendable = true;
+    let mut runs = MAX_RUNS;
     for problem in Vec::from(report.problems()) {
-        sendable &= leave_out(&mut trial, &problem, report) || !problem.is(Reason::InvalidRequest);
+        let is_left_out = leave_out(&mut trial, &problem, report);
+        if !is_left_out && problem.is(Reason::InvalidRequest) {
+            // The driver's own checks refuse this request, so it is never sent.
+            runs = 0;
+        }
     }
     let unknown_image = Image::unknown();
     let image = facts.image.as_ref().unwrap_or_else(|| {
@@ -41,7 +45,7 @@ pub(super) async fn check(
         &unknown_image
     });
 
-    for _ in 0..if sendable { MAX_RUNS } else { 0 } {
+    for _ in 0..runs {
         let tags = Token::default().add_to(tags::for_launch(scope, name, &trial));
         let Err(error) = ec2.may_launch(Launch::new(&trial, &tags, image)).await else { return };
         if !would_recur(&error) {

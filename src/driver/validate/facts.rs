@@ -88,6 +88,7 @@ impl<'a> Facts<'a> {
         key_pair.and_then(|it| report.found("spec.key_name", "the key pair", it));
         // No zone offers a type that does not exist, and one problem says that well enough.
         let no_such_type = matches!(&instance_type, Some(Err(error)) if is_about_the_spec(error));
+        let zones = if no_such_type { None } else { zones };
         Self {
             image: image.and_then(|it| {
                 report.found("spec.image", "the image, its architecture and its volumes", it)
@@ -95,7 +96,7 @@ impl<'a> Facts<'a> {
             instance_type: instance_type.and_then(|it| {
                 report.found("spec.instance_type", "the instance type's architecture", it)
             }),
-            zones: zones.filter(|_| !no_such_type).and_then(|it| {
+            zones: zones.and_then(|it| {
                 report.found("spec.instance_type", "which zones offer the instance type", it)
             }),
             subnets: ids.subnets.keep_found(subnets, report),
@@ -126,7 +127,7 @@ fn report_what_a_create_needs(
     }
 }
 
-/// The things of which a spec can name several.
+/// The ids of the resources of which a spec can name several.
 struct ReferencedIds<'a> {
     subnets: Ids<'a>,
     groups: Ids<'a>,

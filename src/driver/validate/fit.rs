@@ -106,13 +106,13 @@ fn prefixes(spec: &VmSpec, facts: &Facts<'_>, report: &mut Report) {
     let (Some(instance_type), name) = (&facts.instance_type, &spec.instance_type) else { return };
     for wanted in WantedPrefixes::of(spec).filter(|wanted| wanted.follow_launch) {
         let addresses = spec.network_interfaces[wanted.index].ipv6_address_count() as usize;
-        let room = instance_type.ipv6_per_interface.and_then(|room| usize::try_from(room).ok());
-        let message = match room {
+        let limit = instance_type.ipv6_per_interface.and_then(|limit| usize::try_from(limit).ok());
+        let message = match limit {
             _ if instance_type.is_xen => {
                 format!("{name} takes no IPv6 prefixes: only Nitro types do")
             }
-            Some(room) if addresses + wanted.count > room => {
-                format!("an interface of {name} takes at most {room} IPv6 addresses and prefixes")
+            Some(limit) if addresses + wanted.count > limit => {
+                format!("an interface of {name} takes at most {limit} IPv6 addresses and prefixes")
             }
             _ => continue,
         };

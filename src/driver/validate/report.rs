@@ -40,7 +40,8 @@ impl Report {
         self.unchecked(field, what, Error::new(Reason::NotChecked, why));
     }
 
-    /// What the look-up of `what`, at `field`, found. Its failure is a problem only if it is about that.
+    /// The result of looking up `what`, at `field`. An error is a problem if the spec caused it, and
+    /// otherwise makes the field unchecked.
     pub fn found<T>(&mut self, field: &str, what: &str, answer: Result<T, Error>) -> Option<T> {
         match answer {
             Ok(found) => return Some(found),

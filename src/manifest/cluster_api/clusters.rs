@@ -66,7 +66,7 @@ impl<'a> Clusters<'a> {
     }
 
     pub fn of(&self, machine: &Field<'a>, options: &Options) -> Cluster<'a> {
-        let neighbours = self.beside(machine);
+        let neighbours = self.in_namespace_of(machine);
         let name = neighbours.name_field(machine).fills(Gap::Cluster);
         let found = neighbours.infrastructure(name.node().and_then(Node::text));
         let mut cluster = Cluster {
@@ -92,25 +92,25 @@ impl<'a> Clusters<'a> {
     }
 
     pub fn users_of(&self, machine: &Field<'a>) -> Users<'a> {
-        Users::new(machine, &self.beside(machine).users)
+        Users::new(machine, &self.in_namespace_of(machine).users)
     }
 
-    fn beside(&self, machine: &Field<'a>) -> Neighbours<'a> {
+    fn in_namespace_of(&self, machine: &Field<'a>) -> Neighbours<'a> {
         let own = machine.node().and_then(namespace);
-        let is_beside = |node| own.zip(namespace(node)).is_none_or(|(own, its)| own == its);
+        let is_in_namespace = |node| own.zip(namespace(node)).is_none_or(|(own, its)| own == its);
         let named =
-            |all: &[Named<'a>]| all.iter().filter(|it| is_beside(it.node)).copied().collect();
+            |all: &[Named<'a>]| all.iter().filter(|it| is_in_namespace(it.node)).copied().collect();
         let name = machine.node().and_then(|node| node.text_at(&["metadata", "name"]));
         let users = name.and_then(|name| self.users.get(name)).into_iter().flatten();
         Neighbours {
             clusters: named(&self.clusters),
             infrastructure: named(&self.infrastructure),
-            users: users.filter(|user| is_beside(user.node)).copied().collect(),
+            users: users.filter(|user| is_in_namespace(user.node)).copied().collect(),
         }
     }
 }
 
-/// `None` for one that is left out or is a variable, and so may be any.
+/// `None` if the object's namespace is left out or is a variable. It then matches any namespace.
 fn namespace(object: &Node) -> Option<&str> {
     object.text_at(&["metadata", "namespace"]).filter(|it| !it.is_empty() && !it.contains('$'))
 }
@@ -135,8 +135,8 @@ impl<'a> Neighbours<'a> {
         match (&self.clusters[..], &self.infrastructure[..]) {
             ([only], _) | ([], [only]) => {
                 let metadata = machine.other(only.kind, only.node).get("metadata");
-                let label = Some(metadata.at(&["labels", CLUSTER_LABEL])).filter(Field::is_set);
-                label.filter(|_| only.kind != "Cluster").unwrap_or_else(|| metadata.get("name"))
+                let label = metadata.at(&["labels", CLUSTER_LABEL]);
+                if only.kind != "Cluster" && label.is_set() { label } else { metadata.get("name") }
             }
             _ => label,
         }
@@ -160,8 +160,8 @@ impl<'a> Neighbours<'a> {
 
 /// On EKS, the tag that marks a cluster's VMs has the EKS cluster's name.
 fn name_in_tag<'a>(cluster: &Cluster<'a>, object_name: Field<'a>) -> String {
-    let eks_name = cluster.spec().filter(|_| cluster.is_eks).map(|spec| spec.get("eksClusterName"));
-    let field = match eks_name.map(|field| field.fills(Gap::Cluster)) {
+    let eks_spec = if cluster.is_eks { cluster.spec() } else { None };
+    let field = match eks_spec.map(|spec| spec.get("eksClusterName").fills(Gap::Cluster)) {
         Some(field) if field.is_set() => field,
         Some(field) => {
             field.inform("not set, so the Cluster's name stands in for the EKS cluster's");

@@ -33,7 +33,7 @@ pub fn convert<'a>(
     let (id, eks_type) = ami.object(|ami| (ami.take("id").text(), ami.take("eksLookupType")));
     let by_name = LOOK_UP_KEYS.map(|key| spec.take(key).fills(Gap::Image));
     let given = by_name.iter().chain([&eks_type]).filter(|field| field.is_set());
-    // An id whose variable has no value is not an absent one.
+    // An id whose variable has no value is an error, and must not start a look-up.
     let is_left_open = id.is_empty() && !ami.get("id").is_unreadable();
 
     if !id.is_empty() {
@@ -97,7 +97,7 @@ fn look_up<'a>(
     })
 }
 
-/// Without its `v`. `None` leaves a blocking note.
+/// The version without its `v`. If there is none, this adds a blocking note.
 fn kubernetes_version(ami: &Field, context: &Context) -> Option<String> {
     let of_eks = || Some(context.cluster.spec()?.get("version").fills(Gap::Image));
     let stated = context.users.version().or_else(|| of_eks().filter(Field::is_set));
@@ -125,9 +125,10 @@ fn minor_version(version: &str) -> Option<String> {
 
 /// The part of an EKS image's SSM parameter that names its system and hardware.
 fn eks_flavour(eks_type: &Field, instance_type: &str) -> &'static str {
-    let (amazon_linux_2, amazon_linux_2023) = match is_arm(instance_type) {
-        true => ("amazon-linux-2-arm64", "amazon-linux-2023/arm64/standard"),
-        false => ("amazon-linux-2", "amazon-linux-2023/x86_64/standard"),
+    let (amazon_linux_2, amazon_linux_2023) = if is_arm(instance_type) {
+        ("amazon-linux-2-arm64", "amazon-linux-2023/arm64/standard")
+    } else {
+        ("amazon-linux-2", "amazon-linux-2023/x86_64/standard")
     };
     let flavours = [
         ("AmazonLinux", amazon_linux_2),

@@ -18,7 +18,8 @@ pub fn interfaces<'a>(
     choices: &mut Choices,
 ) -> Vec<NetworkInterface> {
     let subnet = spec.take("subnet").fills(Gap::Subnet);
-    let primary_ipv6 = spec.take("assignPrimaryIPv6").choice(ENABLED).filter(|&on| on);
+    let primary_ipv6 =
+        spec.take("assignPrimaryIPv6").choice(ENABLED).filter(|&is_enabled| is_enabled);
     let subnet_reference = Reference::read(&subnet);
     let groups = Groups::read(spec, context);
     let mut new = NetworkInterface {
@@ -66,7 +67,7 @@ pub fn interfaces<'a>(
 struct Reference {
     id: String,
     selector: Option<Selector>,
-    /// It names nothing. One that cannot be read also has no id and no selector, but is not absent.
+    /// The reference is empty. This is false for one that is set but cannot be read.
     is_absent: bool,
 }
 
@@ -95,7 +96,8 @@ impl Reference {
     }
 }
 
-/// `None` leaves a blocking note. A selector that lacked one of its filters would match too much.
+/// `None`, with a blocking note, if any filter cannot be read. Without that filter, the selector
+/// would match too much.
 fn filters_as_selector(field: &Field) -> Option<Selector> {
     let read = |filter: &mut Object| {
         let name = Some(filter.take("name").text()).filter(|name| !name.is_empty());

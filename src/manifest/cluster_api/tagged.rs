@@ -33,10 +33,9 @@ pub fn subnets(context: &Context, subnet: &Field, is_public: bool) -> Option<Sel
     let load_balancer_tag =
         format!("kubernetes.io/role/{}", if is_public { "elb" } else { "internal-elb" });
 
-    let mut selector = match vpc.is_set() || listed.iter().any(|it| it.id.is_some()) {
-        true => Selector::default(),
-        false => made_for_cluster(context, role)?,
-    };
+    let is_own_vpc = vpc.is_set() || listed.iter().any(|subnet| subnet.id.is_some());
+    let mut selector =
+        if is_own_vpc { Selector::default() } else { made_for_cluster(context, role)? };
     if listed.is_empty() {
         if vpc.is_set() {
             selector.filters.push(filter("vpc-id", vec![vpc.text()]));
@@ -54,7 +53,8 @@ pub fn subnets(context: &Context, subnet: &Field, is_public: bool) -> Option<Sel
     let fitting: Vec<_> = listed.iter().filter(fits).collect();
     let ids: Vec<_> = fitting.iter().filter_map(|it| it.id.clone()).collect();
     let blocks: Vec<_> = fitting.iter().filter_map(|it| it.cidr_block.clone()).collect();
-    // Which of these is public, CAPA learns from their route tables.
+    // If the file does not say which subnets are public, CAPA reads their route tables. A
+    // selector cannot, so it uses the tag.
     if ids.is_empty() || fitting.iter().any(|it| it.is_public.is_none()) {
         selector.tags.insert(load_balancer_tag, String::new());
     }
@@ -174,7 +174,7 @@ fn filter(name: &str, values: Vec<String>) -> Filter {
     Filter { name: name.to_owned(), values }
 }
 
-/// Text in which EC2 finds no wildcard.
+/// Escapes EC2's wildcards.
 fn literal(text: &str) -> String {
     text.replace('\\', r"\\").replace('*', r"\*").replace('?', r"\?")
 }

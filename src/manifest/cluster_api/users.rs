@@ -66,9 +66,10 @@ impl<'a> Users<'a> {
                 "MachineDeployment" | "MachineSet" => object.at(&["spec", "template", "spec"]),
                 _ => object.get("spec"),
             };
-            match is_control_plane(user.kind) || has_label(&object) {
-                true => control_planes.push(spec),
-                false => workers.push(spec),
+            if is_control_plane(user.kind) || has_label(&object) {
+                control_planes.push(spec);
+            } else {
+                workers.push(spec);
             }
         }
         if has_label(machine) || (workers.is_empty() && !control_planes.is_empty()) {
