@@ -125,9 +125,7 @@ spec:
                       type: string
                     type: array
                   securityGroups:
-                    description: >-
-                      All that match in the subnet's VPC, for each new network interface. Any one
-                      selector may match.
+                    description: "For each new network interface: the groups that are named by id, and all others that match in the subnet's VPC. Each selector must give at least one."
                     items:
                       properties:
                         filters:
@@ -154,7 +152,10 @@ spec:
                       type: object
                     type: array
                   subnets:
-                    description: For the spec's subnet, or for each new network interface that names none.
+                    description: >-
+                      For the spec's subnet, or for each new network interface that names none.
+                      Public subnets are used only if none is private, or if such an interface sets
+                      public_ip.
                     properties:
                       filters:
                         description: As EC2 reads them, wildcards included.
@@ -265,6 +266,9 @@ spec:
                           description: Empty for the image's root device.
                           type: string
                         encrypted:
+                          description: >-
+                            True unless set, also for the image's volumes that the spec does not name. See
+                            VmSpec.defaults.
                           type: boolean
                         iops:
                           maximum: 2147483647
@@ -316,6 +320,9 @@ spec:
                         minimum: 0
                         type: integer
                     type: object
+                  defaults:
+                    description: "Whose defaults apply to encryption and metadata options that the spec leaves unset. Without a value: encrypted volumes, and IMDSv2 with one hop. \"ec2\": those of the account and the image. \"cluster-api\": as \"ec2\", but IMDSv1 is allowed, with one hop. It is no part of the client token."
+                    type: string
                   ebsOptimized:
                     type: boolean
                   image:
@@ -342,13 +349,14 @@ spec:
                       endpointEnabled:
                         type: boolean
                       hopLimit:
+                        description: 1 unless set, which keeps out every pod that is not on the host's network.
                         maximum: 2147483647
                         minimum: 0
                         type: integer
                       ipv6Enabled:
                         type: boolean
                       tokensRequired:
-                        description: Requires IMDSv2.
+                        description: "Requires IMDSv2. True unless set: see VmSpec.defaults."
                         type: boolean
                     type: object
                   monitoring:
@@ -1064,9 +1072,7 @@ spec:
                               type: string
                             type: array
                           securityGroups:
-                            description: >-
-                              All that match in the subnet's VPC, for each new network interface. Any one
-                              selector may match.
+                            description: "For each new network interface: the groups that are named by id, and all others that match in the subnet's VPC. Each selector must give at least one."
                             items:
                               properties:
                                 filters:
@@ -1093,7 +1099,10 @@ spec:
                               type: object
                             type: array
                           subnets:
-                            description: For the spec's subnet, or for each new network interface that names none.
+                            description: >-
+                              For the spec's subnet, or for each new network interface that names none.
+                              Public subnets are used only if none is private, or if such an interface sets
+                              public_ip.
                             properties:
                               filters:
                                 description: As EC2 reads them, wildcards included.
@@ -1204,6 +1213,9 @@ spec:
                                   description: Empty for the image's root device.
                                   type: string
                                 encrypted:
+                                  description: >-
+                                    True unless set, also for the image's volumes that the spec does not name. See
+                                    VmSpec.defaults.
                                   type: boolean
                                 iops:
                                   maximum: 2147483647
@@ -1255,6 +1267,9 @@ spec:
                                 minimum: 0
                                 type: integer
                             type: object
+                          defaults:
+                            description: "Whose defaults apply to encryption and metadata options that the spec leaves unset. Without a value: encrypted volumes, and IMDSv2 with one hop. \"ec2\": those of the account and the image. \"cluster-api\": as \"ec2\", but IMDSv1 is allowed, with one hop. It is no part of the client token."
+                            type: string
                           ebsOptimized:
                             type: boolean
                           image:
@@ -1281,13 +1296,14 @@ spec:
                               endpointEnabled:
                                 type: boolean
                               hopLimit:
+                                description: 1 unless set, which keeps out every pod that is not on the host's network.
                                 maximum: 2147483647
                                 minimum: 0
                                 type: integer
                               ipv6Enabled:
                                 type: boolean
                               tokensRequired:
-                                description: Requires IMDSv2.
+                                description: "Requires IMDSv2. True unless set: see VmSpec.defaults."
                                 type: boolean
                             type: object
                           monitoring:

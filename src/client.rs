@@ -309,7 +309,7 @@ mod tests {
         assert!((before..=jiff::Timestamp::now()).contains(&sent.parse().unwrap()), "{sent}");
 
         let client = Client::connect_lazy("127.0.0.1:9").unwrap();
-        let request = client.with_clock(|| jiff::Timestamp::UNIX_EPOCH).timed(());
+        let request = client.with_clock(|| jiff::Timestamp::UNIX_EPOCH).with_deadline(());
         assert_eq!(request.metadata().get("vmdriver-caller-time").unwrap(), "1970-01-01T00:00:00Z");
     }
 }

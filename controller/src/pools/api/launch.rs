@@ -250,7 +250,7 @@ mod tests {
         for spec in [edited(json!({})), edited(limits)] {
             assert_eq!(spec.literal_digest(), "30fb0fb86060f91e");
             assert_eq!(spec.digest_before_defaults(), "46bf8bea3a6231be");
-            assert_eq!(spec.launch_digest(None), "FILL");
+            assert_eq!(spec.launch_digest(None), "47b11e44b27fba4b");
         }
     }
 
