@@ -60,7 +60,16 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: So many Nodes of {{ $labels.pool }} are unhealthy that none is replaced. Look for a common cause.
+          summary: So many Nodes of {{ $labels.pool }} or of the cluster are unhealthy that none is replaced. Look for a common cause.
+
+      # A budget holds up most drains for a few minutes, until the evicted pod's replacement is ready.
+      - alert: VmdriverPoolBlocked
+        expr: max by (pool, reason) (vmdriver_controller_pool_blocked) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: The pool {{ $labels.pool }} waits with {{ $labels.reason }}. Its condition Blocked names the cause.
 
       - alert: VmdriverControllerErrors
         expr: sum by (kind) (rate(vmdriver_controller_reconcile_errors_total[5m])) > 0

@@ -63,3 +63,17 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations:
               summary: No controller holds the Lease, so no machine is made, repaired or deleted.
+
+  - name: a drain that stays blocked raises an alert, and one that a budget only slows does not
+    interval: 1m
+    input_series:
+      - { series: 'vmdriver_controller_pool_blocked{pool="stuck", reason="DrainBlocked"}', values: 1x40 }
+      - { series: 'vmdriver_controller_pool_blocked{pool="slow", reason="DrainBlocked"}', values: 1x15 stale _x1 1x22 }
+    alert_rule_test:
+      - { alertname: VmdriverPoolBlocked, eval_time: 29m, exp_alerts: [] }
+      - alertname: VmdriverPoolBlocked
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { pool: stuck, reason: DrainBlocked, severity: warning }
+            exp_annotations:
+              summary: The pool stuck waits with DrainBlocked. Its condition Blocked names the cause.

@@ -199,10 +199,10 @@ spec:
                 - name
                 type: object
               drainTimeoutSeconds:
-                default: 600
                 description: >-
                   How long a drain may take before the VM is deleted all the same, whatever any
-                  PodDisruptionBudget says. 0 does not wait at all, and -1 waits for ever.
+                  PodDisruptionBudget says. There is no limit unless set, or with -1. 0 does not
+                  wait at all.
                 format: int32
                 maximum: 604800
                 minimum: -1
@@ -215,12 +215,10 @@ spec:
                 minimum: 1
                 type: integer
               nodeUnhealthyTimeoutSeconds:
-                description: >-
-                  How long a Node that had joined may be not Ready, or gone, before the machine's
-                  pool replaces it. For ever unless set.
+                description: "How long a Node that had joined may be not Ready or gone, or its VM stopped, before the machine's pool replaces it: 600 unless set. With 0 or -1, the pool never does."
                 format: int32
                 maximum: 604800
-                minimum: 1
+                minimum: -1
                 type: integer
               pinnedImages:
                 additionalProperties:
@@ -1005,7 +1003,7 @@ spec:
                 x-kubernetes-int-or-string: true
               maxUnhealthy:
                 default: 40%
-                description: "How many may be unhealthy before none is replaced for it: a number, or a percentage, rounded down. It is always at least one machine."
+                description: "If more machines than this are unhealthy, none is replaced: a number, or a percentage of those that have joined, rounded down. It is always at least one machine."
                 maxLength: 4
                 maximum: 10000
                 minimum: 0
@@ -1146,10 +1144,10 @@ spec:
                         - name
                         type: object
                       drainTimeoutSeconds:
-                        default: 600
                         description: >-
                           How long a drain may take before the VM is deleted all the same, whatever any
-                          PodDisruptionBudget says. 0 does not wait at all, and -1 waits for ever.
+                          PodDisruptionBudget says. There is no limit unless set, or with -1. 0 does not
+                          wait at all.
                         format: int32
                         maximum: 604800
                         minimum: -1
@@ -1162,12 +1160,10 @@ spec:
                         minimum: 1
                         type: integer
                       nodeUnhealthyTimeoutSeconds:
-                        description: >-
-                          How long a Node that had joined may be not Ready, or gone, before the machine's
-                          pool replaces it. For ever unless set.
+                        description: "How long a Node that had joined may be not Ready or gone, or its VM stopped, before the machine's pool replaces it: 600 unless set. With 0 or -1, the pool never does."
                         format: int32
                         maximum: 604800
-                        minimum: 1
+                        minimum: -1
                         type: integer
                       pinnedImages:
                         additionalProperties:
@@ -1599,11 +1595,11 @@ spec:
                 minimum: 0
                 type: integer
               images:
-                description: "For a template with `choices.image`: the images that the pool keeps to."
+                description: "For a template with `choices.image`: the images that the pool has pinned."
                 properties:
                   foundBy:
                     default: ""
-                    description: Stands for the look-up and its region.
+                    description: A hash of the look-up and its region.
                     type: string
                   newer:
                     additionalProperties:
@@ -1701,6 +1697,12 @@ spec:
                 maximum: 4294967295
                 minimum: 0
                 type: integer
+              retriedAt:
+                description: >-
+                  When the user data last changed, or a retry was asked for. An older machine
+                  whose Node does not join is replaced with no wait.
+                format: date-time
+                type: string
               unknownReplicas:
                 description: Machines whose VM cannot be looked at, as during an outage of EC2.
                 format: int64
@@ -1714,6 +1716,9 @@ spec:
                 maximum: 4294967295
                 minimum: 0
                 type: integer
+              userDataDigest:
+                description: A salted hash of the user data, to notice when that changes.
+                type: string
             type: object
         required:
         - spec

@@ -166,8 +166,14 @@ controller_reasons! {
         "no pod is left to evict from the Machine's Node",
         "Nothing.";
     DrainBlocked: Retryable(FailedDependency),
-        "a pod cannot be evicted from the Machine's Node",
-        "Make room in the PodDisruptionBudget that the message names, or delete the pod.";
+        "a pod on the Machine's Node cannot be evicted, or asks not to be",
+        "Let the pod finish, relax its PodDisruptionBudget, or delete it. To end the VM under it, annotate the Machine with vmdriver.internal/force.";
+    DrainSkipped: Progress,
+        "the Node is dead or the deletion is forced, and the VM is deleted with pods or volumes on it",
+        "Nothing.";
+    NodeUnreadable: Retryable(FailedDependency),
+        "the VM is kept, since its Node cannot be read from the API server",
+        "Check that the API server answers, and that the controller may list Nodes.";
     DrainTimedOut: Progress,
         "the drain reached its time limit, and the VM is deleted with pods on it",
         "If the pods need longer, raise the drain's time limit.";
@@ -231,11 +237,17 @@ controller_reasons! {
         "the last Machine from an earlier template is gone",
         "Nothing.";
     FewUnhealthy: Progress,
-        "no more of the pool's Machines are unhealthy than maxUnhealthy allows",
+        "few enough Nodes of the pool and of the cluster are unhealthy for the pool to replace them",
         "Nothing.";
     TooManyUnhealthy: Retryable(FailedDependency),
-        "so many of the pool's Nodes are unhealthy that none is replaced for it",
-        "Look for a cause that they share, such as the network. To replace them all the same, raise maxUnhealthy.";
+        "so many Nodes of the pool or of the cluster are unhealthy that none is replaced",
+        "Look for a cause that they share, such as the network. To replace one all the same, delete its Machine.";
+    NodeIsReady: Retryable(FailedDependency),
+        "a Machine is kept, since its Node is Ready although the controller's watch of Nodes says otherwise",
+        "If it lasts, check the controller's connection to the API server, or restart the controller.";
+    TooManyVms: Retryable(FailedDependency),
+        "the pool has twice its size in live VMs, and adds no Machine until one has ended",
+        "See why its Machines that are being deleted still have VMs, or release those on hold.";
     RepairResumed: Progress,
         "the pool replaces unhealthy Machines again",
         "Nothing.";

@@ -3,19 +3,22 @@
 // The lint takes two columns of one type for a repeated attribute.
 #![allow(clippy::duplicated_attributes)]
 
+mod drain;
 mod launch;
 mod machine;
 mod owner;
 mod pool;
 mod schema;
 
+pub use drain::{DRAINED, DrainLimits, VOLUMES_DETACHED, drain_wait};
 pub use launch::Wanted;
 pub use machine::{
-    DELETE_FIRST_ANNOTATION, HOLD_ANNOTATION, MADE_BY_ANNOTATION, Machine, MachineSpec,
-    MachineStatus, POOL_LABEL, RETRY_ANNOTATION, SecretKeyRef,
+    DELETE_FIRST_ANNOTATION, FORCE_ANNOTATION, HOLD_ANNOTATION, MADE_BY_ANNOTATION, Machine,
+    MachineSpec, MachineStatus, POOL_LABEL, REPLACED_FOR_ANNOTATION, RETRY_ANNOTATION,
+    SecretKeyRef,
 };
 pub use owner::MachineTerm;
 pub use pool::{
-    Backoff, ImageUpdates, MachinePool, MachinePoolSpec, MachinePoolStatus, MachineTemplate,
-    NOTICES_WATCHED, PoolImages, UPDATE_IMAGE_ANNOTATION,
+    BLOCKED, Backoff, ImageUpdates, MachinePool, MachinePoolSpec, MachinePoolStatus,
+    MachineTemplate, NOTICES_WATCHED, PoolImages, REPAIR_ALLOWED, UPDATE_IMAGE_ANNOTATION,
 };

@@ -9,12 +9,14 @@ use super::{
     access,
     api::{Machine, MachinePool, MachineSpec, MachineTerm},
     caches::{Caches, Queues, Waker},
+    dead_nodes,
+    drain::Drainer,
     machine::Machines,
     metrics::Metrics,
-    nodes::Node,
+    nodes::{Node, NodeReader},
     options::Options,
     orphans::Orphans,
-    pool::{Memory, Pools},
+    pool::{Memory, Pools, Sources},
 };
 use crate::{
     runtime::{
@@ -91,20 +93,24 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
         pool_memory: pool_memory.clone(),
     };
 
+    let nodes = Arc::new(NodeReader::new(&server, caches.nodes.clone()));
+    let drainer = Arc::new(Drainer::new(services.clone(), nodes.clone(), caches.machines.clone()));
     let machines = Machines {
         services: services.clone(),
         machines: caches.machines.clone(),
-        nodes: caches.nodes.clone(),
+        nodes: nodes.clone(),
+        drainer: drainer.clone(),
         pools: caches.pools.clone(),
         metrics: machine_metrics.clone(),
     };
-    let pools = Pools {
+    let sources = Sources {
         services: services.clone(),
         machines: caches.machines.clone(),
-        memory: pool_memory,
-        metrics: metrics.clone(),
+        nodes: nodes.clone(),
         replace_after: options.replace_after,
     };
+    let pools = Pools { sources, memory: pool_memory, metrics: metrics.clone() };
+    let dead_nodes = dead_nodes::remove(services.clone(), caches.machines.clone(), nodes.clone());
     let credentials = Credentials {
         services: services.clone(),
         machines: caches.machines.clone(),
@@ -113,7 +119,7 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
     let orphans = Orphans {
         services: services.clone(),
         machines: caches.machines.clone(),
-        nodes: caches.nodes.clone(),
+        drainer,
         age: options.orphan_age,
         delete: options.delete_orphans,
         lease,
@@ -128,6 +134,7 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
     wiring.reconcile(&queues.machines, &caches.machines, machines, Machines::reconcile);
     wiring.reconcile(&queues.pools, &caches.pools, pools, Pools::reconcile);
     wiring.reconcile(&queues.secrets, &caches.secrets, credentials, Credentials::reconcile);
+    wiring.run(dead_nodes);
     wiring.run(orphans.run());
     if let Some(binding) = machine_binding(options, &server) {
         wiring.run(access::hold_binding(server, binding, move || holds_anything(&caches)));

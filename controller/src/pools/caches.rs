@@ -100,7 +100,16 @@ impl Waker {
 
     pub fn node_changed(&self, node: &Node) {
         for term in node.terms() {
-            self.wake_machines(&MachineTerm::Node(term));
+            let term = MachineTerm::Node(term);
+            self.wake_machines(&term);
+            // The rollout may have been undone before the cache showed the taint.
+            if node.has_replacement_taint() {
+                for machine in self.caches.machines.find(&term) {
+                    if let Some(pool) = machine.pool() {
+                        self.queues.pools.add(Key::beside(&*machine, pool));
+                    }
+                }
+            }
         }
     }
 

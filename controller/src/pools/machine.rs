@@ -2,17 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kube::{Api, ResourceExt};
+use kube::{ResourceExt, api::Patch};
 use serde_json::json;
-use vmdriver::{
-    status::{Observation, VmState},
-    v1,
-};
+use vmdriver::{status::Observation, v1};
 
 use super::{
-    api::{Machine, MachinePool, MachineTerm, RETRY_ANNOTATION},
-    drain::drain,
-    nodes::Node,
+    api::{Machine, MachinePool, MachineTerm, REPLACED_FOR_ANNOTATION, RETRY_ANNOTATION},
+    drain::Drainer,
+    nodes::{Node, NodeReader},
 };
 use crate::{
     runtime::{
@@ -22,7 +19,7 @@ use crate::{
         queue::RESYNC,
     },
     vm::{
-        lifecycle::{self, Deletion, Launch, Record, Services, VmOwner, VmStatus},
+        lifecycle::{self, Deletion, Launch, Record, Services, VmOwner},
         metrics::MachineMetrics,
     },
 };
@@ -30,7 +27,8 @@ use crate::{
 pub struct Machines {
     pub services: Arc<Services>,
     pub machines: Cache<Machine>,
-    pub nodes: Cache<Node>,
+    pub nodes: Arc<NodeReader>,
+    pub drainer: Arc<Drainer>,
     pub pools: Cache<MachinePool>,
     pub metrics: Arc<MachineMetrics<Machine>>,
 }
@@ -47,10 +45,7 @@ impl Machines {
         }
         let mut record = Record::open(services, Machine::clone(&machine), self.is_new(&machine));
         if machine.annotations().contains_key(RETRY_ANNOTATION) {
-            services.schedule.forget(&*machine);
-            record
-                .patch(json!({ "metadata": { "annotations": { RETRY_ANNOTATION: null } } }))
-                .await?;
+            self.retry(&mut record).await?;
         }
         match is_deleting(&*machine) {
             true => self.delete(&mut record).await?,
@@ -59,10 +54,26 @@ impl Machines {
         Ok(record.come_back_in())
     }
 
+    /// Acts on the `retry` annotation, and removes it.
+    async fn retry(&self, record: &mut Record<'_, Machine>) -> kube::Result<()> {
+        let (server, machine) = (&self.services.server, &record.owner);
+        self.services.schedule.forget(machine);
+        // A broken machine has no call to repeat. What it waits for is its pool's back-off.
+        if record.status.core.needs_replacement()
+            && !is_deleting(machine)
+            && let Some(pool) = self.pool_of(machine)
+        {
+            let retry = json!({ "metadata": { "annotations": { RETRY_ANNOTATION: "now" } } });
+            let (api, params) = (server.api_of(&*pool), server.patch_params());
+            unless_gone(api.patch(&pool.name_any(), &params, &Patch::Merge(retry)).await)?;
+        }
+        record.patch(json!({ "metadata": { "annotations": { RETRY_ANNOTATION: null } } })).await
+    }
+
     /// Whether an empty status means that nothing has happened yet, rather than that it was lost.
     ///
-    /// A restored Machine has our finalizer and no status. Of new ones only a pool's are like that,
-    /// and a restore gives their pool another UID.
+    /// A restored Machine has our finalizer and no status. So does one that a pool has just made, but
+    /// that one names its pool's current UID, which a restore changes.
     fn is_new(&self, machine: &Machine) -> bool {
         !has_finalizer(machine) || self.pool_of(machine).is_some_and(|pool| pool.made(machine))
     }
@@ -72,6 +83,11 @@ impl Machines {
             // In this order, so that `is_new` holds wherever the controller is killed.
             record.save().await?;
             record.set_finalizer(true).await?;
+        }
+        // The pool marked it for deletion, but it recovered first.
+        if record.owner.is_marked(REPLACED_FOR_ANNOTATION) && record.status.core.is_ready() {
+            let annotations = json!({ REPLACED_FOR_ANNOTATION: null });
+            record.patch(json!({ "metadata": { "annotations": annotations } })).await?;
         }
         self.services.secrets.hold(&record.owner.account()).await?;
         if record.status.provider_id().is_some() {
@@ -88,12 +104,13 @@ impl Machines {
     /// Records what has become of the VM and its Node.
     async fn follow(&self, record: &mut Record<'_, Machine>) -> kube::Result<()> {
         let had_joined = record.status.core.joined_at.is_some();
-        let retry_after = lifecycle::follow(record, self.has_ready_node(&record.status)).await;
+        let node_is_ready = self.has_ready_node(record);
+        let retry_after = lifecycle::follow(record, node_is_ready).await;
         let startup_timeout = record.owner.spec.node_startup_timeout();
-        if !self.has_ready_node(&record.status) {
+        if !self.has_ready_node(record) {
             lifecycle::diagnose(record, startup_timeout).await;
         }
-        let nodes = self.nodes_of(&record.status);
+        let nodes = self.nodes_of(record);
         let node = nodes.first().map(|node| node.report());
         record.observe(Observation::NodeReported { node, startup_timeout });
         // The VM died at launch, and the next one must wait like any retry.
@@ -102,7 +119,7 @@ impl Machines {
             lifecycle::postpone_create(record, launch, retry_after).await?;
         }
         record.save_soon(record.create_began()).await?;
-        if let Some(saved) = record.owner.core().filter(|_| !had_joined) {
+        if !had_joined && let Some(saved) = record.owner.core() {
             self.metrics.count_join(saved);
         }
         Ok(())
@@ -110,17 +127,11 @@ impl Machines {
 
     /// Drains the Node, terminates the VM, removes the Node, and only then lets the Machine go.
     async fn delete(&self, record: &mut Record<'_, Machine>) -> kube::Result<()> {
-        let node_is_ready = self.has_ready_node(&record.status);
+        let node_is_ready = self.has_ready_node(record);
         let mut deletion = lifecycle::prepare_deletion(record, node_is_ready).await?;
         if let Deletion::Due(termination) = deletion {
-            // A pool's latest limits hold for its old machines too, which keep their old spec.
             let pool = self.pool_of(&record.owner);
-            let limits = pool
-                .as_ref()
-                .map_or(&record.owner.spec, |pool| &pool.spec.template.spec)
-                .drain_limits();
-            let nodes = self.nodes_of(&record.status);
-            if !drain(record, &nodes, limits).await {
+            if !self.drainer.drain_machine(record, pool.as_deref()).await {
                 return record.save().await;
             }
             deletion = termination.send(record).await?;
@@ -128,10 +139,9 @@ impl Machines {
         if !matches!(deletion, Deletion::Done) {
             return Ok(());
         }
-        // Any sooner, and the kubelet would register it again.
-        let api = Api::<Node>::all(self.services.server.client.clone());
-        for node in self.nodes_of(&record.status) {
-            unless_gone(api.delete(&node.name_any(), &patch::only(&*node)).await)?;
+        // The Node goes only now, since a kubelet that still ran would register it again.
+        for node in self.nodes_of(record) {
+            unless_gone(self.nodes.api().delete(&node.name_any(), &patch::only(&*node)).await)?;
         }
         lifecycle::finish_deletion(record).await
     }
@@ -155,7 +165,7 @@ impl Machines {
         Launch { spec, choices, pinned_images: pinned_images.unwrap_or_default() }
     }
 
-    /// The machines of its pool that are there to stay, and so count when it picks a zone.
+    /// The machines of its pool that will stay. A new VM goes to the zone that has the fewest of them.
     fn siblings(&self, machine: &Machine) -> Vec<Arc<Machine>> {
         let (Some(pool), Ok(wanted)) = (machine.pool(), machine.spec.wanted()) else {
             return Vec::new();
@@ -177,13 +187,12 @@ impl Machines {
         self.pools.get(&Key::beside(machine, machine.pool()?)).filter(|pool| pool.owns(machine))
     }
 
-    fn nodes_of(&self, status: &VmStatus) -> Vec<Arc<Node>> {
-        let is_live =
-            !matches!(status.core.vm_state, Some(VmState::Terminating | VmState::Terminated));
-        self.nodes.of_vm(status.provider_id().unwrap_or_default(), &status.details, is_live)
+    /// From the cache, a Ready one first.
+    fn nodes_of(&self, record: &Record<'_, Machine>) -> Vec<Arc<Node>> {
+        self.nodes.cached_of(&record.owner.vm_identity_in(&record.status))
     }
 
-    fn has_ready_node(&self, status: &VmStatus) -> bool {
-        self.nodes_of(status).first().is_some_and(|node| node.is_ready())
+    fn has_ready_node(&self, record: &Record<'_, Machine>) -> bool {
+        self.nodes_of(record).first().is_some_and(|node| node.is_ready())
     }
 }

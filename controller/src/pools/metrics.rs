@@ -10,8 +10,9 @@ use prometheus_client::{
     encoding::DescriptorEncoder,
     metrics::{counter::Counter, family::Family, gauge::Gauge},
 };
+use vmdriver::ControllerReason;
 
-use super::api::{MachinePool, NOTICES_WATCHED};
+use super::api::{BLOCKED, MachinePool, NOTICES_WATCHED};
 use crate::{
     runtime::{api_server::Key, cache::Cache},
     vm::metrics::{Labels, encode},
@@ -40,16 +41,22 @@ impl Collector for Metrics {
         let encoder = &mut encoder;
         let [desired, ready, stopped, newer_image, unwatched] =
             [(); 5].map(|()| Family::<Labels<1>, Gauge>::default());
+        let blocked = Family::<Labels<2>, Gauge>::default();
         for pool in self.pools.all() {
             let (labels, status) =
                 ([("pool", pool.name_any())], pool.status.clone().unwrap_or_default());
             desired.get_or_create(&labels).set(pool.desired().into());
             ready.get_or_create(&labels).set(status.core.ready_replicas.into());
-            stopped.get_or_create(&labels).set((status.core.reason() == "TooManyUnhealthy").into());
+            let is_stopped = status.core.reason() == ControllerReason::TooManyUnhealthy;
+            stopped.get_or_create(&labels).set(is_stopped.into());
             let has_newer = status.images.is_some_and(|images| !images.newer.is_empty());
             newer_image.get_or_create(&labels).set(has_newer.into());
             let is_unwatched = status.core.conditions.iter().any(|it| it.kind == NOTICES_WATCHED);
             unwatched.get_or_create(&labels).set(is_unwatched.into());
+            for condition in status.core.conditions.into_iter().filter(|it| it.kind == BLOCKED) {
+                let labels = [("pool", pool.name_any()), ("reason", condition.reason)];
+                blocked.get_or_create(&labels).set(1);
+            }
         }
         encode(encoder, "pool_desired_machines", "How many machines a pool should have", &desired)?;
         encode(encoder, "pool_ready_machines", "How many of a pool's machines are ready", &ready)?;
@@ -59,7 +66,9 @@ impl Collector for Metrics {
             "1 while too many are unhealthy to replace any",
             &stopped,
         )?;
-        let help = "1 while a pool's look-up finds a newer image than it keeps to";
+        let help = "1 while a pool waits to end or to launch a VM, with the reason";
+        encode(encoder, "pool_blocked", help, &blocked)?;
+        let help = "1 while a pool's look-up finds a newer image than it has pinned";
         encode(encoder, "pool_newer_image", help, &newer_image)?;
         let help = "1 while the notices of a pool's VMs cannot be watched";
         encode(encoder, "pool_notices_unwatched", help, &unwatched)?;

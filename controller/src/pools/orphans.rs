@@ -12,25 +12,19 @@ use tokio::time::{Instant, sleep};
 use tracing::warn;
 use vmdriver::v1;
 
-use super::{
-    api::Machine,
-    drain::{attached_volumes, evict_pods},
-    nodes::Node,
-};
+use super::{api::Machine, drain::Drainer};
 use crate::{
     runtime::{api_server::brief, cache::Cache, events::Event},
-    vm::{details::VmDetails, lifecycle::Services},
+    vm::lifecycle::Services,
 };
 
 /// Often enough to keep the event from expiring.
 const REMIND: Duration = Duration::from_mins(5);
-/// How long an orphan's Node may take to empty, as a Machine's may unless it says otherwise.
-const DRAIN_LIMIT: Duration = Duration::from_mins(10);
 
 pub struct Orphans {
     pub services: Arc<Services>,
     pub machines: Cache<Machine>,
-    pub nodes: Cache<Node>,
+    pub drainer: Arc<Drainer>,
     /// How old a VM must be to count as an orphan.
     pub age: Duration,
     /// Whether orphans are terminated, rather than only reported.
@@ -43,7 +37,6 @@ impl Orphans {
     pub async fn run(self) {
         let (server, age) = (&self.services.server, self.age);
         let mut reported = HashMap::<String, (Event, Instant)>::new();
-        let mut draining_since = HashMap::<String, Instant>::new();
         loop {
             sleep(age.min(Duration::from_mins(1))).await;
             let now = server.clock.now();
@@ -56,7 +49,6 @@ impl Orphans {
                 is_orphan(vm, self.machines.get(key).as_deref(), age, now)
             });
             reported.retain(|id, (_, at)| suspects.contains_key(id) || at.elapsed() < 2 * REMIND);
-            draining_since.retain(|id, _| suspects.contains_key(id));
 
             for (id, (key, scope, vm)) in suspects {
                 let earlier = reported.get(&id);
@@ -76,9 +68,7 @@ impl Orphans {
                         continue;
                     }
                 }
-                let draining =
-                    draining_since.entry(id.clone()).or_insert_with(Instant::now).elapsed();
-                let mut event = self.deal_with(scope, vm, draining).await;
+                let mut event = self.deal_with(scope, vm).await;
                 event.first_seen = Some(now);
                 if let Some((earlier, _)) =
                     earlier.filter(|(earlier, _)| earlier.note == event.note)
@@ -91,20 +81,15 @@ impl Orphans {
         }
     }
 
-    async fn deal_with(&self, scope: v1::Scope, vm: v1::Vm, draining: Duration) -> Event {
+    async fn deal_with(&self, scope: v1::Scope, vm: v1::Vm) -> Event {
         let orphan = format!("The VM {} ({}) belongs to no Machine", vm.provider_id, vm.name);
         if !self.delete {
             let note = format!("{orphan}. Delete it, or run the controller with --delete-orphans.");
             return Event::warning("OrphanedVm", "Get", note);
         }
-        let mut details = VmDetails::default();
-        details.update(&vm);
-        let nodes = self.nodes.of_vm(&vm.provider_id, &details, true);
-        let obstacle =
-            evict_pods(&self.services.server, &nodes).await.or_else(|| attached_volumes(&nodes));
-        if let Some(obstacle) = obstacle.filter(|_| draining < DRAIN_LIMIT) {
+        if let Err(wait) = self.drainer.drain_orphan(&vm).await {
             let note =
-                format!("{orphan}, and is deleted once its Node is drained: {}", obstacle.message);
+                format!("{orphan}, and is deleted once its Node is drained: {}", wait.message);
             return Event::warning("OrphanedVm", "Delete", note);
         }
         let (scope, name, provider_id) = (Some(scope), vm.name, vm.provider_id);

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use serde_json::json;
+use tokio::time::Instant;
 use vmdriver::testkit::mock::{StatusCheck, VmChange};
 
 use crate::{
     api_server::GUARDED,
-    world::{World, condition},
+    world::{World, condition, node},
 };
 
 pub const DAY: Duration = Duration::from_hours(24);
@@ -29,7 +30,7 @@ async fn interrupted_machines_are_drained_and_replaced_at_once_and_together() {
         assert!(world.cloud.change_vm(id, VmChange::Interrupt));
     }
     let moved = |world: &World| world.live_vms().len() == 5 && world.api.list("pods").len() == 2;
-    assert!(world.until("two successors and two evictions", moved).await < 20);
+    assert!(world.until("two replacements and two evictions", moved).await < 20);
     assert_eq!(world.events(&names[0]), ["SpotInterruptionAnnounced"]);
 
     // A budget holds its pod until AWS ends the VM.
@@ -65,7 +66,7 @@ async fn a_distant_retirement_keeps_to_the_limits_of_a_rollout() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn other_notices_are_shown_while_they_stand_and_replace_nothing() {
+async fn other_notices_are_shown_while_they_last_and_replace_nothing() {
     let mut world = World::new().await;
     world.add_pool(1, json!({}));
     let name = world.until_pool_is_ready(1).await.remove(0);
@@ -86,4 +87,25 @@ async fn other_notices_are_shown_while_they_stand_and_replace_nothing() {
     world.cloud.change_vm(&world.vm_id(&name), VmChange::CancelEvents);
     world.until("their end", |world| notices(world).is_null()).await;
     assert_eq!(world.cloud.vms().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn vms_that_all_retire_soon_get_replacements_first_and_a_budget_holds_until_aws_acts() {
+    let mut world = World::new().await;
+    world.add_pool(3, json!({}));
+    let names = world.until_pool_is_ready(3).await;
+    world.add_pod("db", &world.vm_id(&names[0]), json!({ GUARDED: "" }));
+    world.kubelet = |_| None;
+    let retires_in = Duration::from_mins(25);
+    names.iter().for_each(|name| schedule(&world, name, "instance-retirement", retires_in));
+    let retirement = Instant::now() + retires_in;
+    world.until("three replacements", |world| world.live_vms().len() == 6).await;
+    let all_serve = |world: &World| names.iter().all(|name| !world.is_deleting(name));
+    world.throughout(60, "none is drained", all_serve).await;
+
+    world.kubelet = |vm| Some(node(vm));
+    assert!(world.until_gone(&names[1]).await < 20);
+    let left = (retirement - Instant::now()).as_secs();
+    world.throughout(left - 5, "the VM lives", |world| world.has_live_vm(&names[0])).await;
+    assert!(world.until_gone(&names[0]).await < 60);
 }

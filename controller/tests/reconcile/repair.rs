@@ -17,7 +17,7 @@ use vmdriver_controller::{
 };
 
 use crate::{
-    api_server::{NAMESPACE, text},
+    api_server::{GUARDED, NAMESPACE, text},
     world::{World, condition},
 };
 
@@ -31,11 +31,6 @@ fn set_ready(world: &World, machine: &str, ready: bool) {
     world.patch("nodes", &world.vm_id(machine), json!({ "status": { "conditions": [condition] } }));
 }
 
-fn annotate(world: &World, machine: &str, name: &str, value: Value) {
-    let annotations = json!({ format!("vmdriver.internal/{name}"): value });
-    world.patch("machines", machine, json!({ "metadata": { "annotations": annotations } }));
-}
-
 fn seconds_until(world: &World, time: &Value) -> i64 {
     text(time).parse::<Timestamp>().unwrap().duration_since(world.clock.now()).as_secs()
 }
@@ -47,7 +42,7 @@ fn assert_metric(world: &World, sample: &str) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_dead_node_is_a_failure_at_once_and_is_replaced_only_if_the_spec_says_so() {
+async fn a_dead_node_is_a_failure_at_once_and_is_replaced_after_ten_minutes_unless_set() {
     let mut world = World::new().await;
     world.add_pool(2, json!({}));
     let names = world.until_pool_is_ready(2).await;
@@ -64,7 +59,14 @@ async fn a_dead_node_is_a_failure_at_once_and_is_replaced_only_if_the_spec_says_
     let warned =
         world.until("a Warning", |world| world.events(&names[0]) == ["NodeNotReady"]).await;
     assert!((58..=62).contains(&warned), "{warned}");
-    world.throughout(700, "it is kept", |world| world.names() == names).await;
+    // Its budget cannot protect a pod that no longer runs.
+    world.add_pod("db", &world.vm_id(&names[0]), json!({ GUARDED: "" }));
+    assert!((535..=550).contains(&world.until_gone(&names[0]).await));
+
+    let names = world.until_pool_is_ready(2).await;
+    world.edit_template(json!({ "nodeUnhealthyTimeoutSeconds": -1 }));
+    set_ready(&world, &names[0], false);
+    world.throughout(620, "it is kept", |world| world.names() == names).await;
 
     set_ready(&world, &names[0], true);
     world.edit_template(json!({ "nodeUnhealthyTimeoutSeconds": 300 }));
@@ -79,7 +81,7 @@ async fn a_dead_node_is_a_failure_at_once_and_is_replaced_only_if_the_spec_says_
     assert_eq!(world.until_pool_is_ready(2).await[0], names[0]);
     assert!(world.events("pool").contains(&"ReplacingMachine".to_owned()));
     assert_metric(&world, r#"replacements_total{pool="pool",cause="NodeNotFound"} 1"#);
-    assert_metric(&world, "node_join_seconds_count 3");
+    assert_metric(&world, "node_join_seconds_count 4");
 }
 
 #[tokio::test(start_paused = true)]
@@ -157,7 +159,7 @@ async fn an_annotation_brings_the_next_attempt_forward() {
 
     world.cloud.add(Resource::profile("late"));
     for name in ["dead", "refused"] {
-        annotate(&world, name, "retry", json!("now"));
+        world.annotate("machines", name, "retry", json!("now"));
         assert!(
             world
                 .until("a retry", |world| world.machine(name)["status"]["reason"] == "NodeReady")
@@ -175,8 +177,8 @@ async fn annotations_choose_which_machine_goes_and_which_stays() {
     let mut world = World::new().await;
     world.add_pool(3, json!({ "nodeUnhealthyTimeoutSeconds": 30 }));
     let names = world.until_pool_is_ready(3).await;
-    annotate(&world, &names[1], "delete-first", json!("true"));
-    annotate(&world, &names[0], "hold", json!("true"));
+    world.annotate("machines", &names[1], "delete-first", json!("true"));
+    world.annotate("machines", &names[0], "hold", json!("true"));
     world.pass(1).await;
     world.edit_pool(json!({ "replicas": 2 }));
     assert_eq!(world.until_pool_is_ready(2).await, [names[0].clone(), names[2].clone()]);
@@ -189,12 +191,12 @@ async fn annotations_choose_which_machine_goes_and_which_stays() {
         })
         .await;
     assert_eq!(world.pool()["status"]["readyReplicas"], 2);
-    annotate(&world, &names[0], "hold", Value::Null);
+    world.annotate("machines", &names[0], "hold", Value::Null);
     assert!(!world.until_pool_is_ready(2).await.contains(&names[0]));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_machine_that_loses_its_label_is_set_free_and_replaced_at_once() {
+async fn a_machine_that_loses_its_label_is_released_and_replaced_at_once() {
     let mut world = World::new().await;
     world.add_pool(1, json!({}));
     let name = world.until_pool_is_ready(1).await.remove(0);
@@ -205,7 +207,7 @@ async fn a_machine_that_loses_its_label_is_set_free_and_replaced_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pools_columns_and_events_tell_of_a_rollout_an_outage_and_a_deletion() {
+async fn a_pools_columns_and_events_show_a_rollout_an_outage_and_a_deletion() {
     let mut world = World::new().await;
     world.add_pool(2, json!({}));
     world.until_pool_is_ready(2).await;

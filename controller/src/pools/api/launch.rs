@@ -41,8 +41,8 @@ impl MachineSpec {
         self.choices.as_ref().map(Choices::to_proto).transpose()
     }
 
-    /// Stands for all that only a new VM can change, however the spec spells it. It is stored, and
-    /// were its form to change, every pool would replace its machines.
+    /// A hash of the fields whose change needs a new VM. Equivalent specs have the same hash. It is
+    /// stored, so a change to its form would make every pool replace its machines.
     ///
     /// Region and credentials are left out. Two spellings can mean one account, and only the driver
     /// can tell whether they do.
@@ -116,8 +116,8 @@ impl Wanted<'_> {
         })
     }
 
-    /// The digest to go by for a VM whose create is on no record, if it has an image, a type and a
-    /// market that the spec allows.
+    /// The digest to assume for a VM whose create was not recorded. `None` unless the spec allows the
+    /// VM's image, type and market.
     pub(super) fn presume_digest(&self, vm: &v1::Vm) -> Option<String> {
         let allowed = |listed: &[String], written: &str, shown: &String| match listed {
             [] => written == shown,
@@ -143,9 +143,9 @@ impl Wanted<'_> {
         fits.then(|| self.digest(&choice, Format::BeforeDefaults))
     }
 
-    /// Of a list of alternatives, only the one that `choice` took counts, as if `vm` had named it. So a
-    /// list can grow, or take the place of a single value, and no machine is replaced. A look-up
-    /// counts as it is written, since what it finds changes with nobody asking.
+    /// Hashes the spec as if `vm` had named the values that `choice` took from the lists. So a list can
+    /// grow, or take the place of a single value, and no machine is replaced. A look-up is hashed as it
+    /// is written, since its result can change without an edit.
     fn digest(&self, choice: &v1::Choice, format: Format) -> String {
         let mut vm = self.vm.clone();
         let mut look_ups = self.choices.clone();
@@ -181,10 +181,12 @@ impl Wanted<'_> {
         }
     }
 
-    /// They count only in place of a look-up.
+    /// Pinned images replace the result of a look-up, so a spec with no look-up has none.
     fn pinned_images(&self) -> Vec<String> {
-        let images = self.spec.pinned_images.values().cloned();
-        images.filter(|_| self.choices.image.is_some()).collect()
+        if self.choices.image.is_none() {
+            return Vec::new();
+        }
+        self.spec.pinned_images.values().cloned().collect()
     }
 
     /// The zones, unless one is given by an id such as `use1-az1`. A VM shows only its zone's name, so
@@ -218,8 +220,8 @@ impl Format {
     }
 }
 
-/// The `listed` values to try for a VM that shows `shown`. An empty list leaves nothing open, which is
-/// one way to launch.
+/// The `listed` values to try for a VM that shows `shown`. An empty list gives one empty value,
+/// since the spec then has a single way to launch.
 fn fitting<'a>(listed: &'a [String], shown: Option<&String>) -> Vec<&'a str> {
     match listed.iter().find(|&it| Some(it) == shown) {
         Some(shown) => vec![shown],

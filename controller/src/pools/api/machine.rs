@@ -6,10 +6,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use vmdriver::status;
+use vmdriver::status::{self, VmState};
 
+use super::drain::{DrainLimits, NODE_UNHEALTHY_TIMEOUT, VOLUME_DETACH_TIMEOUT};
 use crate::{
-    pools::drain::DrainLimits,
+    pools::nodes::VmIdentity,
     vm::{
         lifecycle::{Images, VmStatus},
         secrets::{Account, SecretRef},
@@ -21,14 +22,16 @@ use crate::{
 pub const POOL_LABEL: &str = "vmdriver.internal/pool";
 /// On the Machines that a pool has made, with the UID that the pool had then.
 pub const MADE_BY_ANNOTATION: &str = "vmdriver.internal/made-by";
-/// An operator's: make the next attempt now. The controller removes it.
+/// On a Machine that its pool is deleting for its Node's health, with the reason of its failure.
+pub const REPLACED_FOR_ANNOTATION: &str = "vmdriver.internal/replaced-for";
+/// Set by an operator, on a Machine or a pool: try again now. The controller removes it.
 pub const RETRY_ANNOTATION: &str = "vmdriver.internal/retry";
-/// An operator's: this machine goes first when its pool has one too many.
+/// Set by an operator: this machine goes first when its pool has one too many.
 pub const DELETE_FIRST_ANNOTATION: &str = "vmdriver.internal/delete-first";
-/// An operator's: the pool neither replaces nor removes this machine.
+/// Set by an operator: the pool neither replaces nor removes this machine.
 pub const HOLD_ANNOTATION: &str = "vmdriver.internal/hold";
-
-const VOLUME_DETACH_TIMEOUT_SECONDS: i32 = 120;
+/// Set by an operator: once this Machine is being deleted, its VM ends without waiting for anything.
+pub const FORCE_ANNOTATION: &str = "vmdriver.internal/force";
 
 /// What to launch, where and as whom.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, KubeSchema)]
@@ -117,16 +120,16 @@ pub struct MachineSpec {
     #[serde(default = "ten_minutes")]
     #[schemars(range(min = 1, max = 604_800))]
     pub node_startup_timeout_seconds: i32,
-    /// How long a Node that had joined may be not Ready, or gone, before the machine's pool replaces
-    /// it. For ever unless set.
+    /// How long a Node that had joined may be not Ready or gone, or its VM stopped, before the
+    /// machine's pool replaces it: 600 unless set. With 0 or -1, the pool never does.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1, max = 604_800))]
+    #[schemars(range(min = -1, max = 604_800))]
     pub node_unhealthy_timeout_seconds: Option<i32>,
     /// How long a drain may take before the VM is deleted all the same, whatever any
-    /// PodDisruptionBudget says. 0 does not wait at all, and -1 waits for ever.
-    #[serde(default = "ten_minutes")]
+    /// PodDisruptionBudget says. There is no limit unless set, or with -1. 0 does not wait at all.
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = -1, max = 604_800))]
-    pub drain_timeout_seconds: i32,
+    pub drain_timeout_seconds: Option<i32>,
     /// How long after a drain the Node's volumes may take to detach: 120 unless set. 0 does not wait
     /// at all, and -1 waits for ever.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -176,6 +179,37 @@ impl Machine {
     pub fn is_marked(&self, annotation: &str) -> bool {
         self.annotations().get(annotation).is_some_and(|value| !value.eq_ignore_ascii_case("false"))
     }
+
+    pub fn is_replaced_as_unhealthy(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some() && self.is_marked(REPLACED_FOR_ANNOTATION)
+    }
+
+    pub fn vm_is_stopped(&self) -> bool {
+        let state = self.core().and_then(|status| status.vm_state);
+        matches!(state, Some(VmState::Stopping | VmState::Stopped))
+    }
+
+    pub fn vm_is_terminated(&self) -> bool {
+        self.core().is_some_and(is_terminated)
+    }
+
+    pub fn vm_identity(&self) -> VmIdentity {
+        match &self.status {
+            Some(status) => self.vm_identity_in(&status.vm),
+            None => self.vm_identity_in(&VmStatus::default()),
+        }
+    }
+
+    /// As [`vm_identity`](Self::vm_identity), for a status that has not been saved yet.
+    pub fn vm_identity_in(&self, status: &VmStatus) -> VmIdentity {
+        // A Machine is older than its VM, unless it was restored from a backup.
+        let launched_after = match self.creation_timestamp() {
+            Some(time) if !status.core.was_lost() => Some(time.0),
+            _ => None,
+        };
+        let provider_id = status.provider_id().unwrap_or_default();
+        VmIdentity::new(provider_id, &status.details, launched_after, !is_terminated(&status.core))
+    }
 }
 
 impl MachineSpec {
@@ -187,19 +221,31 @@ impl MachineSpec {
         limit(self.node_startup_timeout_seconds).unwrap_or_default()
     }
 
+    /// `None` if unhealthy machines are never replaced.
     pub fn node_unhealthy_timeout(&self) -> Option<Duration> {
-        self.node_unhealthy_timeout_seconds.and_then(limit)
+        match self.node_unhealthy_timeout_seconds {
+            None => Some(NODE_UNHEALTHY_TIMEOUT),
+            Some(0) => None,
+            Some(seconds) => limit(seconds),
+        }
     }
 
     pub fn drain_limits(&self) -> DrainLimits {
-        let volumes = self.volume_detach_timeout_seconds.unwrap_or(VOLUME_DETACH_TIMEOUT_SECONDS);
-        DrainLimits { pods: limit(self.drain_timeout_seconds), volumes: limit(volumes) }
+        DrainLimits {
+            pods: self.drain_timeout_seconds.and_then(limit),
+            volumes: self.volume_detach_timeout_seconds.map_or(Some(VOLUME_DETACH_TIMEOUT), limit),
+            node_down: self.node_unhealthy_timeout().unwrap_or(NODE_UNHEALTHY_TIMEOUT),
+        }
     }
 
     pub(super) fn account(&self, namespace: String) -> Account {
         let secret = self.credentials_secret().map(str::to_owned);
         Account { namespace, cluster: None, region: self.region.clone(), secret }
     }
+}
+
+fn is_terminated(status: &status::MachineStatus) -> bool {
+    matches!(status.vm_state, Some(VmState::Terminating | VmState::Terminated))
 }
 
 /// A negative number of seconds is no limit.

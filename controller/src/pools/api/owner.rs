@@ -8,14 +8,12 @@ use vmdriver::{
 };
 
 use super::{
+    drain::drain_wait,
     launch::Wanted,
     machine::{Machine, MachineStatus},
 };
 use crate::{
-    pools::{
-        drain,
-        nodes::{NodeTerm, terms_of_vm},
-    },
+    pools::nodes::{NodeTerm, terms_of_vm},
     runtime::{api_server::Key, cache::Cached},
     vm::{
         details::VmDetails,
@@ -158,7 +156,7 @@ impl AsRef<VmStatus> for MachineStatus {
 }
 
 fn reason(vm: &VmStatus) -> Option<String> {
-    let draining = drain::waiting_stage(vm);
+    let draining = drain_wait(vm);
     // During a drain, what holds it up matters more than why the machine is being replaced.
     let failure = vm
         .core

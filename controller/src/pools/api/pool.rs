@@ -18,10 +18,14 @@ use crate::{
     vm::{lifecycle::Images, secrets::Account},
 };
 
-/// An operator's: roll to the newest image, once. The controller removes it.
+/// Set by an operator: roll to the newest image, once. The controller removes it.
 pub const UPDATE_IMAGE_ANNOTATION: &str = "vmdriver.internal/update-image";
 /// The type of a condition that is there only while it is False.
 pub const NOTICES_WATCHED: &str = "NoticesWatched";
+/// The type of a condition that is False while too many Nodes are unhealthy to replace any.
+pub const REPAIR_ALLOWED: &str = "RepairAllowed";
+/// The type of a condition that is there only while the pool cannot remove or add a machine.
+pub const BLOCKED: &str = "Blocked";
 
 /// How many machines to keep, and what they are to be.
 #[derive(Clone, Debug, PartialEq, CustomResource, Serialize, Deserialize, KubeSchema)]
@@ -74,8 +78,8 @@ pub struct MachinePoolSpec {
     #[serde(default = "no_machine")]
     #[schemars(schema_with = "number_or_percentage")]
     pub max_unavailable: IntOrString,
-    /// How many may be unhealthy before none is replaced for it: a number, or a percentage, rounded
-    /// down. It is always at least one machine.
+    /// If more machines than this are unhealthy, none is replaced: a number, or a percentage of those
+    /// that have joined, rounded down. It is always at least one machine.
     #[serde(default = "two_in_five")]
     #[schemars(schema_with = "number_or_percentage")]
     pub max_unhealthy: IntOrString,
@@ -131,7 +135,14 @@ pub struct MachinePoolStatus {
     /// Slows down replacement while new machines keep failing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backoff: Option<Backoff>,
-    /// For a template with `choices.image`: the images that the pool keeps to.
+    /// When the user data last changed, or a retry was asked for. An older machine whose Node does not
+    /// join is replaced with no wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retried_at: Option<Timestamp>,
+    /// A salted hash of the user data, to notice when that changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_data_digest: Option<String>,
+    /// For a template with `choices.image`: the images that the pool has pinned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub images: Option<PoolImages>,
 }
@@ -146,7 +157,7 @@ pub struct PoolImages {
     /// What the look-up finds now, where that is another image.
     #[serde(default, skip_serializing_if = "Images::is_empty")]
     pub newer: Images,
-    /// Stands for the look-up and its region.
+    /// A hash of the look-up and its region.
     #[serde(default)]
     pub found_by: String,
 }
@@ -168,6 +179,20 @@ impl MachinePool {
     /// How many machines it should have now.
     pub fn desired(&self) -> u32 {
         if is_deleting(self) { 0 } else { self.spec.replicas.unsigned_abs() }
+    }
+
+    pub fn max_surge(&self) -> usize {
+        hundredths(&self.spec.max_surge, self.desired() as usize).div_ceil(100)
+    }
+
+    pub fn max_unavailable(&self) -> usize {
+        hundredths(&self.spec.max_unavailable, self.desired() as usize) / 100
+    }
+
+    /// A percentage is of the machines that have `joined`. One that is still booting says nothing
+    /// about an outage, so scaling up must not raise the limit.
+    pub fn max_unhealthy(&self, joined: usize) -> usize {
+        hundredths(&self.spec.max_unhealthy, joined) / 100
     }
 
     pub fn account(&self) -> Account {
@@ -214,6 +239,16 @@ impl Cached for MachinePool {
 
     fn terms(&self) -> Vec<Account> {
         vec![self.account()]
+    }
+}
+
+/// A number of machines, or a percentage of `total`, in hundredths of a machine.
+fn hundredths(amount: &IntOrString, total: usize) -> usize {
+    match amount {
+        IntOrString::Int(count) => (count.unsigned_abs() as usize).saturating_mul(100),
+        IntOrString::String(percentage) => {
+            total.saturating_mul(percentage.trim_end_matches('%').parse().unwrap_or(0))
+        }
     }
 }
 

@@ -6,11 +6,16 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 use serde_json::json;
+use vmdriver::{ControllerReason, status::Failure};
 
 use super::{memory::Uids, view::View};
 use crate::{
     pools::{
-        api::{MADE_BY_ANNOTATION, Machine, MachinePool, MachineSpec, POOL_LABEL},
+        api::{
+            MADE_BY_ANNOTATION, Machine, MachinePool, MachineSpec, POOL_LABEL,
+            REPLACED_FOR_ANNOTATION,
+        },
+        gate::Cause,
         metrics::Metrics,
     },
     runtime::{
@@ -39,39 +44,32 @@ pub async fn act(view: &View, server: &ApiServer, metrics: &Metrics) -> kube::Re
         }
         let note =
             format!("Adopting {} machines that have the pool's label and no owner", adoptees.len());
-        announce(Event::normal("MachinesAdopted", "Get", note)).await;
+        announce(Event::normal(ControllerReason::MachinesAdopted, "Get", note)).await;
         // Their new versions bring a reconcile, which does the rest.
         return Ok(active);
     }
 
-    let doomed: Vec<_> = view.plan.replace.iter().chain(&view.plan.delete).copied().collect();
-    for batch in doomed.chunks(AT_ONCE) {
-        let deleted =
-            join_all(batch.iter().map(|&index| server.delete_unchanged(&*view.machines[index])))
-                .await;
+    let removals: Vec<_> = view.plan.removals().collect();
+    for batch in removals.chunks(AT_ONCE) {
+        let deleted = join_all(batch.iter().map(|&index| delete(view, index, server))).await;
         for (&index, deleted) in batch.iter().zip(deleted) {
-            // One that has changed may have recovered, or been put on hold. It is weighed again.
+            // A machine that has changed may have recovered or been put on hold. The next plan decides.
             if !deleted? {
                 continue;
             }
             let machine = &view.machines[index];
             active.remove(&machine.uid().unwrap_or_default());
-            let ending = machine.vm_status().and_then(|status| status.ending(view.moment.now));
-            let ending = ending.map(|(_, notice)| notice).filter(|_| pool.desired() > 0);
-            let failure = machine.core().and_then(|status| status.last_failure.as_ref());
-            let (cause, why) =
-                match (ending, failure.filter(|_| view.plan.replace.contains(&index))) {
-                    (Some(notice), _) => (notice.reason.as_str(), notice.describe()),
-                    (None, Some(failure)) => (failure.reason.as_str(), failure.message.clone()),
-                    _ if view.comparisons[index].standing.outdated && pool.desired() > 0 => {
-                        metrics.count_replacement(Key::of(pool), "MachinesOutdated");
-                        continue;
-                    }
-                    _ => continue,
-                };
-            metrics.count_replacement(Key::of(pool), cause);
-            let note = format!("Replacing {} after {cause}: {why}", machine.name_any());
-            announce(Event::normal("ReplacingMachine", "Delete", note)).await;
+            if pool.desired() == 0 {
+                continue;
+            }
+            if let Some((reason, message)) = why_replaced(view, index) {
+                metrics.count_replacement(Key::of(pool), reason);
+                let note = format!("Replacing {} after {reason}: {message}", machine.name_any());
+                announce(Event::normal(ControllerReason::ReplacingMachine, "Delete", note)).await;
+            } else if view.comparisons[index].facts.outdated {
+                metrics
+                    .count_replacement(Key::of(pool), ControllerReason::MachinesOutdated.as_str());
+            }
         }
     }
     for &index in &view.plan.amend {
@@ -82,16 +80,16 @@ pub async fn act(view: &View, server: &ApiServer, metrics: &Metrics) -> kube::Re
 
     let machine = new_machine(pool, view.machine_spec.clone());
     let (api, params) = (server.api_of(&machine), PostParams::default());
-    // One goes ahead, so that a refusal costs one request.
+    // The first batch is one machine, so that a refusal costs only one request.
     let (mut left, mut batch) = (view.plan.create, 1);
     while left > 0 {
         for made in join_all((0..batch).map(|_| api.create(&params, &machine))).await {
             if let Err(error) = &made {
-                // A quota or an admission policy, say. The pool's age makes the repeats one event.
+                // A quota or an admission policy may refuse it. With a fixed time, repeats are one event.
                 let first_seen = pool.creation_timestamp().map(|time| time.0);
                 announce(Event {
                     first_seen,
-                    ..Event::warning("MachineRefused", "Create", refusal(error))
+                    ..Event::warning(ControllerReason::MachineRefused, "Create", refusal(error))
                 })
                 .await;
             }
@@ -101,6 +99,41 @@ pub async fn act(view: &View, server: &ApiServer, metrics: &Metrics) -> kube::Re
         batch = left.min(AT_ONCE);
     }
     Ok(active)
+}
+
+/// Deletes the machine unless it has changed, and says whether it is going.
+async fn delete(view: &View, index: usize, server: &ApiServer) -> kube::Result<bool> {
+    let machine = &*view.machines[index];
+    let (Some(Cause::Unhealthy | Cause::NeverJoined), Some(failure)) =
+        (replacement_cause(view, index), failure(machine))
+    else {
+        return server.delete_unchanged(machine).await;
+    };
+    // The gate is asked again before the VM ends, and must know that no person asked for this.
+    let mark =
+        json!({ "metadata": { "annotations": { REPLACED_FOR_ANNOTATION: failure.reason } } });
+    match server.patch(machine, mark).await {
+        Ok(marked) => server.delete_unchanged(&marked).await,
+        Err(error) => done_unless_changed(Err(error)).map(|()| false),
+    }
+}
+
+/// The reason and message of the notice or failure for which a machine is deleted, if there is one.
+fn why_replaced(view: &View, index: usize) -> Option<(&str, String)> {
+    let machine = &view.machines[index];
+    if let Some((_, notice)) = machine.vm_status()?.ending(view.moment.now) {
+        return Some((&notice.reason, notice.describe()));
+    }
+    replacement_cause(view, index)?;
+    failure(machine).map(|failure| (failure.reason.as_str(), failure.message.clone()))
+}
+
+fn replacement_cause(view: &View, index: usize) -> Option<Cause> {
+    view.plan.replace.iter().find(|(replaced, _)| *replaced == index).map(|&(_, cause)| cause)
+}
+
+fn failure(machine: &Machine) -> Option<&Failure> {
+    machine.core()?.last_failure.as_ref()
 }
 
 /// Makes `pool` the machine's owner, or with `None` takes its pool away. Other owners stay.
@@ -139,11 +172,11 @@ fn new_machine(pool: &MachinePool, spec: MachineSpec) -> Machine {
     Machine { metadata, spec, status: None }
 }
 
-/// The API server's words without the name it had drawn, which differs each time.
+/// The API server's message without the name that it generated, which differs each time.
 fn refusal(error: &kube::Error) -> String {
-    let drawn = match error {
+    let generated = match error {
         kube::Error::Api(status) => status.details.as_ref().map(|details| details.name.as_str()),
         _ => None,
     };
-    brief(error).replace(&format!(" \"{}\"", drawn.unwrap_or_default()), "")
+    brief(error).replace(&format!(" \"{}\"", generated.unwrap_or_default()), "")
 }

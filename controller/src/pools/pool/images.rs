@@ -1,5 +1,5 @@
-//! The images that a pool keeps to. A look-up finds a newer one whenever someone publishes it, and
-//! that alone must neither replace a machine nor give a pool's machines different images.
+//! The images that a pool pins. A look-up finds a newer one whenever someone publishes it, and that
+//! alone must neither replace a machine nor give a pool's machines different images.
 
 use std::{sync::Arc, time::Duration};
 
@@ -85,7 +85,7 @@ impl Newest {
     }
 }
 
-/// The images to keep to from now on: `None` for a template that does not look its image up, and
+/// The images to pin from now on: `None` for a template that does not look its image up, and
 /// none pinned while they are not known.
 ///
 /// `may_start` is false while machines may still turn up that say what the pool had pinned.
@@ -124,8 +124,8 @@ pub fn pin(
     Some(PoolImages { pinned, newer, found_by })
 }
 
-/// What the latest machine with this look-up has pinned. A backup keeps that, though not the pool's
-/// status.
+/// The images that are pinned on the newest machine with this look-up. A backup has the machines'
+/// specs, but not the pool's status.
 fn pinned_on(machines: &[Arc<Machine>], selector: &str) -> Images {
     let has_it = |machine: &&Arc<Machine>| {
         !machine.spec.pinned_images.is_empty()
@@ -137,7 +137,7 @@ fn pinned_on(machines: &[Arc<Machine>], selector: &str) -> Images {
     latest.map(|machine| machine.spec.pinned_images.clone()).unwrap_or_default()
 }
 
-/// An image's id holds in one region only.
+/// A hash of the image look-up. It includes the region, since an image's id is valid in only one.
 fn selector_digest(spec: &MachineSpec) -> Option<String> {
     let selector = spec.choices().ok()??.image?;
     Some(digest(&[spec.region.trim().as_bytes(), &selector.encode_to_vec()]))

@@ -14,10 +14,10 @@ use tokio::time::Instant;
 use super::images::Newest;
 use crate::pools::api::MachinePool;
 
-/// A reconcile looks at every machine, and every machine's change asks for one. So a pool rests this
-/// long for each of its machines, or the cost would grow with the square of their number.
-const REST_PER_MACHINE: Duration = Duration::from_millis(10);
-const LONGEST_REST: Duration = Duration::from_secs(1);
+/// A reconcile looks at every machine, and every machine's change asks for a reconcile. So the
+/// next one is delayed this long for each machine, or the cost would grow with the square of their number.
+const DELAY_PER_MACHINE: Duration = Duration::from_millis(10);
+const LONGEST_DELAY: Duration = Duration::from_secs(1);
 /// How long the cache gets to show the pool's own writes.
 const CACHE_LAG: Duration = Duration::from_secs(2);
 
@@ -30,18 +30,19 @@ pub struct Memory(Mutex<HashMap<Option<String>, Entry>>);
 
 #[derive(Default)]
 struct Entry {
-    rests_until: Option<Instant>,
+    delayed_until: Option<Instant>,
     /// What the machines were when the pool last listed them or acted, and when that was.
     expected: Option<(Uids, Instant)>,
     /// The latest look-up of images: its inputs, its answer, and until when that holds.
     newest: Option<(String, Newest, Instant)>,
 }
 
-/// What a pool may act on. A cache that lacked the machines just made would have it make them again.
+/// Which list of machines a pool may act on. If the cache lacked the machines that the pool has just
+/// made, the pool would make them again.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Trust {
     Cache,
-    /// Nothing yet: the cache is probably about to catch up.
+    /// Neither yet: the cache is probably about to catch up.
     Wait(Duration),
     Listing,
 }
@@ -55,15 +56,15 @@ impl Memory {
         self.0.lock().retain(|uid, _| pools.iter().any(|pool| pool.metadata.uid == *uid));
     }
 
-    pub(super) fn rest_left(&self, pool: &MachinePool) -> Option<Duration> {
-        let until = self.0.lock().get(&pool.uid())?.rests_until?;
+    pub(super) fn delay_left(&self, pool: &MachinePool) -> Option<Duration> {
+        let until = self.0.lock().get(&pool.uid())?.delayed_until?;
         Some(until - Instant::now()).filter(|left| !left.is_zero())
     }
 
-    pub(super) fn start_rest(&self, pool: &MachinePool, machines: usize) {
-        let rest = REST_PER_MACHINE.saturating_mul(machines.try_into().unwrap_or(u32::MAX));
-        self.0.lock().entry(pool.uid()).or_default().rests_until =
-            Some(Instant::now() + rest.min(LONGEST_REST));
+    pub(super) fn start_delay(&self, pool: &MachinePool, machines: usize) {
+        let delay = DELAY_PER_MACHINE.saturating_mul(machines.try_into().unwrap_or(u32::MAX));
+        self.0.lock().entry(pool.uid()).or_default().delayed_until =
+            Some(Instant::now() + delay.min(LONGEST_DELAY));
     }
 
     /// With `None`, nothing is known of the machines until they have been listed.

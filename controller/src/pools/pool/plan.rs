@@ -1,89 +1,65 @@
 //! Which machines a pool should make, change and delete. No I/O, and no clock.
 
-use std::{
-    cmp::Reverse,
-    collections::{HashMap, HashSet},
-    time::Duration,
-};
+use std::{collections::HashSet, time::Duration};
 
 use jiff::Timestamp;
 
+use super::{
+    facts::{Fault, MachineFacts},
+    order::sort_by_who_goes_first,
+};
 use crate::{
-    pools::api::Backoff,
+    pools::{
+        api::Backoff,
+        gate::{self, Case, Cause, Drain, Force, Health, NodeState, Wait},
+    },
     runtime::clock::{after, between, in_whole_seconds},
-    vm::notices::Urgency,
+    vm::notices::IMMINENT,
 };
 
 const MAX_BACKOFF: Duration = Duration::from_mins(30);
-/// This long with no young machine replaced, and the back-off starts afresh.
-const QUIET: Duration = Duration::from_hours(1);
-/// A machine that was in service this long does not suggest that its successor will fail.
-const PROVEN: Duration = Duration::from_mins(10);
+/// The back-off starts afresh when no young machine has been replaced for this long.
+const BACKOFF_EXPIRY: Duration = Duration::from_hours(1);
+/// The failure of a machine that was in service this long does not suggest that its replacement
+/// will fail.
+const PROVEN_AFTER: Duration = Duration::from_mins(10);
+/// A drain starts at least this long before AWS ends the VM, even if no replacement is ready.
+const TIME_TO_DRAIN: Duration = Duration::from_mins(10);
 
-#[derive(Clone, Copy, Debug)]
+/// What the pool should have, and the limits on getting there.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Goal {
     pub desired: usize,
     pub max_surge: usize,
     pub max_unavailable: usize,
+    /// How long a broken machine is left, unless the back-off is longer.
     pub replace_after: Duration,
-    /// Unset if an unhealthy Node is no reason to replace its machine.
-    pub repair: Option<Repair>,
+    /// How long an unhealthy machine is left. `None` is for ever.
+    pub unhealthy_timeout: Option<Duration>,
+    pub health: Health,
+    /// When the latest outage ended. Nodes come back one by one, so their time limits restart then.
+    pub repair_allowed_since: Option<Timestamp>,
     pub backoff: Option<Backoff>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Repair {
-    /// How long a Node may be unhealthy.
-    pub timeout: Duration,
-    /// Unset while too many are.
-    pub allowed_since: Option<Timestamp>,
-}
-
-/// All that matters about one machine.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Standing {
-    pub created: Timestamp,
-    pub deleting: bool,
-    /// Only a new machine can bring it up to the template.
-    pub outdated: bool,
-    /// Its spec is not the template, and could be changed now.
-    pub differs: bool,
-    pub has_vm: bool,
-    pub ready: bool,
-    pub joined: Option<Timestamp>,
-    /// Since when its VM has been dead, or its Node overdue.
-    pub broken_since: Option<Timestamp>,
-    /// What broke it was AWS's doing, and says nothing about the template.
-    pub interrupted: bool,
-    /// Since when its Node, which had joined, has been not Ready or gone.
-    pub unhealthy_since: Option<Timestamp>,
-    /// An operator wants it kept.
-    pub held: bool,
-    /// An operator wants it to be the first that goes.
-    pub goes_first: bool,
-    /// AWS has announced that it will end the VM.
-    pub ending: Option<Urgency>,
-    /// Machines in one zone have one number.
-    pub zone: usize,
-}
-
-impl Standing {
-    /// Whether it is to make way for a new machine, as fast as the limits of a rollout allow.
-    fn is_old(&self) -> bool {
-        self.outdated || self.ending.is_some()
-    }
+    /// When the user data last changed, or an operator asked for a retry.
+    pub retried_at: Option<Timestamp>,
 }
 
 /// Machines are given by their index.
 #[derive(Debug, Default, PartialEq)]
 pub struct Plan {
     pub create: usize,
+    /// More machines are needed, but the pool would then have over twice its size in live VMs.
+    pub at_vm_limit: bool,
     /// To be given a new spec.
     pub amend: Vec<usize>,
     /// To be deleted as surplus or old.
     pub delete: Vec<usize>,
-    /// To be deleted as broken, unhealthy or about to be ended by AWS.
-    pub replace: Vec<usize>,
+    /// To be deleted for a fault, or because AWS is about to end their VMs.
+    pub replace: Vec<(usize, Cause)>,
+    /// Due to be deleted, but the gate says to wait.
+    pub kept: Vec<(usize, Wait)>,
+    /// The gate has let a machine go because of what it was told about Nodes.
+    pub depends_on_nodes: bool,
     pub backoff: Option<Backoff>,
     pub next_replacement: Option<Timestamp>,
     /// When the passing of time alone will change the plan.
@@ -93,6 +69,11 @@ pub struct Plan {
 impl Plan {
     pub fn is_empty(&self) -> bool {
         self.create + self.amend.len() + self.delete.len() + self.replace.len() == 0
+    }
+
+    /// All the machines that are to be deleted.
+    pub fn removals(&self) -> impl Iterator<Item = usize> {
+        self.replace.iter().map(|&(index, _)| index).chain(self.delete.iter().copied())
     }
 
     fn look_again_by(&mut self, time: Timestamp) {
@@ -105,149 +86,230 @@ impl Plan {
     }
 }
 
-impl Goal {
-    /// If the machine is to be replaced: when the wait for that began, and how long it is at least.
-    fn trouble(&self, machine: &Standing) -> Option<(Timestamp, Duration)> {
-        let unhealthy = || {
-            let repair = self.repair?;
-            Some((machine.unhealthy_since?.max(repair.allowed_since?), repair.timeout))
-        };
-        machine.broken_since.map(|since| (since, self.replace_after)).or_else(unhealthy)
-    }
-
-    /// From when a held machine no longer counts, because it would have been replaced.
-    fn set_aside_at(&self, machine: &Standing) -> Option<Timestamp> {
-        let unhealthy = || Some(after(machine.unhealthy_since?, self.repair?.timeout));
-        let at =
-            machine.is_old().then_some(Timestamp::MIN).or(machine.broken_since).or_else(unhealthy);
-        at.filter(|_| machine.held && !machine.deleting)
-    }
-}
-
-pub fn plan(goal: &Goal, machines: &[Standing], now: Timestamp) -> Plan {
-    let backoff = goal.backoff.filter(|backoff| between(backoff.last_time, now) < QUIET);
-    let mut plan = Plan { backoff, ..Plan::default() };
-    let mut counted = Vec::new();
-    for (index, machine) in machines.iter().enumerate() {
-        // No limit can keep such a machine in service, so its drain and its successor start at once.
-        if machine.ending == Some(Urgency::Now) {
-            plan.replace.extend((!machine.held && !machine.deleting).then_some(index));
-            continue;
-        }
-        match goal.set_aside_at(machine) {
-            Some(at) if at <= now => continue,
-            Some(at) => plan.look_again_by(at),
-            None => {}
-        }
-        counted.push(index);
-    }
-
-    let mut active: Vec<_> = counted.iter().copied().filter(|&i| !machines[i].deleting).collect();
-    sort_by_who_goes_first(&mut active, machines);
-    let (old, mut current): (Vec<usize>, Vec<usize>) =
-        active.iter().partition(|&&i| machines[i].is_old());
-    let removable = current.iter().filter(|&&i| !machines[i].held).count();
-    plan.delete.extend(current.drain(..current.len().saturating_sub(goal.desired).min(removable)));
-
-    let ready = current.iter().filter(|&&i| machines[i].ready).count();
-    retire(&mut plan, goal, machines, (&old, ready), now);
-
-    // An old machine counts against the surge until its VM is gone.
-    let leaving = counted.iter().filter(|&&i| machines[i].is_old()).count();
-    let room = (goal.desired + goal.max_surge).saturating_sub(current.len() + leaving);
-    plan.create = goal.desired.saturating_sub(current.len()).min(room);
-
-    for index in current.into_iter().filter(|&index| !machines[index].held) {
-        replace_when_due(&mut plan, goal, (index, &machines[index]), now);
-    }
-    // Those being deleted too: a delete may be failing on credentials that the template has corrected.
-    let doomed: HashSet<_> = plan.delete.iter().chain(&plan.replace).copied().collect();
-    plan.amend.extend((0..machines.len()).filter(|i| machines[*i].differs && !doomed.contains(i)));
-    plan
-}
-
-/// Marked machines, broken ones, those with no VM, those not ready, and then the newest of whichever
-/// zone has the most left.
-fn sort_by_who_goes_first(active: &mut [usize], machines: &[Standing]) {
-    let worth = |it: &Standing| {
-        (!it.is_old(), it.held, !it.goes_first, it.broken_since.is_none(), it.has_vm, it.ready)
-    };
-    active.sort_by_key(|&i| (worth(&machines[i]), Reverse(machines[i].created)));
-    // How many machines its zone has when its turn comes: itself, and those that outstay it.
-    let (mut in_zone, mut crowd) = (HashMap::<usize, usize>::new(), vec![0; machines.len()]);
-    for &index in active.iter().rev() {
-        let count = in_zone.entry(machines[index].zone).or_default();
-        *count += 1;
-        crowd[index] = *count;
-    }
-    active.sort_by_key(|&i| (worth(&machines[i]), Reverse(crowd[i])));
-}
-
-/// Deletes as many of the `old` machines as can be spared, given how many current ones are `ready`.
-fn retire(
-    plan: &mut Plan,
-    goal: &Goal,
-    machines: &[Standing],
-    (old, ready): (&[usize], usize),
+struct Planner<'a> {
+    goal: Goal,
+    machines: &'a [MachineFacts],
     now: Timestamp,
-) {
-    // Percentages can round both to zero, and then no update could begin.
-    let max_unavailable = goal.max_unavailable.max(usize::from(goal.max_surge == 0));
-    let needed = goal.desired.saturating_sub(max_unavailable);
+    plan: Plan,
+}
 
-    // Those that are past saving go whatever the budget.
-    let mut serving = Vec::new();
-    for &index in old {
-        let machine = &machines[index];
-        match goal.trouble(machine).map(|(since, wait)| after(since, wait)) {
-            Some(due) if due <= now || machine.broken_since.is_some() => {
-                plan.replace.push(index);
-                continue;
+pub fn plan(goal: &Goal, machines: &[MachineFacts], now: Timestamp) -> Plan {
+    let backoff = goal.backoff.filter(|backoff| between(backoff.last_time, now) < BACKOFF_EXPIRY);
+    let plan = Plan { backoff, ..Plan::default() };
+    Planner { goal: Goal { backoff, ..*goal }, machines, now, plan }.run()
+}
+
+impl Planner<'_> {
+    fn run(mut self) -> Plan {
+        let (goal, machines) = (self.goal, self.machines);
+        let (mut counted, mut ending) = (Vec::new(), Vec::new());
+        for (index, machine) in machines.iter().enumerate() {
+            // A machine that is not counted gets its replacement at once, whatever `maxSurge` is.
+            if self.ends_soon(machine) {
+                if !machine.held && !machine.deleting {
+                    ending.push(index);
+                }
+            } else if !self.is_set_aside(machine) {
+                counted.push(index);
             }
-            Some(due) => plan.expect_replacement(due),
-            None => {}
         }
-        serving.push(index);
+
+        let mut active: Vec<_> =
+            counted.iter().copied().filter(|&i| !machines[i].deleting).collect();
+        sort_by_who_goes_first(&mut active, machines);
+        let (old, mut current): (Vec<usize>, Vec<usize>) =
+            active.iter().partition(|&&i| machines[i].is_old());
+        let removable = current.iter().filter(|&&i| !machines[i].held).count();
+        for index in current.drain(..current.len().saturating_sub(goal.desired).min(removable)) {
+            self.delete(index, Cause::Surplus);
+        }
+
+        let ready = current.iter().filter(|&&i| machines[i].ready).count();
+        self.roll_out(&old, ready);
+        let removed: HashSet<_> = self.plan.removals().collect();
+        let staying = active.iter().filter(|i| machines[**i].ready && !removed.contains(i));
+        self.move_off_ending_vms(ending, staying.count());
+
+        // An old machine counts against the surge until its VM is gone.
+        let leaving = counted.iter().filter(|&&i| machines[i].is_old()).count();
+        let surge = (goal.desired + goal.max_surge).saturating_sub(current.len() + leaving);
+        self.create(goal.desired.saturating_sub(current.len()).min(surge));
+
+        for index in current.into_iter().filter(|&index| !machines[index].held) {
+            self.replace_if_due(index);
+        }
+        // Machines that are being deleted are amended too: a delete may be failing on credentials that
+        // the template has corrected.
+        let removed: HashSet<_> = self.plan.removals().collect();
+        let amend = (0..machines.len()).filter(|i| machines[*i].differs && !removed.contains(i));
+        self.plan.amend.extend(amend);
+        self.plan
     }
-    // One that is merely not ready counts as serving: were all Nodes cut off for a moment, they
-    // must not all go at once.
-    plan.delete.extend(serving.iter().take((serving.len() + ready).saturating_sub(needed)));
+
+    /// Whether AWS ends the VM too soon for it to wait for its turn in a rollout.
+    fn ends_soon(&mut self, machine: &MachineFacts) -> bool {
+        machine.ends_at.is_some_and(|end| self.has_come(before(end, IMMINENT)))
+    }
+
+    /// Whether it is a held machine that would otherwise have been replaced.
+    fn is_set_aside(&mut self, machine: &MachineFacts) -> bool {
+        if !machine.held || machine.deleting {
+            return false;
+        }
+        if machine.is_old() || machine.is_broken() {
+            return true;
+        }
+        match (machine.fault, self.goal.unhealthy_timeout) {
+            (Some((_, since)), Some(timeout)) => self.has_come(after(since, timeout)),
+            _ => false,
+        }
+    }
+
+    /// Whether the time has come. If not, the pool looks again when it does.
+    fn has_come(&mut self, time: Timestamp) -> bool {
+        if time > self.now {
+            self.plan.look_again_by(time);
+        }
+        time <= self.now
+    }
+
+    /// Deletes as many of the `old` machines as can be spared, given how many current ones are `ready`.
+    fn roll_out(&mut self, old: &[usize], ready: usize) {
+        // Broken machines are replaced regardless of `maxUnavailable`. One that is merely not ready
+        // counts as serving: if all Nodes are cut off for a moment, they must not all go at once.
+        let serving: Vec<_> = old.iter().copied().filter(|&i| !self.replace_if_due(i)).collect();
+        let Goal { desired, max_surge, max_unavailable, .. } = self.goal;
+        // Percentages can round both limits to zero, and then no update could begin.
+        let max_unavailable = max_unavailable.max(usize::from(max_surge == 0));
+        let available = serving.len() + ready;
+        let surplus = available.saturating_sub(desired);
+        let allowed = available.saturating_sub(desired.saturating_sub(max_unavailable));
+        for (place, index) in serving.into_iter().take(allowed).enumerate() {
+            self.delete(index, if place < surplus { Cause::Surplus } else { Cause::Outdated });
+        }
+    }
+
+    /// Drains each VM that AWS is about to end once its replacement is ready, or once time is short.
+    /// `ready` is the number of other machines that are ready and stay.
+    fn move_off_ending_vms(&mut self, mut ending: Vec<usize>, ready: usize) {
+        ending.sort_by_key(|&index| (self.machines[index].ready, self.machines[index].ends_at));
+        let surplus = (ending.len() + ready).saturating_sub(self.goal.desired);
+        for (place, index) in ending.into_iter().enumerate() {
+            let machine = &self.machines[index];
+            let deadline = before(machine.ends_at.unwrap_or(self.now), TIME_TO_DRAIN);
+            let is_due = place < surplus || machine.is_broken() || self.has_come(deadline);
+            if is_due && self.passes_gate(index, Cause::VmEnding) {
+                self.plan.replace.push((index, Cause::VmEnding));
+            }
+        }
+    }
+
+    /// Plans up to `wanted` new machines. While terminations fail or drains wait, old VMs stay, and
+    /// without a limit each replacement would add to the bill.
+    fn create(&mut self, wanted: usize) {
+        let live = self.machines.iter().filter(|machine| !machine.vm_is_terminated).count();
+        self.plan.create = wanted.min((2 * self.goal.desired).saturating_sub(live));
+        self.plan.at_vm_limit = self.plan.create < wanted;
+    }
+
+    fn delete(&mut self, index: usize, cause: Cause) {
+        if self.passes_gate(index, cause) {
+            self.plan.delete.push(index);
+        }
+    }
+
+    /// Plans the replacement of a machine whose fault has lasted long enough, and says whether it did.
+    fn replace_if_due(&mut self, index: usize) -> bool {
+        let (goal, machine) = (self.goal, &self.machines[index]);
+        let Some((fault, failed_at)) = machine.fault else { return false };
+        let is_corrected =
+            machine.is_old() || goal.retried_at.is_some_and(|time| machine.created < time);
+        let (cause, wait) = match (fault, goal.unhealthy_timeout) {
+            (Fault::VmLost, _) if machine.is_old() => (Cause::VmEnding, Duration::ZERO),
+            (Fault::VmLost, _) => (Cause::VmEnding, goal.replace_after),
+            (Fault::NeverJoined, _) if is_corrected => (Cause::Corrected, Duration::ZERO),
+            (Fault::NeverJoined, _) => (Cause::NeverJoined, goal.replace_after),
+            (Fault::Unhealthy, Some(timeout)) => (Cause::Unhealthy, timeout),
+            (Fault::Unhealthy, None) => return false,
+        };
+        let mut since = failed_at;
+        if matches!(cause, Cause::Unhealthy | Cause::NeverJoined) {
+            let restarts = [goal.repair_allowed_since, machine.node_changed_at];
+            since = restarts.into_iter().flatten().fold(since, Timestamp::max);
+        }
+        let backs_off = !is_corrected && self.suggests_a_bad_template(machine, failed_at);
+        let due = after(since, if backs_off { self.backoff_wait().max(wait) } else { wait });
+
+        if due > self.now {
+            if self.ask_gate(index, cause).is_ok() {
+                self.plan.expect_replacement(due);
+            }
+            return false;
+        }
+        // The machine gets its new spec first, since a longer time limit withdraws the failure.
+        if (machine.differs && !machine.is_old()) || !self.passes_gate(index, cause) {
+            return false;
+        }
+        self.plan.replace.push((index, cause));
+        if backs_off {
+            self.lengthen_backoff(failed_at);
+        }
+        true
+    }
+
+    /// Whether the machine's replacement is likely to fail in the same way.
+    fn suggests_a_bad_template(&self, machine: &MachineFacts, failed_at: Timestamp) -> bool {
+        let Some(joined) = machine.joined else { return !machine.interrupted };
+        let first_round = self.goal.backoff.and_then(|backoff| backoff.first_time);
+        let predates_backoff = first_round.is_some_and(|first| machine.created < first);
+        !(machine.interrupted || predates_backoff || between(joined, failed_at) >= PROVEN_AFTER)
+    }
+
+    fn backoff_wait(&self) -> Duration {
+        let Some(Backoff { rounds, .. }) = self.goal.backoff else { return Duration::ZERO };
+        self.goal.replace_after.saturating_mul(2u32.saturating_pow(rounds)).min(MAX_BACKOFF)
+    }
+
+    fn lengthen_backoff(&mut self, failed_at: Timestamp) {
+        let last_time = in_whole_seconds(self.now);
+        self.plan.backoff = match self.goal.backoff {
+            None => Some(Backoff { rounds: 1, first_time: Some(last_time), last_time }),
+            // A machine that failed before the latest round belongs to that round.
+            Some(backoff) if failed_at <= backoff.last_time => return,
+            Some(backoff) => {
+                Some(Backoff { rounds: backoff.rounds.saturating_add(1), last_time, ..backoff })
+            }
+        };
+    }
+
+    /// Asks the gate about a machine that is due to go, and records the answer.
+    fn passes_gate(&mut self, index: usize, cause: Cause) -> bool {
+        match self.ask_gate(index, cause) {
+            Ok(()) => {
+                self.plan.depends_on_nodes |= cause.depends_on_nodes();
+                true
+            }
+            Err(wait) => {
+                self.plan.kept.push((index, wait));
+                false
+            }
+        }
+    }
+
+    fn ask_gate(&self, index: usize, cause: Cause) -> Result<(), Wait> {
+        let is_ready = self.machines[index].node_is_ready;
+        gate::decide(&Case {
+            cause,
+            force: Force::No,
+            node: if is_ready { NodeState::Ready } else { NodeState::Down },
+            drain: Drain::NotStarted,
+            health: self.goal.health,
+        })
+    }
 }
 
-fn replace_when_due(
-    plan: &mut Plan,
-    goal: &Goal,
-    (index, machine): (usize, &Standing),
-    now: Timestamp,
-) {
-    let Some((since, least)) = goal.trouble(machine) else { return };
-    let backoff = goal.backoff.filter(|backoff| between(backoff.last_time, now) < QUIET);
-    let rounds = backoff.map_or(0, |backoff| backoff.rounds);
-
-    // The back-off is for failures that a replacement is likely to repeat.
-    let failed_at = machine.broken_since.or(machine.unhealthy_since).unwrap_or(since);
-    let proven = machine.joined.is_some_and(|joined| between(joined, failed_at) >= PROVEN);
-    let is_no_replacement = machine.joined.is_some()
-        && backoff
-            .and_then(|backoff| backoff.first_time)
-            .is_some_and(|first| machine.created < first);
-    let counts = !(machine.interrupted || proven || is_no_replacement);
-    let slowed = goal.replace_after.saturating_mul(2u32.saturating_pow(rounds)).min(MAX_BACKOFF);
-    let due = after(since, if counts && rounds > 0 { slowed.max(least) } else { least });
-
-    if due > now {
-        plan.expect_replacement(due);
-    } else if !machine.differs {
-        // A new spec comes first, since a longer time limit withdraws the failure.
-        plan.replace.push(index);
-        // Machines that broke before the last round belong to it.
-        if counts && backoff.is_none_or(|backoff| backoff.last_time < failed_at) {
-            let last_time = in_whole_seconds(now);
-            let first_time = backoff.map_or(Some(last_time), |backoff| backoff.first_time);
-            plan.backoff =
-                Some(Backoff { rounds: rounds.saturating_add(1), first_time, last_time });
-        }
-    }
+fn before(time: Timestamp, wait: Duration) -> Timestamp {
+    time.checked_sub(wait).unwrap_or(Timestamp::MIN)
 }
 
 #[cfg(test)]

@@ -1,20 +1,22 @@
 //! A pool's status, and the events that its changes raise.
 
+use kube::ResourceExt;
 use vmdriver::{
+    ControllerReason,
     status::{Condition, ConditionStatus, Operation, PoolStatus},
     v1::ErrorCode,
 };
 
 use super::view::View;
 use crate::{
-    pools::api::{MachinePoolStatus, NOTICES_WATCHED},
+    pools::api::{BLOCKED, MachinePoolStatus, NOTICES_WATCHED, REPAIR_ALLOWED, drain_wait},
     runtime::{api_server::is_deleting, events::Event},
     vm::lifecycle::{Images, VmOwner},
 };
 
-/// There only while it is False.
+/// A condition that is there only while it is False.
 const CREDENTIALS_MOVED: &str = "CredentialsMoved";
-/// There for a template that looks its image up.
+/// A condition that is there only for a template that looks its image up.
 const IMAGE_UP_TO_DATE: &str = "ImageUpToDate";
 
 pub fn report(view: &View) -> (MachinePoolStatus, Vec<Event>) {
@@ -33,26 +35,15 @@ pub fn report(view: &View) -> (MachinePoolStatus, Vec<Event>) {
     }
     let mut events = Vec::from_iter(show_notice_watch(view, &mut core.conditions));
     events.extend(show_images(view, &mut core.conditions));
+    events.extend(show_blocked(view, &mut core));
+    // A fixed order, so that a status with the same conditions is not written again.
+    core.conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
 
-    let look_up_failure = view.newest.as_ref().and_then(|newest| newest.images.as_ref().err());
-    let failure = view.template_failure().or(look_up_failure.filter(|_| view.awaits_images()));
-    let ending = view.machines.iter().find_map(|it| it.vm_status()?.ending(view.moment.now));
-    let reason = match (core.reason(), failure) {
-        ("MachinesMissing", Some(error)) if view.awaits_images() => error.reason(),
-        ("AllMachinesReady" | "RollingOut", Some(error)) => error.reason(),
-        ("AllMachinesReady", None) => match ending {
-            Some((_, notice)) => notice.reason.as_str(),
-            None if view.machines.len() > view.pool.desired() as usize => "ScalingDown",
-            None => "AllMachinesReady",
-        },
-        ("MachinesMissing", _) if view.awaits_machines_until.is_some() => "AwaitingRestore",
-        (reason, _) => reason,
-    };
     let failures = view.machines.iter().filter_map(|machine| machine.core()?.last_failure.as_ref());
     let unknown = failures.filter(|failure| failure.operation == Operation::Get).count();
     let paused = view.pool.spec.paused && !is_deleting(&view.pool);
     let status = MachinePoolStatus {
-        reason: Some(reason.to_owned()),
+        reason: Some(reason(view, &core).to_owned()),
         core,
         desired_replicas: if paused {
             previous.desired_replicas
@@ -63,6 +54,8 @@ pub fn report(view: &View) -> (MachinePoolStatus, Vec<Event>) {
         next_replacement_time: view.plan.next_replacement,
         awaits_machines_until: view.awaits_machines_until,
         backoff: view.plan.backoff,
+        retried_at: view.retry.retried_at,
+        user_data_digest: view.retry.user_data_digest.clone(),
         images: view.images.clone(),
     };
     events.extend(image_update(&previous, &status));
@@ -71,7 +64,83 @@ pub fn report(view: &View) -> (MachinePoolStatus, Vec<Event>) {
     (status, events)
 }
 
-/// Just after a start nothing is known, and the condition stays, so that a restart repeats no event.
+/// The pool in one word. This adds what the status rules do not know of to their answer.
+fn reason<'a>(view: &'a View, status: &'a PoolStatus) -> &'a str {
+    use ControllerReason::{
+        AllMachinesReady, AwaitingRestore, MachinesMissing, Paused, RollingOut, ScalingDown,
+        TooManyUnhealthy,
+    };
+
+    let reason = status.reason();
+    // A call that fails is often what blocks the pool, and then says more.
+    let is_failed_call = status
+        .failed_machines
+        .iter()
+        .any(|machine| machine.reason == reason && machine.operation != Operation::HealthCheck);
+    if let Some(blocked) = status.conditions.iter().find(|condition| condition.kind == BLOCKED)
+        && !(is_failed_call || reason == TooManyUnhealthy || reason == Paused)
+    {
+        return &blocked.reason;
+    }
+
+    let look_up_failure = match &view.newest {
+        Some(newest) if view.awaits_images() => newest.images.as_ref().err(),
+        _ => None,
+    };
+    let shows_no_problem = reason == AllMachinesReady
+        || reason == RollingOut
+        || (reason == MachinesMissing && view.awaits_images());
+    if shows_no_problem && let Some(error) = view.template_failure().or(look_up_failure) {
+        return error.reason();
+    }
+    if reason == MachinesMissing && view.awaits_machines_until.is_some() {
+        return AwaitingRestore.as_str();
+    }
+    if reason != AllMachinesReady {
+        return reason;
+    }
+    match view.machines.iter().find_map(|it| it.vm_status()?.ending(view.moment.now)) {
+        Some((_, notice)) => &notice.reason,
+        None if view.machines.len() > view.pool.desired() as usize => ScalingDown.as_str(),
+        None => reason,
+    }
+}
+
+/// Shows the first thing that keeps the pool from ending a VM, or from launching one.
+fn show_blocked(view: &View, status: &mut PoolStatus) -> Option<Event> {
+    use ControllerReason::{Draining, TooManyUnhealthy, TooManyVms, WaitingForVolumes};
+
+    let drains = view.machines.iter().filter_map(|machine| {
+        let wait = drain_wait(machine.vm_status()?)?;
+        Some((machine, wait.reason.as_str(), &wait.message))
+    });
+    let kept = view.plan.kept.iter();
+    let kept =
+        kept.map(|(index, wait)| (&view.machines[*index], wait.reason.as_str(), &wait.message));
+    let shows_outage = status.repair_allowed_since().is_none();
+    let blocked = drains.chain(kept).find(|&(_, reason, _)| {
+        let is_progress = reason == Draining || reason == WaitingForVolumes;
+        !is_progress && !(shows_outage && reason == TooManyUnhealthy)
+    });
+
+    let (reason, message) = match blocked {
+        Some((machine, reason, message)) => (reason, format!("{}: {message}", machine.name_any())),
+        None if view.plan.at_vm_limit => {
+            let message =
+                "the pool has twice its size in live VMs, and adds none until one has ended";
+            (TooManyVms.as_str(), message.to_owned())
+        }
+        None => {
+            status.conditions.retain(|condition| condition.kind != BLOCKED);
+            return None;
+        }
+    };
+    let condition = Condition::new(BLOCKED, true, reason, &message, view.moment);
+    set(condition, &mut status.conditions).then(|| Event::warning(reason, "Delete", message))
+}
+
+/// Just after a start nothing is known. The condition is then left alone, so that a restart repeats
+/// no event.
 fn show_notice_watch(view: &View, conditions: &mut Vec<Condition>) -> Option<Event> {
     let Err(error) = view.notice_watch.as_ref()? else {
         conditions.retain(|condition| condition.kind != NOTICES_WATCHED);
@@ -84,7 +153,7 @@ fn show_notice_watch(view: &View, conditions: &mut Vec<Condition>) -> Option<Eve
     );
     let condition = Condition::new(NOTICES_WATCHED, false, error.reason(), &message, view.moment);
     let is_news = set(condition, conditions) && error.code() != ErrorCode::Transient;
-    is_news.then(|| Event::warning("NoticesNotWatched", "Get", message))
+    is_news.then(|| Event::warning(ControllerReason::NoticesNotWatched, "Get", message))
 }
 
 fn show_images(view: &View, conditions: &mut Vec<Condition>) -> Option<Event> {
@@ -96,7 +165,7 @@ fn show_images(view: &View, conditions: &mut Vec<Condition>) -> Option<Event> {
         Condition::new(IMAGE_UP_TO_DATE, holds, reason, message, view.moment)
     };
     match &view.newest.as_ref()?.images {
-        // The pool works on with what it has pinned, and this is soon over.
+        // A transient failure is not shown, since the pool can go on with the images that it has pinned.
         Err(error) if error.code() == ErrorCode::Transient && !view.awaits_images() => None,
         Err(error) => {
             let event = Event::of_error(error, "Get");
@@ -113,14 +182,15 @@ fn show_images(view: &View, conditions: &mut Vec<Condition>) -> Option<Event> {
         }
         Ok(_) if images.newer.is_empty() => {
             let message = format!("the pool keeps to {}", list(&images.pinned));
-            set(condition(true, "NewestImage", &message), conditions);
+            set(condition(true, ControllerReason::NewestImage.as_str(), &message), conditions);
             None
         }
         Ok(_) => {
             let (newer, pinned) = (list(&images.newer), list(&images.pinned));
             let message = format!("the look-up now finds {newer}; the pool keeps to {pinned}");
-            let is_news = set(condition(false, "NewerImageExists", &message), conditions);
-            is_news.then(|| Event::normal("NewerImageExists", "Get", message))
+            let reason = ControllerReason::NewerImageExists;
+            let is_news = set(condition(false, reason.as_str(), &message), conditions);
+            is_news.then(|| Event::normal(reason, "Get", message))
         }
     }
 }
@@ -137,7 +207,13 @@ fn image_update(previous: &MachinePoolStatus, status: &MachinePoolStatus) -> Opt
     let pinned = &status.images.as_ref()?.pinned;
     let is_news =
         !pinned.is_empty() && previous.images.as_ref().is_none_or(|it| it.pinned != *pinned);
-    is_news.then(|| Event::normal("ImagePinned", "Create", format!("Keeping to {}", list(pinned))))
+    is_news.then(|| {
+        Event::normal(
+            ControllerReason::ImagePinned,
+            "Create",
+            format!("Keeping to {}", list(pinned)),
+        )
+    })
 }
 
 /// As in `ami-1 (arm64), ami-2 (x86_64)`.
@@ -149,13 +225,16 @@ fn list(images: &Images) -> String {
 fn scaling(previous: &MachinePoolStatus, status: &MachinePoolStatus) -> Option<Event> {
     let (from, to) =
         (previous.desired_replicas.unwrap_or(status.core.replicas), status.desired_replicas?);
-    let (reason, action) =
-        if to > from { ("ScalingUp", "Create") } else { ("ScalingDown", "Delete") };
+    let (reason, action) = if to > from {
+        (ControllerReason::ScalingUp, "Create")
+    } else {
+        (ControllerReason::ScalingDown, "Delete")
+    };
     (from != to)
         .then(|| Event::normal(reason, action, format!("Scaling from {from} to {to} machines")))
 }
 
-/// One event for each condition that has turned.
+/// One event for each condition whose status has changed.
 fn transitions(previous: &PoolStatus, status: &PoolStatus) -> Vec<Event> {
     let turned = |condition: &Condition| {
         let before = previous.conditions.iter().find(|before| before.kind == condition.kind);
@@ -163,15 +242,15 @@ fn transitions(previous: &PoolStatus, status: &PoolStatus) -> Vec<Event> {
         let note = condition.message.clone();
         match (condition.kind.as_str(), held, condition.status == ConditionStatus::True) {
             ("RollingOut", None | Some(false), true) => {
-                Some(Event::normal("RolloutStarted", "Create", note))
+                Some(Event::normal(ControllerReason::RolloutStarted, "Create", note))
             }
             ("RollingOut", Some(true), false) => {
-                Some(Event::normal("RolloutFinished", "Delete", note))
+                Some(Event::normal(ControllerReason::RolloutFinished, "Delete", note))
             }
-            ("RepairAllowed", Some(false), true) => {
-                Some(Event::normal("RepairResumed", "HealthCheck", note))
+            (REPAIR_ALLOWED, Some(false), true) => {
+                Some(Event::normal(ControllerReason::RepairResumed, "HealthCheck", note))
             }
-            ("RepairAllowed", None | Some(true), false) => {
+            (REPAIR_ALLOWED, None | Some(true), false) => {
                 Some(Event::warning(&condition.reason, "HealthCheck", note))
             }
             (CREDENTIALS_MOVED, None, false) => {

@@ -3,10 +3,9 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use vmdriver::{
-    Error,
+    ControllerReason, Error,
     status::{
         self, Condition, ConditionStatus, MachineStatus, Member, Moment, PoolControls, PoolStatus,
         Rules,
@@ -14,22 +13,27 @@ use vmdriver::{
 };
 
 use super::{
+    compare::{Comparison, Reach, Template},
+    facts::MachineFacts,
     images::{self, Newest},
     memory::Uids,
-    plan::{self, Goal, Plan, Repair, Standing},
-    standing::{Comparison, Reach, Template},
+    plan::{self, Goal, Plan},
+    retry::RetryState,
 };
 use crate::{
-    pools::api::{Machine, MachinePool, MachineSpec, PoolImages},
+    pools::{
+        api::{Machine, MachinePool, MachineSpec, PoolImages, REPAIR_ALLOWED},
+        gate::{Cause, Health},
+        health,
+        nodes::{NodeList, NodeReader},
+    },
     runtime::{
         api_server::is_deleting,
+        cache::Cache,
         clock::{after, between, in_whole_seconds},
         patch::has_finalizer,
     },
-    vm::{
-        lifecycle::{Services, VmOwner},
-        notices::Urgency,
-    },
+    vm::lifecycle::{Services, VmOwner},
 };
 
 /// How long a restored pool waits for its machines to be restored too, before it makes new ones.
@@ -37,7 +41,17 @@ const RESTORE_GRACE: Duration = Duration::from_mins(1);
 /// How many machines may be made or deleted ahead of their own reconciles. With more, they would only
 /// wait for the driver, and each write a status to say so.
 const BACKLOG: usize = 100;
-const RECHECK_REACH: Duration = Duration::from_secs(30);
+/// How often a pool looks again while it depends on something whose changes do not wake it.
+pub const RECHECK: Duration = Duration::from_secs(30);
+
+/// What a view is made from, besides the pool and its machines.
+pub struct Sources {
+    pub services: Arc<Services>,
+    /// The machines of all pools.
+    pub machines: Cache<Machine>,
+    pub nodes: Arc<NodeReader>,
+    pub replace_after: Duration,
+}
 
 pub struct View {
     pub pool: MachinePool,
@@ -56,17 +70,20 @@ pub struct View {
     pub summary: PoolStatus,
     pub plan: Plan,
     pub awaits_machines_until: Option<Timestamp>,
+    pub retry: RetryState,
     pub moment: Moment,
+    health: Health,
+    replace_after: Duration,
 }
 
 impl View {
     pub fn new(
-        services: &Services,
-        replace_after: Duration,
+        sources: &Sources,
         pool: MachinePool,
         mut machines: Vec<Arc<Machine>>,
         newest: Option<Newest>,
     ) -> Self {
+        let services = &*sources.services;
         let now = services.server.clock.now();
         let moment =
             Moment { generation: pool.metadata.generation.unwrap_or_default(), ..Moment::at(now) };
@@ -89,6 +106,9 @@ impl View {
         let comparisons: Vec<_> =
             machines.iter().map(|machine| template.compare(machine)).collect();
         let mut view = Self {
+            retry: RetryState::of(&pool, &services.secrets, now),
+            health: Health::default(),
+            replace_after: sources.replace_after,
             pool,
             machines,
             strays,
@@ -103,12 +123,32 @@ impl View {
             moment,
         };
         if view.awaits_images() {
-            view.comparisons.iter_mut().for_each(Comparison::reserve_judgement);
+            view.comparisons.iter_mut().for_each(Comparison::assume_current);
+        }
+        if view.depends_on_health() {
+            view.read_nodes(sources, &sources.nodes.all_cached());
         }
         view.summary = view.sum_up(&services.rules);
-        view.plan = plan::plan(&view.goal(replace_after), &view.standings(), now);
-        view.restrain_plan();
+        view.make_plan();
         view
+    }
+
+    /// Takes the health of the pool, of the cluster and of each faulty machine's Node from `nodes`.
+    pub fn read_nodes(&mut self, sources: &Sources, nodes: &NodeList) {
+        self.health = health::assess(nodes, &sources.machines.all(), Some(&self.pool), None);
+        for (machine, Comparison { facts, .. }) in self.machines.iter().zip(&mut self.comparisons) {
+            if facts.fault.is_some() {
+                let node = nodes.of(&machine.vm_identity()).into_iter().next();
+                facts.node_is_ready = node.as_ref().is_some_and(|node| node.is_ready())
+                    && !health::is_seen_stopped(&sources.services, machine);
+                facts.node_changed_at = node.and_then(|node| node.changed_at(self.moment.now));
+            }
+        }
+    }
+
+    pub fn make_plan(&mut self) {
+        self.plan = plan::plan(&self.goal(), &self.facts(), self.moment.now);
+        self.limit_plan();
     }
 
     pub fn has_work(&self) -> bool {
@@ -122,7 +162,7 @@ impl View {
         is_deleting(&self.pool) && self.machines.is_empty() && self.strays.is_empty()
     }
 
-    /// Whether it has yet to learn which image its template stands for.
+    /// Whether the template's image has yet to be looked up.
     pub fn awaits_images(&self) -> bool {
         !is_deleting(&self.pool) && self.images.as_ref().is_some_and(|it| it.pinned.is_empty())
     }
@@ -146,41 +186,53 @@ impl View {
     pub fn look_again_in(&self) -> Option<Duration> {
         let due = [self.plan.look_again_at, self.awaits_machines_until].into_iter().flatten();
         let undecided = self.comparisons.iter().any(|it| matches!(it.reach, Reach::Later));
-        due.map(|at| between(self.moment.now, at)).chain(undecided.then_some(RECHECK_REACH)).min()
+        let recheck = (undecided || self.depends_on_health()).then_some(RECHECK);
+        due.map(|at| between(self.moment.now, at)).chain(recheck).min()
+    }
+
+    /// Whether it has a machine to replace. If not, it is spared counting the cluster's Nodes.
+    fn depends_on_health(&self) -> bool {
+        self.comparisons.iter().any(|it| it.facts.fault.is_some() || it.facts.is_old())
     }
 
     fn sum_up(&self, rules: &Rules) -> PoolStatus {
         let (pool, blank) = (&self.pool, MachineStatus::default());
-        let (mut members, mut held) = (Vec::new(), Vec::new());
-        for (machine, Comparison { standing, .. }) in self.machines.iter().zip(&self.comparisons) {
+        let mut members = Vec::new();
+        for (machine, Comparison { facts, .. }) in self.machines.iter().zip(&self.comparisons) {
             let name = machine.metadata.name.as_deref().unwrap_or_default();
             let status = machine.core().unwrap_or(&blank);
             members.push(Member {
                 name,
                 status,
-                up_to_date: !standing.outdated,
-                deleting: standing.deleting,
+                up_to_date: !facts.outdated,
+                deleting: facts.deleting,
             });
-            held.extend(standing.held.then_some(name));
         }
         let mut controls = PoolControls::default();
-        (controls.deleting, controls.paused, controls.held) =
-            (is_deleting(pool), pool.spec.paused, &held);
-        controls.max_unhealthy = pool
-            .spec
-            .template
-            .spec
-            .node_unhealthy_timeout()
-            .map(|_| self.hundredths(&pool.spec.max_unhealthy) / 100);
-        let max_unavailable = self.hundredths(&pool.spec.max_unavailable) / 100;
+        (controls.deleting, controls.paused) = (is_deleting(pool), pool.spec.paused);
+        let max_unavailable = pool.max_unavailable().try_into().unwrap_or(u32::MAX);
         let counts = status::Pool { desired: pool.desired(), max_unavailable, members: &members };
         let previous = pool.status.clone().unwrap_or_default();
         let mut summary = rules.controlled_pool(&previous.core, counts, controls, self.moment);
-        // No machine counts as outdated for now, which must not read as the end of a rollout.
-        let is_rollout =
-            |it: &&Condition| it.kind == "RollingOut" && it.status == ConditionStatus::True;
-        let rollout = previous.core.conditions.iter().find(is_rollout);
-        if let Some(rollout) = rollout.filter(|_| self.awaits_images()) {
+        let earlier = |kind: &str| previous.core.conditions.iter().find(|it| it.kind == kind);
+
+        // The status rules see only this pool's statuses. The gate's count also covers the cluster,
+        // and the condition must show what the gate does.
+        summary.conditions.extend(earlier(REPAIR_ALLOWED).cloned());
+        let (allowed, reason, message) = match self.health.outage() {
+            Some(outage) => (false, outage.reason, outage.message),
+            None => {
+                (true, ControllerReason::FewUnhealthy, "few Nodes are unhealthy, or none".into())
+            }
+        };
+        Condition::new(REPAIR_ALLOWED, allowed, reason, message, self.moment)
+            .set_in(&mut summary.conditions);
+
+        // While the image is unknown no machine counts as outdated, but the rollout has not ended.
+        if self.awaits_images()
+            && let Some(rollout) = earlier("RollingOut")
+            && rollout.status == ConditionStatus::True
+        {
             summary.updated_replicas = summary.updated_replicas.min(previous.core.updated_replicas);
             let shown = summary.conditions.iter_mut().filter(|it| it.kind == rollout.kind);
             shown.for_each(|condition| condition.clone_from(rollout));
@@ -188,46 +240,43 @@ impl View {
         summary
     }
 
-    fn standings(&self) -> Vec<Standing> {
+    /// In the order of `machines`.
+    pub fn facts(&self) -> Vec<MachineFacts> {
         let mut zones = HashMap::new();
-        let mut standings = Vec::new();
+        let mut facts = Vec::new();
         for (machine, comparison) in self.machines.iter().zip(&self.comparisons) {
             let next = zones.len();
             let zone = *zones.entry(machine.vm_status().and_then(|it| it.zone())).or_insert(next);
-            standings.push(Standing { zone, ..comparison.standing });
+            facts.push(MachineFacts { zone, ..comparison.facts });
         }
-        standings
+        facts
     }
 
-    fn goal(&self, replace_after: Duration) -> Goal {
-        let spec = &self.pool.spec;
-        let allowed_since = self.summary.repair_allowed_since();
+    fn goal(&self) -> Goal {
         Goal {
             desired: self.pool.desired() as usize,
-            max_surge: self.hundredths(&spec.max_surge).div_ceil(100) as usize,
-            max_unavailable: (self.hundredths(&spec.max_unavailable) / 100) as usize,
-            replace_after,
-            repair: spec
-                .template
-                .spec
-                .node_unhealthy_timeout()
-                .map(|timeout| Repair { timeout, allowed_since }),
-            backoff: self.pool.status.as_ref().and_then(|status| status.backoff),
+            max_surge: self.pool.max_surge(),
+            max_unavailable: self.pool.max_unavailable(),
+            replace_after: self.replace_after,
+            unhealthy_timeout: self.pool.spec.template.spec.node_unhealthy_timeout(),
+            health: self.health,
+            repair_allowed_since: self.summary.repair_allowed_since(),
+            backoff: self.retry.backoff,
+            retried_at: self.retry.retried_at,
         }
     }
 
     /// Takes out of the plan what must not be done, or not yet.
-    fn restrain_plan(&mut self) {
+    fn limit_plan(&mut self) {
         let deleting = is_deleting(&self.pool);
         // With `--cascade=orphan`, the garbage collector is about to set the machines free.
         let orphaning = deleting && self.pool.finalizers().iter().any(|name| name == "orphan");
         if orphaning || (self.pool.spec.paused && !deleting) {
-            let backoff = self.pool.status.as_ref().and_then(|status| status.backoff);
-            self.plan = Plan { backoff, ..Plan::default() };
+            self.plan = Plan { backoff: self.retry.backoff, ..Plan::default() };
             return;
         }
         if self.awaits_images() {
-            self.spare_what_cannot_be_replaced();
+            self.keep_what_cannot_be_replaced();
         }
         let count =
             |counts: fn(&Machine) -> bool| self.machines.iter().filter(|it| counts(it)).count();
@@ -238,17 +287,17 @@ impl View {
                 && !machine.core().is_some_and(|it| it.deleting)
         });
         // A machine that is not known yet would look like the least useful one, and go first.
-        let choice_is_blind = !deleting
+        let has_unknown_machine = !deleting
             && (self.comparisons.iter().any(|it| matches!(it.reach, Reach::Pending))
-                || self.machines.iter().any(|machine| self.is_unexamined(machine)));
+                || self.machines.iter().any(|machine| self.is_not_looked_up(machine)));
 
-        let room = if self.awaits_machines_until.is_some() || self.awaits_images() {
+        let may_create = if self.awaits_machines_until.is_some() || self.awaits_images() {
             0
         } else {
             BACKLOG.saturating_sub(unstarted)
         };
-        self.plan.create = self.plan.create.min(room);
-        self.plan.delete.truncate(if choice_is_blind {
+        self.plan.create = self.plan.create.min(may_create);
+        self.plan.delete.truncate(if has_unknown_machine {
             0
         } else {
             BACKLOG.saturating_sub(unnoticed)
@@ -256,21 +305,22 @@ impl View {
         self.plan.amend.truncate(BACKLOG);
     }
 
-    /// With no image there can be no successor, so only surplus machines go, and those that AWS is
+    /// With no image there can be no replacement, so only surplus machines go, and those that AWS is
     /// about to end anyway.
-    fn spare_what_cannot_be_replaced(&mut self) {
-        let standings = Vec::from_iter(self.comparisons.iter().map(|it| it.standing));
-        let in_service = standings.iter().filter(|it| !it.deleting && !it.outdated).count();
-        self.plan.replace.retain(|&index| standings[index].ending == Some(Urgency::Now));
+    fn keep_what_cannot_be_replaced(&mut self) {
+        let facts = self.facts();
+        let in_service = facts.iter().filter(|it| !it.deleting && !it.outdated).count();
+        let is_announced = |index: usize| facts[index].ends_at.is_some();
+        self.plan.replace.retain(|&(index, cause)| cause == Cause::VmEnding && is_announced(index));
         let surplus =
             in_service.saturating_sub(self.pool.desired() as usize + self.plan.replace.len());
         self.plan.delete.truncate(surplus);
-        self.plan.backoff = self.pool.status.as_ref().and_then(|status| status.backoff);
+        self.plan.backoff = self.retry.backoff;
         self.plan.next_replacement = None;
     }
 
     /// Whether the machine has come from elsewhere, and its VM and Node have yet to be looked for.
-    fn is_unexamined(&self, machine: &Machine) -> bool {
+    fn is_not_looked_up(&self, machine: &Machine) -> bool {
         !is_deleting(machine)
             && match machine.core() {
                 None => !self.pool.made(machine),
@@ -278,16 +328,6 @@ impl View {
                     core.was_lost() && core.last_failure.is_none() && core.provider_id.is_none()
                 }
             }
-    }
-
-    /// A number of machines, or a percentage of the desired ones, in hundredths of a machine.
-    fn hundredths(&self, amount: &IntOrString) -> u32 {
-        match amount {
-            IntOrString::Int(count) => count.unsigned_abs().saturating_mul(100),
-            IntOrString::String(share) => {
-                self.pool.desired().saturating_mul(share.trim_end_matches('%').parse().unwrap_or(0))
-            }
-        }
     }
 }
 

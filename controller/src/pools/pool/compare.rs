@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use vmdriver::{Error, status::MachineStatus, v1};
+use vmdriver::{ControllerReason, Error, Reason, status::MachineStatus, v1};
 
-use super::plan::Standing;
+use super::facts::{Fault, MachineFacts};
 use crate::{
     pools::api::{
         DELETE_FIRST_ANNOTATION, HOLD_ANNOTATION, Machine, MachinePool, MachineSpec, Wanted,
@@ -37,18 +37,19 @@ pub struct Template<'a> {
 }
 
 pub struct Comparison {
-    pub standing: Standing,
+    pub facts: MachineFacts,
     /// The spec that the machine should have, if it has another.
     pub amended: Option<MachineSpec>,
     pub reach: Reach,
 }
 
 impl Comparison {
-    /// For a template that is not fully known, and so may yet turn out to allow the machine.
-    pub fn reserve_judgement(&mut self) {
+    /// Treats the machine as up to date. This is for a template whose image is not known yet, and
+    /// which may therefore turn out to allow the machine.
+    pub fn assume_current(&mut self) {
         // A held machine that was set aside must not come to count again, and crowd out another.
-        self.standing.outdated &= self.standing.held;
-        (self.standing.differs, self.amended) = (false, None);
+        self.facts.outdated &= self.facts.held;
+        (self.facts.differs, self.amended) = (false, None);
     }
 }
 
@@ -57,9 +58,9 @@ pub enum Reach {
     Yes,
     /// The VM is in another account or region.
     No,
-    /// The template's watch is about to tell.
+    /// The watch of the template's account has no listing yet.
     Pending,
-    /// The VM is too new to tell.
+    /// The VM is not listed, but is so new that EC2 may still hide it.
     Later,
     /// The template's credentials cannot be used.
     Failed(Error),
@@ -114,24 +115,24 @@ impl<'a> Template<'a> {
         let amended = amended.filter(|spec| *spec != machine.spec);
 
         let failure = core.and_then(|status| status.last_failure.as_ref());
-        let broken = failure.filter(|_| core.is_some_and(MachineStatus::needs_replacement));
-        let standing = Standing {
+        let interrupted = failure.is_some_and(|failure| failure.code == "TRANSIENT");
+        let facts = MachineFacts {
             created,
             deleting: is_deleting(machine),
             outdated,
             differs: amended.is_some(),
             has_vm: provider_id.is_some(),
+            vm_is_terminated: machine.vm_is_terminated(),
             ready: core.is_some_and(MachineStatus::is_ready),
             joined: core.and_then(|status| status.joined_at),
-            broken_since: broken.map(|failure| failure.first_seen),
-            interrupted: broken.is_some_and(|failure| failure.code == "TRANSIENT"),
-            unhealthy_since: core.and_then(MachineStatus::unhealthy_since),
+            fault: fault(machine, interrupted),
+            interrupted,
             held: machine.is_marked(HOLD_ANNOTATION) && !is_deleting(self.pool),
             goes_first: machine.is_marked(DELETE_FIRST_ANNOTATION),
-            ending: machine.vm_status().and_then(|status| Some(status.ending(self.now)?.0)),
-            ..Standing::default()
+            ends_at: ends_at(machine, self.now),
+            ..MachineFacts::default()
         };
-        Comparison { standing, amended, reach }
+        Comparison { facts, amended, reach }
     }
 
     /// Whether the machine's VM is the one that the template asks for.
@@ -164,6 +165,30 @@ impl<'a> Template<'a> {
             Err(error) => Reach::Failed(error.clone()),
         }
     }
+}
+
+/// `interrupted` says whether AWS caused the machine's failure.
+fn fault(machine: &Machine, interrupted: bool) -> Option<(Fault, Timestamp)> {
+    let status = machine.core()?;
+    let failure = status.last_failure.as_ref()?;
+    let stopped_by_someone = machine.vm_is_stopped() && !interrupted;
+    let fault = if stopped_by_someone || status.unhealthy_since().is_some() {
+        Fault::Unhealthy
+    } else if failure.reason == ControllerReason::NodeStartupTimeout {
+        Fault::NeverJoined
+    } else if status.needs_replacement() {
+        Fault::VmLost
+    } else {
+        return None;
+    };
+    Some((fault, failure.first_seen))
+}
+
+/// A spot interruption leaves no time to wait for a replacement, whatever time it names.
+fn ends_at(machine: &Machine, now: Timestamp) -> Option<Timestamp> {
+    let (_, notice) = machine.vm_status()?.ending(now)?;
+    let is_spot = notice.reason == Reason::SpotInterruptionAnnounced.as_str();
+    Some(if is_spot { now } else { notice.not_before.unwrap_or(now) })
 }
 
 /// A machine on its way out keeps its spec, but takes new credentials too: its old ones may be

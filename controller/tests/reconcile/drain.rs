@@ -1,0 +1,180 @@
+//! A drain waits for what pods ask of it, and a pool disturbs as few pods as it can.
+
+use serde_json::{Value, json};
+
+use crate::{
+    api_server::GUARDED,
+    world::{World, condition, node},
+};
+
+/// A ready pool of one whose rollout is blocked by the guarded pod `db`, and the old machine's name.
+async fn blocked_rollout(template: Value) -> (World, String) {
+    let mut world = World::new().await;
+    world.add_pool(1, template);
+    let old = world.until_pool_is_ready(1).await.remove(0);
+    world.add_pod("db", &world.vm_id(&old), json!({ GUARDED: "" }));
+    world.edit_template(json!({ "vm": { "tags": { "team": "a" } } }));
+    world.until_reason(&old, "DrainBlocked").await;
+    (world, old)
+}
+
+/// A ready Machine `a` with these pods on its Node.
+async fn machine_with_pods(pods: Value) -> World {
+    let mut world = World::new().await;
+    world.add_machine("a", json!({}));
+    world.until_reason("a", "NodeReady").await;
+    for (name, pod) in pods.as_object().unwrap() {
+        let mut pod = pod.clone();
+        pod["spec"]["nodeName"] = json!(world.vm_id("a"));
+        world.add("pods", name, pod);
+    }
+    world
+}
+
+fn evictions(world: &World, pod: &str) -> usize {
+    let eviction = format!("POST pods/{pod}/eviction");
+    world.api.writes().iter().filter(|&write| *write == eviction).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rollout_waits_for_a_budget_with_no_limit_and_the_pool_says_so() {
+    let (mut world, old) = blocked_rollout(json!({})).await;
+    world.throughout(700, "the VM lives", |world| world.has_live_vm(&old)).await;
+    assert_eq!(world.pool()["status"]["reason"], "DrainBlocked");
+    let message = condition(&world.pool(), "Blocked")["message"].to_string();
+    assert!(message.contains(&old) && message.contains("test/db"), "{message}");
+    assert_eq!(world.notes("pool", "DrainBlocked").len(), 1);
+    assert!(world.has_metric(r#"pool_blocked{pool="pool",reason="DrainBlocked"} 1"#));
+    let labels = world.node_of(&old)["metadata"]["labels"].take();
+    assert_eq!(labels["node.kubernetes.io/exclude-from-external-load-balancers"], "true");
+
+    world.annotate("machines", &old, "force", json!("true"));
+    assert!(world.until_gone(&old).await < 10);
+    assert_eq!(world.notes(&old, "DrainSkipped").len(), 1);
+    world.until_pool_reason("AllMachinesReady").await;
+    assert!(condition(&world.pool(), "Blocked").is_null());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_waits_for_a_node_that_is_down_for_a_moment_but_not_for_a_dead_one() {
+    let (mut world, old) = blocked_rollout(json!({ "nodeUnhealthyTimeoutSeconds": 120 })).await;
+    let id = world.vm_id(&old);
+    for status in ["Unknown", "True", "Unknown"] {
+        world.set_node_ready(&id, status);
+        world.throughout(80, "the VM lives", |world| world.has_live_vm(&old)).await;
+    }
+    assert!((35..85).contains(&world.until_gone(&old).await));
+    assert!(world.notes(&old, "DrainSkipped")[0].contains("the Node is dead"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_does_not_take_an_outage_for_the_death_of_its_node() {
+    let (mut world, old) = blocked_rollout(json!({ "nodeUnhealthyTimeoutSeconds": 30 })).await;
+    world.set_nodes_of(&world.names(), "Unknown");
+    world.throughout(150, "the VM lives", |world| world.has_live_vm(&old)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_asks_not_to_be_disrupted_is_waited_for_and_one_that_asks_to_be_skipped_is_not()
+{
+    let with =
+        |field: &str, key: &str, value: &str| json!({ "metadata": { field: { key: value } } });
+    let mut world = machine_with_pods(json!({
+        "autoscaler": with("annotations", "cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+        "cluster-api": with("labels", "cluster.x-k8s.io/drain", "wait-completed"),
+        "karpenter": with("annotations", "karpenter.sh/do-not-disrupt", "true"),
+        "skipped": with("labels", "cluster.x-k8s.io/drain", "skip"),
+        "plain": {},
+    }))
+    .await;
+    world.delete("machines", "a");
+    for pod in ["autoscaler", "cluster-api", "karpenter"] {
+        world.throughout(20, "the VM lives", |world| world.has_live_vm("a")).await;
+        let message = condition(&world.machine("a"), "Drained")["message"].to_string();
+        assert!(message.contains(&format!("test/{pod}")), "{message}");
+        world.patch("pods", pod, json!({ "status": { "phase": "Succeeded" } }));
+    }
+    world.until_gone("a").await;
+    assert_eq!((evictions(&world, "plain"), world.api.list("pods").len()), (1, 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn critical_pods_go_once_the_others_have_ended() {
+    let mut world = machine_with_pods(json!({
+        "agent": { "spec": { "priorityClassName": "system-node-critical" } },
+        "slow": { "metadata": { "finalizers": ["example.com/slow"] } },
+    }))
+    .await;
+    world.delete("machines", "a");
+    world.throughout(30, "the agent stays", |world| evictions(world, "agent") == 0).await;
+    world.patch("pods", "slow", json!({ "metadata": { "finalizers": null } }));
+    assert!(world.until_gone("a").await < 15);
+    assert_eq!(evictions(&world, "agent"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_tolerates_the_cordon_is_evicted_once_within_its_budget_and_not_waited_for() {
+    let mut world = machine_with_pods(json!({})).await;
+    let spec = json!({ "nodeName": world.vm_id("a"), "tolerations": [{ "operator": "Exists" }] });
+    world.add("pods", "pod", json!({ "metadata": { "labels": { GUARDED: "" } }, "spec": spec }));
+    world.delete("machines", "a");
+    world.until_reason("a", "DrainBlocked").await;
+
+    world.patch("pods", "pod", json!({ "metadata": { "labels": null } }));
+    let refused = evictions(&world, "pod");
+    let took = world
+        .until("its removal", |world| {
+            // Its successor lands on the same Node.
+            if world.api.get("pods", "pod").is_none() {
+                world.add("pods", "pod", json!({ "spec": spec }));
+            }
+            world.machine("a").is_null()
+        })
+        .await;
+    assert!(took < 15, "{took}");
+    assert_eq!(evictions(&world, "pod"), refused + 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scale_down_takes_the_machine_that_is_cheapest_to_drain() {
+    let mut world = World::new().await;
+    world.add_pool(4, json!({}));
+    let names = world.until_pool_is_ready(4).await;
+    let budget = json!({
+        "spec": { "selector": { "matchLabels": { GUARDED: "" } } },
+        "status": { "disruptionsAllowed": 0, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1 },
+    });
+    world.add("poddisruptionbudgets", "db", budget);
+    world.add_pod("db", &world.vm_id(&names[0]), json!({ GUARDED: "" }));
+    for (pod, machine) in [("a", 1), ("b", 1), ("c", 2)] {
+        world.add_pod(pod, &world.vm_id(&names[machine]), json!({}));
+    }
+    for size in [3, 2, 1] {
+        world.edit_pool(json!({ "replicas": size }));
+        assert_eq!(world.until_pool_is_ready(size).await, names[..size]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn old_nodes_are_tainted_until_the_rollout_is_undone() {
+    let mut world = World::new().await;
+    world.add_pool(2, json!({}));
+    let names = world.until_pool_is_ready(2).await;
+    let own = json!({ "key": "gpu", "effect": "NoSchedule" });
+    let ours = json!({ "key": "vmdriver.internal/to-be-replaced", "effect": "PreferNoSchedule" });
+    world.patch("nodes", &world.vm_id(&names[0]), json!({ "spec": { "taints": [own] } }));
+    let taints = |world: &World| {
+        json!([
+            world.node_of(&names[0])["spec"]["taints"],
+            world.node_of(&names[1])["spec"]["taints"]
+        ])
+    };
+    world.pass(1).await;
+
+    world.kubelet = |vm| (!vm.tags.contains_key("new")).then(|| node(vm));
+    world.edit_template(json!({ "vm": { "tags": { "new": "yes" } } }));
+    assert!(world.until("taints", |world| taints(world) == json!([[own, ours], [ours]])).await < 5);
+    world.edit_template(json!({ "vm": { "tags": null } }));
+    assert!(world.until("no taints", |world| taints(world) == json!([[own], []])).await < 5);
+    assert_eq!(world.until_pool_is_ready(2).await, names);
+}
