@@ -24,5 +24,6 @@ mod permissions;
 mod repair;
 mod restore;
 mod secrets;
+mod storms;
 mod uninstall;
 mod world;
