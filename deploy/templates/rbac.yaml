@@ -27,7 +27,7 @@
   {{- if and .rules $.Values.demo.enabled (not $.Values.demo.drainNodes) }}
     {{- $rules := list }}
     {{- range .rules }}
-      {{- if has "nodes" .resources }}{{ $_ := set . "verbs" (list "get" "list" "watch") }}{{ end }}
+      {{- if has "nodes" .resources }}{{ $_ := set . "verbs" (list "list" "watch") }}{{ end }}
       {{- if not (has "pods/eviction" .resources) }}{{ $rules = append $rules . }}{{ end }}
     {{- end }}
     {{- $_ := set . "rules" $rules }}
