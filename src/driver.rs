@@ -16,6 +16,7 @@ mod get;
 mod grace;
 mod list;
 mod once;
+pub(crate) mod origin;
 mod provider_id;
 mod scope;
 mod validate;
@@ -36,6 +37,7 @@ use capacity::CapacityErrors;
 pub(crate) use checks::cluster as check_cluster;
 use first_seen::FirstSeen;
 use grace::Grace;
+pub(crate) use once::token::HASH_TAG;
 use once::{last_create, ledger::Ledger, memory::Window};
 use watch::{notices::NoticePollers, poller::Pollers};
 

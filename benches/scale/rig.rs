@@ -65,8 +65,14 @@ impl Rig {
         // As many tags as a VM of a real pool has.
         let tags =
             (0..8).map(|n| (format!("worker.example.com/label-{n}"), "value".into())).collect();
-        let seed =
-            Seed { count, name: "vm-{n}".into(), cluster: CLUSTER.into(), tags, ..Seed::default() };
+        let seed = Seed {
+            count,
+            name: "vm-{n}".into(),
+            cluster: CLUSTER.into(),
+            tags,
+            by_driver: true,
+            ..Seed::default()
+        };
         self.control.seed(seed).await.unwrap()
     }
 

@@ -48,6 +48,7 @@ func (p provider) CreateMachine(ctx context.Context, req *driver.CreateMachineRe
 	if err != nil {
 		return response, machineError(err)
 	}
+	create.AllowForeign = true // Gardener's own provider may have launched a VM for this Machine.
 	earlier, this := readAttempts(req.Machine), newAttempt(create)
 	create.LastCreateTime = earlier.without(this.Spec).latest()
 	if !earlier.has(this.Spec) && p.mayHaveLaunchUnderOldToken(class, req.Machine) {

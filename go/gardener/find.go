@@ -24,6 +24,7 @@ func (p provider) find(ctx context.Context, class *class, machine *v1alpha1.Mach
 			Name:           machine.Name,
 			ProviderId:     machine.Spec.ProviderID,
 			LastCreateTime: launchedAfter(machine),
+			AllowForeign:   true, // Gardener's own provider may have launched it.
 		})
 		if scope != class.scope && err != nil && vmdriver.AsError(err).Field == "scope.cluster" {
 			continue // A further cluster tag need not hold a valid cluster name.

@@ -55,6 +55,7 @@ func (p provider) terminate(ctx context.Context, class *class, machine *v1alpha1
 		Name:           machine.Name,
 		ProviderId:     machine.Spec.ProviderID,
 		LastCreateTime: readAttempts(machine).latest(),
+		AllowForeign:   true, // Gardener's own provider may have launched it.
 	}
 	_, err = p.client.DeleteVm(ctx, request)
 	if request.ProviderId != "" {
@@ -84,7 +85,7 @@ func (p provider) terminateEach(ctx context.Context, byName *vmdriverv1.DeleteVm
 			return err
 		}
 	}
-	// A listing can miss a VM, so the name has the last word.
+	// A listing can miss a VM, so a delete by name checks that none is left.
 	_, err = p.client.DeleteVm(ctx, byName)
 	return err
 }

@@ -68,6 +68,18 @@ func TestAVmOfGardenersOwnProviderIsInitializedAndDeleted(t *testing.T) {
 	c.wantLive()
 }
 
+func TestAVmOfGardenersOwnProviderIsFoundByNameAlone(t *testing.T) {
+	c := startCloud(t).calls(nil)
+	id := c.seed("worker-0")
+	must(t, c.create())
+	if c.machine.Spec.ProviderID != id {
+		t.Errorf("the create gave %s, want %s", c.machine.Spec.ProviderID, id)
+	}
+	c.machine.Spec.ProviderID = ""
+	must(t, c.delete())
+	c.wantLive()
+}
+
 func TestInitializeLaunchesNothing(t *testing.T) {
 	c := startCloud(t).calls(nil)
 	wantCode(t, c.initialize(), codes.NotFound, "")

@@ -169,6 +169,10 @@ fn age(vm: &Vm) -> String {
     })
 }
 
+fn origin(vm: &Vm) -> &'static str {
+    if vm.foreign { "foreign" } else { "vmdriver" }
+}
+
 /// All that is known of one VM.
 pub fn details(vm: &Vm) -> String {
     let one = |text: &str| vec![text.to_owned()];
@@ -184,6 +188,7 @@ pub fn details(vm: &Vm) -> String {
         ("Market", one(&vm.market)),
         ("Image", one(&vm.image)),
         ("Launched", launched(vm).iter().map(|time| format!("{time} ({} ago)", age(vm))).collect()),
+        ("Origin", one(origin(vm))),
         ("Addresses", addresses.collect()),
         ("IPv6 prefixes", vm.ipv6_prefixes.clone()),
         ("Source check", one(source_dest_check.unwrap_or_default())),
@@ -203,13 +208,23 @@ impl Cell {
     }
 }
 
-const COLUMNS: [&str; 7] = ["NAME", "STATE", "INSTANCE", "TYPE", "ZONE", "ADDRESS", "AGE"];
+const COLUMNS: [&str; 8] =
+    ["NAME", "STATE", "INSTANCE", "TYPE", "ZONE", "ADDRESS", "AGE", "ORIGIN"];
 
 /// The cells of [`COLUMNS`], and the reason of the VM's failure if it has one.
 pub fn row(vm: &Vm, state: &str) -> Vec<Cell> {
     let address = vm.addresses.iter().find(|address| address.r#type == "InternalIP");
     let address = address.map_or("", |address| &address.address);
-    let texts = [&vm.name, state, &vm.instance_id, &vm.instance_type, &vm.zone, address, &age(vm)];
+    let texts = [
+        &vm.name,
+        state,
+        &vm.instance_id,
+        &vm.instance_type,
+        &vm.zone,
+        address,
+        &age(vm),
+        origin(vm),
+    ];
     let mut cells = Vec::from(texts.map(Cell::new));
     cells[1].1 = match vm.state() {
         _ if vm.failure.is_some() => AnsiColor::Red.on_default(),

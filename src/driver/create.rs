@@ -11,7 +11,8 @@ use super::{
         launch::Create,
         token::{SpecHash, Token},
     },
-    provider_id,
+    origin, provider_id,
+    scope::tags,
 };
 use crate::{
     Error,
@@ -35,8 +36,16 @@ impl Driver {
         request: CreateVmRequest,
         deadline: Instant,
     ) -> Result<CreateVmResponse, Error> {
-        let CreateVmRequest { scope, name, spec, wait, uid, provider_id, last_create_time } =
-            request;
+        let CreateVmRequest {
+            scope,
+            name,
+            spec,
+            wait,
+            uid,
+            provider_id,
+            last_create_time,
+            allow_foreign,
+        } = request;
         let began = Instant::now();
         let scope = self.enter(scope)?;
         checks::first(checks::launch_problems(&scope, &name, spec.as_ref()))?;
@@ -56,8 +65,11 @@ impl Driver {
             launch_by: deadline.min(began + self.window.time_to_send()),
             deadline,
         };
-        let created = self.create_checked(&call, known, last_create, wait).await;
-        created.map_err(|error| self.grace.judge(&scope, &spec, error))
+        let created = self.create_checked(&call, known, last_create, wait, allow_foreign).await;
+        created.map_err(|error| {
+            let tags = Token::default().add_to(tags::for_launch(&scope, &name, &spec));
+            self.grace.judge(&scope, &spec, origin::explain_denial(error, &tags))
+        })
     }
 
     async fn create_checked(
@@ -66,6 +78,7 @@ impl Driver {
         known: Option<&str>,
         last_create: Option<SystemTime>,
         wait: bool,
+        allow_foreign: bool,
     ) -> Result<CreateVmResponse, Error> {
         let Create { scope, name, spec, deadline, .. } = *call;
         let mut instance = match known {
@@ -73,13 +86,14 @@ impl Driver {
                 let found = self.find_by_id(scope, id, Some(name), last_create, deadline).await?;
                 found.ok_or_else(|| not_found(id))?
             }
-            None => self.find_or_launch(call, last_create).await?,
+            None => self.find_or_launch(call, last_create, allow_foreign).await?,
         };
         if !instance.is_live() {
             return Err(instance.why_not_running());
         }
 
-        let launched_from_spec = Token::of(&instance).is_some_and(|token| token.hash == call.hash);
+        let launched_from_spec = !origin::is_foreign(&instance)
+            && Token::of(&instance).is_some_and(|token| token.hash == call.hash);
         if wait && instance.vm.state() != VmState::Running {
             instance = self.until_running(scope, instance, deadline).await?;
         }
@@ -95,19 +109,26 @@ impl Driver {
                     .with_metadata("node_name", &instance.vm.node_name)
             })?;
         }
-        Ok(CreateVmResponse { vm: Some(instance.vm), spec_differs: !launched_from_spec })
+        Ok(CreateVmResponse {
+            vm: Some(origin::into_vm(instance)),
+            spec_differs: !launched_from_spec,
+        })
     }
 
     async fn find_or_launch(
         &self,
         call: &Create<'_>,
         last_create: Option<SystemTime>,
+        allow_foreign: bool,
     ) -> Result<Instance, Error> {
         let Create { scope, name, deadline, .. } = *call;
         let entry = self.ledger.open(scope, name);
         loop {
             let mut lookup = self.find_by_name(scope, name, &entry, last_create, deadline).await?;
             if let Some(instance) = lookup.take_live(scope)? {
+                if !allow_foreign {
+                    origin::check_not_foreign(&instance)?;
+                }
                 return Ok(instance);
             }
             if let Some(lock) = entry.try_lock()? {

@@ -5,11 +5,7 @@ use std::time::SystemTime;
 use futures::future::{join_all, try_join_all};
 use tokio::time::Instant;
 
-use super::{
-    Driver, checks,
-    once::{find::Target, token::Token},
-    scope::Scope,
-};
+use super::{Driver, checks, once::find::Target, origin, scope::Scope};
 use crate::{
     Error,
     ec2::Instance,
@@ -31,7 +27,10 @@ impl Driver {
                 let found = self.find_by_id(&scope, id, name, last_create, deadline).await?;
                 self.terminate(&scope, found.into_iter().collect(), deadline).await?
             }
-            Target::Name(name) => self.delete_by_name(&scope, name, last_create, deadline).await?,
+            Target::Name(name) => {
+                self.delete_by_name(&scope, name, request.allow_foreign, last_create, deadline)
+                    .await?
+            }
         };
         leaving.retain(|instance| instance.vm.state() != VmState::Terminated);
         if request.wait {
@@ -39,25 +38,27 @@ impl Driver {
                 leaving.drain(..).map(|instance| self.until_terminated(&scope, instance, deadline));
             try_join_all(ended).await?;
         }
-        Ok(DeleteVmResponse { vms: leaving.into_iter().map(|instance| instance.vm).collect() })
+        Ok(DeleteVmResponse { vms: leaving.into_iter().map(origin::into_vm).collect() })
     }
 
     async fn delete_by_name(
         &self,
         scope: &Scope,
         name: &str,
+        allow_foreign: bool,
         last_create: Option<SystemTime>,
         deadline: Instant,
     ) -> Result<Vec<Instance>, Error> {
         let entry = self.ledger.open(scope, name);
         let lookup = self.find_by_name(scope, name, &entry, last_create, deadline).await?;
         lookup.check_owned(scope)?;
-        // Twins that a vmdriver launched are one machine's. Of others, one may be somebody's pet.
-        // Tags alone do not tell, since the console's "Launch more like this" copies them.
-        let by_a_driver =
-            |it: &Instance| Token::of(it).is_some_and(|token| token.to_string() == it.client_token);
-        if lookup.live.len() > 1 && !lookup.live.iter().all(by_a_driver) {
+        // If vmdriver launched every VM with this name, delete them all. Otherwise a person may have
+        // made one, and the name does not say which VM is meant, so delete none.
+        if lookup.live.len() > 1 && lookup.live.iter().any(origin::is_foreign) {
             return Err(lookup.duplicates());
+        }
+        if !allow_foreign {
+            lookup.live.iter().try_for_each(origin::check_not_foreign)?;
         }
 
         let mut leaving = self.terminate(scope, lookup.live.clone(), deadline).await?;
@@ -78,8 +79,10 @@ impl Driver {
         let results = join_all(instances.into_iter().map(|mut instance| async move {
             if instance.is_live() {
                 let terminated = scope.ec2.terminate(instance.id(), deadline).await;
-                let id = &instance.vm.provider_id;
-                let state = terminated.map_err(|error| error.with_metadata("provider_id", id))?;
+                let state = terminated.map_err(|error| {
+                    origin::explain_denial(error, &instance.vm.tags)
+                        .with_metadata("provider_id", &instance.vm.provider_id)
+                })?;
                 instance.vm.set_state(state);
                 self.ledger.saw(scope, &instance);
                 self.pollers.nudge(scope);
@@ -88,6 +91,7 @@ impl Driver {
         }))
         .await;
 
+        // If one termination fails, another may still have taken effect.
         let changed =
             results.iter().any(|result| result.as_ref().err().is_none_or(Error::outcome_unknown));
         results

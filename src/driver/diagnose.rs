@@ -5,7 +5,7 @@
 
 use tokio::{task::spawn_blocking, time::Instant};
 
-use super::{Driver, once::find::Target, scope::Scope, watch::notices};
+use super::{Driver, once::find::Target, origin, scope::Scope, watch::notices};
 use crate::{
     Error, Reason, boot_log,
     ec2::{Health, Instance},
@@ -46,7 +46,7 @@ impl Driver {
             unchecked: unchecked.into_iter().map(Into::into).collect(),
             console_output: if request.console_output { text } else { Vec::new() },
             notices,
-            vm: Some(instance.vm),
+            vm: Some(origin::into_vm(instance)),
         })
     }
 }

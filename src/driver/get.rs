@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::{
     Driver, checks,
     once::find::{Target, not_found},
+    origin,
     scope::Scope,
 };
 use crate::{
@@ -26,7 +27,11 @@ impl Driver {
         let last_create = checks::last_create_time(request.last_create_time)?;
 
         let instance = self.find_one(&scope, target, last_create, deadline).await?;
-        Ok(GetVmResponse { vm: Some(instance.vm) })
+        // A controller takes the VM that it finds by name for its own, and later deletes it by id.
+        if request.provider_id.is_empty() && !request.allow_foreign {
+            origin::check_not_foreign(&instance)?;
+        }
+        Ok(GetVmResponse { vm: Some(origin::into_vm(instance)) })
     }
 
     /// By id, the instance in any state. By name, the one live instance.

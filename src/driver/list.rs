@@ -7,7 +7,7 @@ use std::sync::Arc;
 use prost::Message;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Driver, list::page_token::PageToken};
+use super::{Driver, list::page_token::PageToken, origin};
 use crate::{
     Error, Reason,
     ec2::{Ec2, Instance, MAX_PAGE, Query},
@@ -71,7 +71,7 @@ impl Driver {
             token.most_that_fit = Some(fitting as u32);
         }
         token.left_over.extend(found.drain(fitting..).map(|instance| instance.vm.instance_id));
-        let vms = found.into_iter().map(|instance| instance.vm).collect();
+        let vms = found.into_iter().map(origin::into_vm).collect();
         Ok(ListVmsResponse { vms, next_page_token: token.seal(&listing) })
     }
 }

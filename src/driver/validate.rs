@@ -10,7 +10,7 @@ mod report;
 
 use tokio::time::Instant;
 
-use super::{Driver, checks, finish::WantedPrefixes, scope::Scope};
+use super::{Driver, checks, finish::WantedPrefixes, origin, scope::Scope};
 use crate::{
     Error,
     ec2::Inspector,
@@ -57,8 +57,9 @@ impl Driver {
         }
         let entry = self.ledger.open(scope, name);
         let lookup = self.find_by_name(scope, name, &entry, None, deadline).await;
-        match lookup.map(|mut lookup| lookup.take_live(scope)) {
-            Ok(Ok(_)) => {}
+        let check_owner = |live: Option<_>| live.iter().try_for_each(origin::check_not_foreign);
+        match lookup.map(|mut lookup| lookup.take_live(scope).and_then(check_owner)) {
+            Ok(Ok(())) => {}
             Ok(Err(taken)) => report.problem(taken.with_field("name")),
             Err(error) => report.unchecked("name", "who has the name", error),
         }

@@ -138,7 +138,7 @@ async fn it_catches_a_driver_whose_every_error_is_internal() {
 #[tokio::test]
 async fn it_catches_random_tokens() {
     let caught = ["once/hidden", "once/reply-lost", "once/caller-hangs-up", "once/replaced-once"];
-    let findings = check(Flaw::RandomTokens, &caught, &["once/repeat"]).await;
+    let findings = check(Flaw::RandomTokens, &caught, &["lifecycle/create"]).await;
     assert!(findings[0].to_string().matches("RunInstances (token ").count() > 1);
 }
 

@@ -81,7 +81,14 @@ impl Rig {
 
     fn seed_tagged(&self, count: usize, with: &[(&str, &str)]) -> Vec<String> {
         let (name, cluster) = ("vm-{n}".into(), "demo".into());
-        self.cloud.seed(Seed { count, name, cluster, tags: tags(with), ..Seed::default() })
+        self.cloud.seed(Seed {
+            count,
+            name,
+            cluster,
+            tags: tags(with),
+            by_driver: true,
+            ..Seed::default()
+        })
     }
 
     fn live(&self) -> usize {

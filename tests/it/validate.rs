@@ -256,11 +256,14 @@ async fn what_only_a_launch_can_test_is_unchecked() {
 async fn a_name_that_a_create_would_refuse_is_a_problem() {
     let account = Account::new();
     let seed = || Seed { name: "vm".into(), cluster: "c".into(), ..Seed::default() };
-    account.cloud.seed(seed());
+    let ours = account.cloud.seed(Seed { by_driver: true, ..seed() }).remove(0);
     assert_eq!(account.validate(&ready::spec()).await.problems, []);
     account.cloud.seed(seed());
     let report = account.validate(&ready::spec()).await;
     assert_eq!(summary(&report.problems), [("name", "DuplicateVms")]);
+    account.cloud.change_vm(&ours, vmdriver::testkit::mock::VmChange::Terminate);
+    let report = account.validate(&ready::spec()).await;
+    assert_eq!(summary(&report.problems), [("name", "VmNotOwned")]);
 }
 
 #[tokio::test(start_paused = true)]

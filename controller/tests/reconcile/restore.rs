@@ -167,7 +167,7 @@ fn store_released(world: &World) -> Vec<String> {
         let tags = [("vmdriver.internal/namespace".to_owned(), "test".to_owned())].into();
         let id = world
             .cloud
-            .seed(Seed { name, cluster: "demo".into(), tags, ..Seed::default() })
+            .seed(Seed { name, cluster: "demo".into(), tags, by_driver: true, ..Seed::default() })
             .remove(0);
         machine["metadata"]["ownerReferences"][0]["uid"] = uid.clone();
         machine["status"]["providerID"] = json!(format!("aws:///us-east-1a/{id}"));

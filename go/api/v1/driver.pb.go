@@ -472,8 +472,10 @@ type Vm struct {
 	// True while any of its interfaces checks source and destination.
 	SourceDestCheck *bool    `protobuf:"varint,15,opt,name=source_dest_check,json=sourceDestCheck,proto3,oneof" json:"source_dest_check,omitempty"`
 	Ipv6Prefixes    []string `protobuf:"bytes,16,rep,name=ipv6_prefixes,json=ipv6Prefixes,proto3" json:"ipv6_prefixes,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// No vmdriver launched it: it is a node group's, say, or a person's copy of one of ours.
+	Foreign       bool `protobuf:"varint,17,opt,name=foreign,proto3" json:"foreign,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Vm) Reset() {
@@ -618,6 +620,13 @@ func (x *Vm) GetIpv6Prefixes() []string {
 	return nil
 }
 
+func (x *Vm) GetForeign() bool {
+	if x != nil {
+		return x.Foreign
+	}
+	return false
+}
+
 // As in a Node's status.addresses.
 type Address struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -690,8 +699,10 @@ type CreateVmRequest struct {
 	// definitely fail. Nothing is launched while its VM may still be hidden. Beside provider_id it is
 	// as in GetVmRequest.
 	LastCreateTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=last_create_time,json=lastCreateTime,proto3" json:"last_create_time,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Return a foreign VM that has the name. Otherwise that is the error "VmNotOwned".
+	AllowForeign  bool `protobuf:"varint,8,opt,name=allow_foreign,json=allowForeign,proto3" json:"allow_foreign,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateVmRequest) Reset() {
@@ -773,6 +784,13 @@ func (x *CreateVmRequest) GetLastCreateTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *CreateVmRequest) GetAllowForeign() bool {
+	if x != nil {
+		return x.AllowForeign
+	}
+	return false
+}
+
 type CreateVmResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Vm    *Vm                    `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
@@ -838,8 +856,10 @@ type GetVmRequest struct {
 	// VM for a while, so soon after that time a VM that is not found is a TRANSIENT error, even for a
 	// driver that has restarted.
 	LastCreateTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=last_create_time,json=lastCreateTime,proto3" json:"last_create_time,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Return a foreign VM by name alone. Otherwise that is the error "VmNotOwned".
+	AllowForeign  bool `protobuf:"varint,5,opt,name=allow_foreign,json=allowForeign,proto3" json:"allow_foreign,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetVmRequest) Reset() {
@@ -898,6 +918,13 @@ func (x *GetVmRequest) GetLastCreateTime() *timestamppb.Timestamp {
 		return x.LastCreateTime
 	}
 	return nil
+}
+
+func (x *GetVmRequest) GetAllowForeign() bool {
+	if x != nil {
+		return x.AllowForeign
+	}
+	return false
 }
 
 type GetVmResponse struct {
@@ -1077,7 +1104,9 @@ type DeleteVmRequest struct {
 	ProviderId     string                 `protobuf:"bytes,3,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
 	LastCreateTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=last_create_time,json=lastCreateTime,proto3" json:"last_create_time,omitempty"`
 	// Answer only once the VM is terminated.
-	Wait          bool `protobuf:"varint,5,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait bool `protobuf:"varint,5,opt,name=wait,proto3" json:"wait,omitempty"`
+	// Terminate a foreign VM by name alone. Otherwise that is the error "VmNotOwned".
+	AllowForeign  bool `protobuf:"varint,6,opt,name=allow_foreign,json=allowForeign,proto3" json:"allow_foreign,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1143,6 +1172,13 @@ func (x *DeleteVmRequest) GetLastCreateTime() *timestamppb.Timestamp {
 func (x *DeleteVmRequest) GetWait() bool {
 	if x != nil {
 		return x.Wait
+	}
+	return false
+}
+
+func (x *DeleteVmRequest) GetAllowForeign() bool {
+	if x != nil {
+		return x.AllowForeign
 	}
 	return false
 }
@@ -1715,7 +1751,7 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"\bduration\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x16\n" +
 	"\x06policy\x18\x05 \x01(\tR\x06policy\x12\x1f\n" +
 	"\vpolicy_arns\x18\x06 \x03(\tR\n" +
-	"policyArns\"\x9c\x05\n" +
+	"policyArns\"\xb6\x05\n" +
 	"\x02Vm\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vprovider_id\x18\x02 \x01(\tR\n" +
@@ -1737,14 +1773,15 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"launchTime\x12,\n" +
 	"\afailure\x18\x0e \x01(\v2\x12.vmdriver.v1.ErrorR\afailure\x12/\n" +
 	"\x11source_dest_check\x18\x0f \x01(\bH\x00R\x0fsourceDestCheck\x88\x01\x01\x12#\n" +
-	"\ripv6_prefixes\x18\x10 \x03(\tR\fipv6Prefixes\x1a7\n" +
+	"\ripv6_prefixes\x18\x10 \x03(\tR\fipv6Prefixes\x12\x18\n" +
+	"\aforeign\x18\x11 \x01(\bR\aforeign\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x14\n" +
 	"\x12_source_dest_check\"7\n" +
 	"\aAddress\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"\x85\x02\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\xaa\x02\n" +
 	"\x0fCreateVmRequest\x12(\n" +
 	"\x05scope\x18\x01 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12'\n" +
@@ -1753,16 +1790,18 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"\x03uid\x18\x05 \x01(\tR\x03uid\x12\x1f\n" +
 	"\vprovider_id\x18\x06 \x01(\tR\n" +
 	"providerId\x12D\n" +
-	"\x10last_create_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x0elastCreateTime\"V\n" +
+	"\x10last_create_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x0elastCreateTime\x12#\n" +
+	"\rallow_foreign\x18\b \x01(\bR\fallowForeign\"V\n" +
 	"\x10CreateVmResponse\x12\x1f\n" +
 	"\x02vm\x18\x01 \x01(\v2\x0f.vmdriver.v1.VmR\x02vm\x12!\n" +
-	"\fspec_differs\x18\x02 \x01(\bR\vspecDiffers\"\xb3\x01\n" +
+	"\fspec_differs\x18\x02 \x01(\bR\vspecDiffers\"\xd8\x01\n" +
 	"\fGetVmRequest\x12(\n" +
 	"\x05scope\x18\x01 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
 	"\vprovider_id\x18\x03 \x01(\tR\n" +
 	"providerId\x12D\n" +
-	"\x10last_create_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x0elastCreateTime\"0\n" +
+	"\x10last_create_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x0elastCreateTime\x12#\n" +
+	"\rallow_foreign\x18\x05 \x01(\bR\fallowForeign\"0\n" +
 	"\rGetVmResponse\x12\x1f\n" +
 	"\x02vm\x18\x01 \x01(\v2\x0f.vmdriver.v1.VmR\x02vm\"\xa5\x01\n" +
 	"\x0eListVmsRequest\x12(\n" +
@@ -1773,14 +1812,15 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"page_token\x18\x04 \x01(\tR\tpageToken\"\\\n" +
 	"\x0fListVmsResponse\x12!\n" +
 	"\x03vms\x18\x01 \x03(\v2\x0f.vmdriver.v1.VmR\x03vms\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xca\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xef\x01\n" +
 	"\x0fDeleteVmRequest\x12(\n" +
 	"\x05scope\x18\x01 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
 	"\vprovider_id\x18\x03 \x01(\tR\n" +
 	"providerId\x12D\n" +
 	"\x10last_create_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x0elastCreateTime\x12\x12\n" +
-	"\x04wait\x18\x05 \x01(\bR\x04wait\"5\n" +
+	"\x04wait\x18\x05 \x01(\bR\x04wait\x12#\n" +
+	"\rallow_foreign\x18\x06 \x01(\bR\fallowForeign\"5\n" +
 	"\x10DeleteVmResponse\x12!\n" +
 	"\x03vms\x18\x01 \x03(\v2\x0f.vmdriver.v1.VmR\x03vms\"z\n" +
 	"\x11ValidateVmRequest\x12(\n" +

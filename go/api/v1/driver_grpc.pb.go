@@ -33,7 +33,7 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // Virtual machines for a machine controller. Every call is safe to repeat. A VM is live while it
-// is pending, running, stopping or stopped.
+// is pending, running, stopping or stopped. It is foreign if no vmdriver launched it.
 type DriverServiceClient interface {
 	// Makes the VM, or returns the live one that already has the name. For a VM that this spec
 	// launched, or one named by provider_id, it also finishes the steps that follow a launch.
@@ -145,7 +145,7 @@ func (c *driverServiceClient) ConvertSpecs(ctx context.Context, in *ConvertSpecs
 // for forward compatibility.
 //
 // Virtual machines for a machine controller. Every call is safe to repeat. A VM is live while it
-// is pending, running, stopping or stopped.
+// is pending, running, stopping or stopped. It is foreign if no vmdriver launched it.
 type DriverServiceServer interface {
 	// Makes the VM, or returns the live one that already has the name. For a VM that this spec
 	// launched, or one named by provider_id, it also finishes the steps that follow a launch.

@@ -13,7 +13,7 @@ use crate::{
     v1,
 };
 
-const HASH_TAG: &str = "vmdriver:spec";
+pub(crate) const HASH_TAG: &str = "vmdriver:spec";
 const NUMBER_TAG: &str = "vmdriver:launch";
 /// A VM with more other tags than this cannot also have the two that hold its token.
 const MAX_OTHER_TAGS: usize = MAX_TAGS - 2;

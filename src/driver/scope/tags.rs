@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Scope;
 use crate::{Error, v1::VmSpec};
 
-pub(in crate::driver) type Tags = BTreeMap<String, String>;
+pub(crate) type Tags = BTreeMap<String, String>;
 
 const NAME: &str = "Name";
 pub(in crate::driver) const CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";

@@ -11,6 +11,7 @@ use crate::{
     Error, Reason, classify,
     driver::{
         once::token::Token,
+        origin,
         scope::{Scope, tags},
     },
     ec2::{Inspector, Launch, resource::Image},
@@ -54,7 +55,7 @@ pub(super) async fn check(
         let error = classify::locate(error, spec);
         if !is_about_the_spec(&error) {
             // EC2 refused the caller or the launch as a whole, which is what was asked.
-            return report.problem(error);
+            return report.problem(origin::explain_denial(error, &tags));
         }
         let can_go_on = leave_out(&mut trial, &error, report);
         if !report.problems().iter().any(|known| is_same_fault(known, &error)) {

@@ -18,7 +18,8 @@ use prost::Message;
 use super::poller::{Listener, Snapshot, Version};
 use crate::{
     Error, Reason,
-    driver::{Driver, scope::Scope},
+    driver::{Driver, origin, scope::Scope},
+    ec2::Instance,
     v1::{ErrorCode, WatchVmsRequest, WatchVmsResponse},
 };
 
@@ -122,7 +123,7 @@ impl Watcher {
                 (Some((_, old)), Some((_, new))) if Arc::ptr_eq(old, new) || old.vm == new.vm => {}
                 (_, Some((_, new))) => {
                     bytes += new.vm.encoded_len();
-                    message.vms.push(new.vm.clone());
+                    message.vms.push(origin::into_vm(Instance::clone(new)));
                 }
                 (Some((_, old)), None) => {
                     bytes += old.vm.provider_id.len();

@@ -125,6 +125,7 @@ impl Ec2 {
         if instance.vm.tags.is_empty() {
             instance.vm.set_tags(launch.tags.clone());
         }
+        token.clone_into(&mut instance.client_token);
         Ok(instance)
     }
 

@@ -228,9 +228,15 @@ impl Lab {
         self.add(self.key(&id)).await.map(|()| id)
     }
 
-    /// A seed for VMs in the case's cluster, as if another program had launched them.
+    /// A seed for VMs in the case's cluster, as if another vmdriver had launched them.
     pub fn seed_of(&self, count: usize, name: &str) -> Seed {
-        Seed { count, name: name.into(), cluster: self.cluster.clone(), ..Seed::default() }
+        Seed {
+            count,
+            name: name.into(),
+            cluster: self.cluster.clone(),
+            by_driver: true,
+            ..Seed::default()
+        }
     }
 
     /// The new VMs' ids, sorted.

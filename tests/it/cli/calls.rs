@@ -9,7 +9,13 @@ use vmdriver::testkit::mock::{Fault, Seed, State, VmChange, ready};
 use super::{SPEC, World, finish, run, signal, soon, until};
 
 fn seed(world: &World, count: usize, name: &str) -> Vec<String> {
-    world.cloud.seed(Seed { count, name: name.into(), cluster: "demo".into(), ..Seed::default() })
+    world.cloud.seed(Seed {
+        count,
+        name: name.into(),
+        cluster: "demo".into(),
+        by_driver: true,
+        ..Seed::default()
+    })
 }
 
 #[tokio::test]
@@ -214,6 +220,27 @@ async fn a_region_from_a_file_is_not_left_to_be_guessed() {
     ran.exits(0).says("--cluster demo --region eu-west-1");
     world.run("delete a").await.prints("the driver's own region");
     world.run("list --region us-west-2").await.says("in us-west-2");
+}
+
+#[tokio::test]
+async fn a_node_groups_vm_is_shown_as_foreign_and_deleted_only_with_the_flag() {
+    let world = World::new().await;
+    seed(&world, 1, "ours");
+    let theirs = Seed { name: "theirs".into(), cluster: "demo".into(), ..Seed::default() };
+    let id = world.cloud.seed(theirs).remove(0);
+
+    let table = world.run("list").await.exits(0).stdout;
+    let origins: Vec<_> = table.lines().filter_map(|line| line.split(' ').next_back()).collect();
+    assert_eq!(origins, ["ORIGIN", "vmdriver", "foreign"]);
+    world.run("get theirs").await.exits(0).prints("foreign");
+    world.run(&format!("create theirs -f {SPEC}")).await.exits(5).says("VmNotOwned");
+    for vm in ["theirs", &id] {
+        world.run(&format!("delete {vm}")).await.exits(5).says("--allow-foreign");
+    }
+    assert_eq!(world.cloud.count("TerminateInstances"), 0);
+
+    world.run("delete theirs --allow-foreign --wait").await.exits(0).prints("is terminated");
+    world.run(&format!("delete {id}")).await.exits(0).prints("Nothing to delete");
 }
 
 #[tokio::test]

@@ -159,6 +159,24 @@ async fn duplicates_are_deleted_only_if_drivers_launched_them_all() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_denial_names_the_policys_flag_only_if_the_vm_lacks_the_tag_that_iam_goes_by() {
+    for (own_tags, needs_flag) in [(46, false), (47, true)] {
+        let rig = Rig::new();
+        let tags = (0..own_tags).map(|n| (n.to_string(), "x".to_owned())).collect();
+        let request = create_with("web", |spec| spec.tags = tags);
+        for action in [RUN, "TerminateInstances"] {
+            rig.cloud.inject(Fault::error(action, 403, "UnauthorizedOperation", "no"));
+        }
+        let launch = rig.create(request.clone()).await.unwrap_err();
+        rig.create(request).await.unwrap();
+        let termination = rig.delete(delete("web")).await.unwrap_err();
+        for denial in [launch, termination] {
+            assert_eq!(denial.remedy().contains("--allow-foreign"), needs_flag, "{denial:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failed_step_shows_on_the_vm_and_only_its_own_spec_or_id_finishes_it() {
     let rig = Rig::new();
     let request = create_with("web", |spec| spec.source_dest_check = Some(false));

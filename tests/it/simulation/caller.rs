@@ -248,6 +248,7 @@ impl<'w> Caller<'w> {
             provider_id: provider_id.clone().unwrap_or_default(),
             last_create_time: self.last_create_time(self.latest_create()),
             wait: self.world.one_in(3),
+            allow_foreign: false,
         };
         let what = format!("delete {provider_id:?} wait={}", request.wait);
         let delete =
@@ -267,6 +268,7 @@ impl<'w> Caller<'w> {
             name: self.name.into(),
             provider_id: provider_id.clone().unwrap_or_default(),
             last_create_time: self.last_create_time(self.latest_create()),
+            allow_foreign: false,
         };
         let get = async |driver: Driver, deadline| driver.get(request.clone(), deadline).await;
         let answer = self.call(&format!("get {provider_id:?}"), &get).await?;

@@ -151,6 +151,7 @@ impl<'w> Machine<'w> {
             provider_id: self.status.provider_id.clone().unwrap_or_default(),
             last_create_time: self.status.last_create_time(Some(&spec)),
             wait: false,
+            allow_foreign: false,
         };
         let request = CreateChosenVmRequest { create: Some(create), choice: Some(choice) };
         let create = async |driver: Driver, deadline| -> Result<Vm, Error> {
@@ -167,6 +168,7 @@ impl<'w> Machine<'w> {
             provider_id: self.status.provider_id.clone().unwrap_or_default(),
             last_create_time: self.status.last_create_time(None),
             wait: false,
+            allow_foreign: false,
         };
         let delete =
             async |driver: Driver, deadline| driver.delete(request.clone(), deadline).await;

@@ -119,10 +119,15 @@ impl<'a> Termination<'a> {
     }
 
     async fn delete<K: VmOwner>(&self, record: &Record<'_, K>) -> Result<Vec<v1::Vm>, Error> {
-        let v1::GetVmRequest { scope, name, provider_id, last_create_time } =
+        let v1::GetVmRequest { scope, name, provider_id, last_create_time, .. } =
             record.get_request(self.scope.clone()?);
-        let request =
-            v1::DeleteVmRequest { scope, name, provider_id, last_create_time, wait: false };
+        let request = v1::DeleteVmRequest {
+            scope,
+            name,
+            provider_id,
+            last_create_time,
+            ..Default::default()
+        };
         let left = record.services.driver.delete_vm(request).await?.vms;
         if left.is_empty() && node_vouches(&record.status, self.node_is_ready) {
             // A VM that has only just ended still shows.

@@ -288,6 +288,7 @@ impl<'a, K: VmOwner> Record<'a, K> {
             name: self.owner.name_any(),
             provider_id: self.status.provider_id().unwrap_or_default().to_owned(),
             last_create_time: self.status.core.last_create_time(None),
+            allow_foreign: false,
         }
     }
 

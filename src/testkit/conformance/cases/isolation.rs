@@ -14,7 +14,18 @@ cases! {
         "A namesake without the scope's tags is VmNotOwned." => outside_scope_tags;
     "isolation/wildcards": "A wildcard in a scope tag or a name matches only itself." => wildcards;
     "isolation/empty-delete": "A delete that names nothing deletes nothing." => empty_delete;
-    "isolation/adopts": "A VM that another program made is seen, returned and deleted." => adopts;
+    "isolation/foreign-by-name":
+        "A VM that no vmdriver launched is VmNotOwned to a create, get or delete by name."
+        => foreign_by_name;
+    "isolation/copied-tags": "A copy of a VM, with all its tags, is foreign too." => copied_tags;
+    "isolation/many-tags":
+        "A VM with so many tags that none of vmdriver's fit is not foreign."
+        => many_tags;
+    "isolation/foreign-shown": "A listing and a watch say which VMs are foreign." => foreign_shown;
+    "isolation/foreign-allowed":
+        "With allow_foreign, a foreign VM is returned and deleted by name."
+        => foreign_allowed;
+    "isolation/foreign-by-id": "A foreign VM is returned and deleted by its id." => foreign_by_id;
     "isolation/duplicates":
         "Two live VMs with one name are DuplicateVms, which names both." => duplicates;
 }
@@ -117,22 +128,82 @@ async fn empty_delete(lab: &Lab) -> Verdict {
     lab.only_vm().await.map(drop)
 }
 
-async fn adopts(lab: &Lab) -> Verdict {
-    let id = lab.seed_one(lab.seed_of(1, NAME)).await?;
-    let reply = lab.create(lab.create_request()).await?;
-    same("spec_differs", reply.spec_differs, true)?;
-    same("the VM", present("a VM", reply.vm)?.instance_id, id)?;
+fn foreign(lab: &Lab, count: usize) -> Seed {
+    Seed { by_driver: false, ..lab.seed_of(count, NAME) }
+}
+
+async fn refused_by_name(lab: &Lab, id: &str) -> Verdict {
+    for rpc in [Rpc::Create, Rpc::Get, Rpc::Delete] {
+        let error = lab.call(rpc, lab.scope()).await.fails(NOT_OWNED)?;
+        // A controller would store that id as its own VM's.
+        same("provider_id in metadata", error.metadata.get("provider_id"), None)?;
+    }
+    unharmed(lab, id).await
+}
+
+async fn foreign_by_name(lab: &Lab) -> Verdict {
+    refused_by_name(lab, &lab.seed_one(foreign(lab, 1)).await?).await?;
+    lab.only_vm().await.map(drop)
+}
+
+async fn copied_tags(lab: &Lab) -> Verdict {
+    let original = lab.launch().await?;
+    lab.delete(lab.delete_request()).await?;
+    let copy = lab.seed_one(Seed { tags: original.tags, ..foreign(lab, 1) }).await?;
+    refused_by_name(lab, &copy).await?;
+    let reply = lab.create(CreateVmRequest { allow_foreign: true, ..lab.create_request() }).await?;
+    same("spec_differs", reply.spec_differs, true)
+}
+
+async fn many_tags(lab: &Lab) -> Verdict {
+    let tags = (0..48).map(|n| (format!("tag-{n}"), "x".to_owned())).collect();
+    lab.created(lab.create_with(|spec| spec.tags = tags)).await?;
+    same("foreign", lab.got(lab.get_request()).await?.foreign, false)?;
     lab.delete(lab.delete_request()).await?;
     lab.count_vms(1, 0).await.map(drop)
 }
 
+async fn foreign_shown(lab: &Lab) -> Verdict {
+    same("foreign, for a new VM", lab.launch().await?.foreign, false)?;
+    let theirs = lab.seed_one(Seed { name: "theirs".into(), ..foreign(lab, 1) }).await?;
+    let listed = lab.pages(lab.list_request()).await?.concat();
+    let messages = lab.watch(lab.scope()).await?.until(|message| message.synced).await?;
+    let watched = Vec::from_iter(messages.into_iter().flat_map(|message| message.vms));
+    for (what, vms) in [("listing", listed), ("watch", watched)] {
+        same(&format!("the number of VMs in the {what}"), vms.len(), 2)?;
+        let ids = vms.iter().filter(|vm| vm.foreign).map(|vm| &*vm.instance_id);
+        same(&format!("the foreign VMs in the {what}"), Vec::from_iter(ids), [&*theirs])?;
+    }
+    Ok(())
+}
+
+async fn foreign_allowed(lab: &Lab) -> Verdict {
+    let id = lab.seed_one(foreign(lab, 1)).await?;
+    let reply = lab.create(CreateVmRequest { allow_foreign: true, ..lab.create_request() }).await?;
+    same("spec_differs", reply.spec_differs, true)?;
+    let found = lab.got(GetVmRequest { allow_foreign: true, ..lab.get_request() }).await?;
+    for vm in [present("a VM", reply.vm)?, found] {
+        same("the VM, and whether it is foreign", (&vm.instance_id, vm.foreign), (&id, true))?;
+    }
+    lab.delete(DeleteVmRequest { allow_foreign: true, ..lab.delete_request() }).await?;
+    lab.count_vms(1, 0).await.map(drop)
+}
+
+async fn foreign_by_id(lab: &Lab) -> Verdict {
+    let id = lab.seed_one(foreign(lab, 1)).await?;
+    same("foreign", lab.got(lab.get_by_id(&id)).await?.foreign, true)?;
+    lab.delete(lab.delete_by_id(&id)).await?;
+    lab.count_vms(1, 0).await.map(drop)
+}
+
 async fn duplicates(lab: &Lab) -> Verdict {
-    let ids = lab.seed(lab.seed_of(2, NAME)).await?;
+    let ids = lab.seed(foreign(lab, 2)).await?;
     for rpc in [Rpc::Create, Rpc::Get, Rpc::Delete] {
         let message = lab.call(rpc, lab.scope()).await.fails(DUPLICATES)?.message;
         check(ids.iter().all(|id| message.contains(id)), "a message that names both", message)?;
     }
     lab.count_vms(2, 2).await?;
     lab.delete(lab.delete_by_id(present("a VM", ids.first())?)).await?;
-    same("the VM that is left", Some(&lab.got(lab.get_request()).await?.instance_id), ids.last())
+    let left = lab.got(GetVmRequest { allow_foreign: true, ..lab.get_request() }).await?;
+    same("the VM that is left", Some(&left.instance_id), ids.last())
 }

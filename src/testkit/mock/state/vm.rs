@@ -165,6 +165,8 @@ pub struct Seed {
     pub cluster: String,
     /// More tags.
     pub tags: Tags,
+    /// They get the client token and tags of a VM that a vmdriver launched. Otherwise they are foreign.
+    pub by_driver: bool,
     /// Their region.
     pub region: String,
     /// Their subnet, and so their zone.
@@ -178,6 +180,7 @@ impl Default for Seed {
             name: String::new(),
             cluster: String::new(),
             tags: Tags::new(),
+            by_driver: false,
             region: ready::REGION.into(),
             subnet: ready::SUBNET.into(),
         }

@@ -190,7 +190,11 @@ pub(crate) fn seed(
     now: Timestamp,
     rng: &mut fastrand::Rng,
 ) -> Vec<String> {
+    // No real spec has this hash, so these VMs spend no token of a later launch.
+    let spec_hash = "0".repeat(32);
+    let token = seed.by_driver.then(|| ("ClientToken", format!("{spec_hash}-0")));
     let body = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(token)
         .extend_pairs([("MinCount", "1"), ("MaxCount", "1"), ("SubnetId", &seed.subnet)])
         .extend_pairs([("ImageId", ready::IMAGE), ("InstanceType", ready::INSTANCE_TYPE)])
         .finish();
@@ -205,6 +209,10 @@ pub(crate) fn seed(
         }
         if !seed.cluster.is_empty() {
             plan.tags.insert(cluster_tag(&seed.cluster), "owned".into());
+        }
+        if seed.by_driver {
+            plan.tags.insert("vmdriver:spec".into(), spec_hash.clone());
+            plan.tags.insert("vmdriver:launch".into(), "0".into());
         }
         plan.tags.extend(seed.tags.clone());
         let instance = Instance { runs_from: now, hidden_until: now, ..build(&plan, region, rng) };
