@@ -28,6 +28,15 @@ pub struct Args {
     /// A role that the driver assumes, by name or ARN. May be repeated
     #[arg(long, value_name = "ROLE", value_parser = role)]
     assume_role: Vec<String>,
+    /// A KMS key of your own, by id or ARN, that a spec or an image names or that is the account's default for EBS. May be repeated
+    #[arg(long, value_name = "KEY", value_parser = kms_key)]
+    kms_key: Vec<String>,
+    /// An existing network interface that a spec attaches. May be repeated
+    #[arg(long, value_name = "ID", value_parser = interface)]
+    network_interface: Vec<String>,
+    /// Cover every VM with the cluster's tag, not only vmdriver's. For taking over Gardener's VMs, and for specs with over 46 tags
+    #[arg(long)]
+    allow_foreign: bool,
 }
 
 pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
@@ -38,6 +47,9 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
         features: args.features.in_use(),
         parameters: without_repeats(args.ssm_parameter),
         assumed_roles: without_repeats(args.assume_role),
+        allow_foreign: args.allow_foreign,
+        interfaces: without_repeats(args.network_interface),
+        kms_keys: without_repeats(args.kms_key),
     };
     check(&policy)?;
     let json = serde_json::to_string_pretty(&policy.document()).expect("it has only text keys");
@@ -52,6 +64,9 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
     }
     if policy.parameters.iter().map(|name| name_in(name, "parameter/")).any(is_any_name) {
         output.warn("the policy covers every parameter of an account, which may hold secrets");
+    }
+    if policy.kms_keys.iter().map(|key| name_in(key, "key/")).any(is_any_name) {
+        output.warn("the policy covers every KMS key of an account");
     }
     let size = json.chars().filter(|it| !it.is_whitespace()).count();
     if size > MAX_POLICY_CHARS {
@@ -70,6 +85,7 @@ fn check(policy: &Policy) -> Result<(), Error> {
         ("--node-role", &policy.node_roles),
         ("--ssm-parameter", &policy.parameters),
         ("--assume-role", &policy.assumed_roles),
+        ("--kms-key", &policy.kms_keys),
     ];
     for (flag, values) in flags {
         let mut partitions =
@@ -119,8 +135,30 @@ fn parameter(text: &str) -> Result<String, &'static str> {
         .ok_or("must be a parameter's name with no version, such as /nodes/image, or its ARN")
 }
 
-/// `marks` are what the service allows in a name, and the wildcard. Other text, such as `${...}`, would
-/// have a meaning of its own in a policy.
+fn kms_key(text: &str) -> Result<String, &'static str> {
+    if text.contains("alias/") {
+        return Err(
+            "IAM cannot name a key by its alias; `aws kms describe-key` shows the key's ARN",
+        );
+    }
+    name_or_arn(text, "kms", "key/", "-*")
+        .filter(|key| !name_in(key, "key/").contains('/'))
+        .ok_or("must be a key's id, or an ARN like arn:aws:kms:us-east-1:123456789012:key/ID")
+}
+
+fn interface(text: &str) -> Result<String, &'static str> {
+    match text.strip_prefix("eni-") {
+        Some(id)
+            if id == "*" || (!id.is_empty() && id.bytes().all(|it| it.is_ascii_hexdigit())) =>
+        {
+            Ok(text.to_owned())
+        }
+        _ => Err("must be an id like eni-0123456789abcdef0, or eni-* for every interface"),
+    }
+}
+
+/// `marks` is the punctuation that the service allows in a name, and the wildcard. Any other is refused,
+/// because text such as `${...}` has a special meaning in a policy.
 fn name_or_arn(text: &str, service: &str, kind: &str, marks: &str) -> Option<String> {
     let has_only = |part: &str, marks: &str| {
         part.chars().all(|it| it.is_ascii_alphanumeric() || marks.contains(it))
@@ -132,12 +170,14 @@ fn name_or_arn(text: &str, service: &str, kind: &str, marks: &str) -> Option<Str
             // IAM is global, so its ARNs have no region.
             let region_fits = if service == "iam" { region.is_empty() } else { is_named(region) };
             let account_fits = account == "*" || is_account_number(account);
-            let fits = is_named(partition) && region_fits && account_fits;
-            resource.strip_prefix(kind).filter(|_| fits)?
+            if !(is_named(partition) && region_fits && account_fits) {
+                return None;
+            }
+            resource.strip_prefix(kind)?
         }
         _ => return None,
     };
-    // IAM takes an ARN that nothing can have, and the mistake would show only as a denial.
+    // IAM accepts an ARN that no resource can have, and the mistake would only show as a denial.
     let is_a_name = name.split('/').all(|step| !step.is_empty() && has_only(step, marks));
     is_a_name.then(|| text.to_owned())
 }

@@ -1,18 +1,23 @@
-//! The least IAM policy for the features in use.
+//! The least-privilege IAM policy for the features in use.
 //!
-//! Which rights a feature needs comes from the table of actions. The table here adds how far each
-//! right has to reach.
+//! The table of actions says which permissions a feature needs. The table here says on which resources.
+//!
+//! IAM recognises the driver's VMs and interfaces by a tag that holds their launch's hash. The driver
+//! can only set tags as part of a launch, so it cannot claim a resource that already exists.
 
 use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::ec2::{
-    Action,
-    Feature::{self, *},
+use crate::{
+    driver::HASH_TAG,
+    ec2::{
+        Action,
+        Feature::{self, *},
+    },
 };
-use Reach::*;
+use Resources::*;
 
 /// IAM's limit for a managed policy. White space does not count.
 pub const MAX_POLICY_CHARS: usize = 6144;
@@ -30,54 +35,81 @@ pub struct Policy {
     pub parameters: Vec<String>,
     /// The roles that the driver assumes, by name or ARN.
     pub assumed_roles: Vec<String>,
+    /// Also cover the clusters' VMs and interfaces that lack the driver's own tag.
+    pub allow_foreign: bool,
+    /// The ids of existing interfaces that specs attach.
+    pub interfaces: Vec<String>,
+    /// The customer's own keys that encrypt volumes, by id or ARN.
+    pub kms_keys: Vec<String>,
 }
 
 /// The resources that a statement is for, and its condition.
 #[derive(Clone, Copy)]
-enum Reach {
+enum Resources {
     /// EC2 cannot confine a look-up to some resources.
     Everything,
-    /// Instances that get a cluster's tag at launch.
-    NewVmsOfCluster,
-    /// Resources of this kind that have a cluster's tag.
-    OfCluster(&'static str),
-    /// All resources of these kinds.
-    AnyOf(&'static [&'static str]),
+    /// New instances and interfaces that get the driver's tags. An existing interface gets none, and
+    /// a VM without them could not be terminated, so neither can be in a launch.
+    TaggedAtLaunch,
+    /// Resources of these kinds that have the driver's tags.
+    Tagged(&'static [&'static str]),
+    ExistingInterfaces,
     WhatALaunchUses,
     OnlyInALaunch,
     NodeRoles,
     ImageParameters,
     AssumableRoles,
+    KeysThroughEc2,
+    KeyGrantsToAws,
 }
 
-const LOOK_UPS: &str = "ec2:Describe";
+/// The IAM actions that a statement allows.
+#[derive(Clone, Copy)]
+enum Actions {
+    /// Those of a feature's permissions that begin with this text.
+    Of(Feature, &'static str),
+    /// Those that EC2 calls on the driver's behalf.
+    Indirect(&'static [&'static str]),
+}
+use Actions::{Indirect, Of};
 
-/// A statement's id, its feature, what the rights that it takes of that feature begin with, and its reach.
+const LOOK_UPS: &str = "ec2:Describe";
+const VM: &str = "instance";
+const INTERFACE: &str = "network-interface";
+/// With `kms:CreateGrant`, what the EBS User Guide requires of whoever encrypts a volume.
+const KEY_USE: &[&str] =
+    &["kms:Decrypt", "kms:DescribeKey", "kms:GenerateDataKeyWithoutPlaintext", "kms:ReEncrypt*"];
+
+/// Each statement's id, actions and resources. One that has no resources is left out.
 #[rustfmt::skip]
-const STATEMENTS: &[(&str, Feature, &str, Reach)] = &[
-    ("Look", Always, LOOK_UPS, Everything),
-    ("LaunchIntoTheCluster", Always, "ec2:RunInstances", NewVmsOfCluster),
-    ("UseInALaunch", Always, "ec2:RunInstances", WhatALaunchUses),
-    ("TagAtLaunch", Always, "ec2:CreateTags", OnlyInALaunch),
-    ("PassTheNodesRole", Always, "iam:PassRole", NodeRoles),
-    ("TerminateWithinTheCluster", Always, "ec2:TerminateInstances", OfCluster("instance")),
-    ("OnlyForSourceDestCheck", SourceDestCheck, "ec2:Modify", AnyOf(&["instance", "network-interface"])),
-    ("OnlyForIpv6Prefixes", Ipv6Prefixes, "ec2:Assign", OfCluster("network-interface")),
-    ("OnlyForIpv6PrefixLookUps", Ipv6Prefixes, LOOK_UPS, Everything),
-    ("OnlyForValidateVm", Validation, LOOK_UPS, Everything),
-    ("OnlyForChoices", Choices, LOOK_UPS, Everything),
-    ("OnlyForImageParameters", Choices, "ssm:GetParameter", ImageParameters),
-    ("OnlyForDiagnoseVm", Diagnosis, "ec2:GetConsoleOutput", OfCluster("instance")),
-    ("OnlyForDiagnoseVmLookUps", Diagnosis, LOOK_UPS, Everything),
-    ("OnlyForNotices", Notices, LOOK_UPS, Everything),
-    ("OnlyForAssumedRoles", AssumedRoles, "sts:AssumeRole", AssumableRoles),
+const STATEMENTS: &[(&str, Actions, Resources)] = &[
+    ("Look", Of(Always, LOOK_UPS), Everything),
+    ("LaunchIntoTheCluster", Of(Always, "ec2:RunInstances"), TaggedAtLaunch),
+    ("UseInALaunch", Of(Always, "ec2:RunInstances"), WhatALaunchUses),
+    ("AttachExistingInterfaces", Of(Always, "ec2:RunInstances"), ExistingInterfaces),
+    ("TagAtLaunch", Of(Always, "ec2:CreateTags"), OnlyInALaunch),
+    ("PassTheNodesRole", Of(Always, "iam:PassRole"), NodeRoles),
+    ("EncryptVolumes", Indirect(KEY_USE), KeysThroughEc2),
+    ("AttachEncryptedVolumes", Indirect(&["kms:CreateGrant"]), KeyGrantsToAws),
+    ("TerminateWithinTheCluster", Of(Always, "ec2:TerminateInstances"), Tagged(&[VM])),
+    ("OnlyForSourceDestCheck", Of(SourceDestCheck, "ec2:Modify"), Tagged(&[VM, INTERFACE])),
+    ("OnlyForSourceDestCheckOfExistingInterfaces", Of(SourceDestCheck, "ec2:Modify"), ExistingInterfaces),
+    ("OnlyForIpv6Prefixes", Of(Ipv6Prefixes, "ec2:Assign"), Tagged(&[INTERFACE])),
+    ("OnlyForIpv6PrefixesOfExistingInterfaces", Of(Ipv6Prefixes, "ec2:Assign"), ExistingInterfaces),
+    ("OnlyForIpv6PrefixLookUps", Of(Ipv6Prefixes, LOOK_UPS), Everything),
+    ("OnlyForValidateVm", Of(Validation, LOOK_UPS), Everything),
+    ("OnlyForChoices", Of(Choices, LOOK_UPS), Everything),
+    ("OnlyForImageParameters", Of(Choices, "ssm:GetParameter"), ImageParameters),
+    ("OnlyForDiagnoseVm", Of(Diagnosis, "ec2:GetConsoleOutput"), Tagged(&[VM])),
+    ("OnlyForDiagnoseVmLookUps", Of(Diagnosis, LOOK_UPS), Everything),
+    ("OnlyForNotices", Of(Notices, LOOK_UPS), Everything),
+    ("OnlyForAssumedRoles", Of(AssumedRoles, "sts:AssumeRole"), AssumableRoles),
 ];
 
 const USED_IN_A_LAUNCH: &[&str] = &[
     "capacity-reservation",
     "image",
     "key-pair",
-    "network-interface",
     "placement-group",
     "security-group",
     "snapshot",
@@ -108,58 +140,84 @@ struct Statement {
 impl Policy {
     pub fn document(&self) -> Document {
         let mut statement = Vec::new();
-        for &(id, feature, prefix, reach) in STATEMENTS {
-            let actions = Action::ALL.iter().filter(|it| it.features().contains(&feature));
-            let rights = actions.flat_map(|it| it.rights()).filter(|it| it.starts_with(prefix));
-            let rights: BTreeSet<_> = rights.copied().collect();
-            if rights.is_empty() || !self.uses(feature) {
-                continue;
-            }
-            for (index, (resource, condition)) in self.grants(reach).into_iter().enumerate() {
+        for &(id, actions, resources) in STATEMENTS {
+            let action = self.permissions(actions);
+            for (index, (resource, condition)) in self.grants(resources).into_iter().enumerate() {
                 let sid = if index == 0 { id.to_owned() } else { format!("{id}{}", index + 1) };
-                let (effect, action) = ("Allow", rights.clone());
+                let (effect, action) = ("Allow", action.clone());
                 statement.push(Statement { sid, effect, action, resource, condition });
             }
         }
-        statement.retain(|it| !it.resource.is_empty());
+        statement.retain(|it| !it.action.is_empty() && !it.resource.is_empty());
         Document { version: "2012-10-17", statement }
     }
 
+    fn permissions(&self, actions: Actions) -> BTreeSet<&'static str> {
+        match actions {
+            Indirect(names) => names.iter().copied().collect(),
+            Of(feature, _) if !self.uses(feature) => BTreeSet::new(),
+            Of(feature, prefix) => {
+                let actions = Action::ALL.iter().filter(|it| it.features().contains(&feature));
+                let names = actions.flat_map(|action| action.rights()).copied();
+                names.filter(|name| name.starts_with(prefix)).collect()
+            }
+        }
+    }
+
     fn uses(&self, feature: Feature) -> bool {
-        // A statement for assumed roles drops out when it names none.
+        // The statement for assumed roles is left out anyway if no role is named.
         matches!(feature, Always | AssumedRoles) || self.features.contains(&feature)
     }
 
-    /// The resources and the condition of each statement that `reach` takes.
-    fn grants(&self, reach: Reach) -> Vec<(Vec<String>, Value)> {
-        let (resources, condition) = match reach {
-            NewVmsOfCluster => return self.for_each_cluster("instance", "RequestTag"),
-            OfCluster(kind) => return self.for_each_cluster(kind, "ResourceTag"),
+    /// The ARNs and the condition of each statement that is needed to cover `resources`.
+    fn grants(&self, resources: Resources) -> Vec<(Vec<String>, Value)> {
+        let (arns, condition) = match resources {
+            TaggedAtLaunch => return self.for_each_cluster(&[VM, INTERFACE], "aws:RequestTag"),
+            Tagged(kinds) => return self.for_each_cluster(kinds, "aws:ResourceTag"),
             Everything => (vec!["*".to_owned()], Value::Null),
-            AnyOf(kinds) => (self.ec2_arns(kinds), Value::Null),
-            WhatALaunchUses => {
-                let host_groups = format!("arn:{}:resource-groups:*:*:group/*", self.partition);
-                ([self.ec2_arns(USED_IN_A_LAUNCH), vec![host_groups]].concat(), Value::Null)
+            ExistingInterfaces => {
+                (self.arns(&self.interfaces, "ec2:*:*:network-interface"), Value::Null)
             }
+            WhatALaunchUses => {
+                // An image or a host group can bring a licence configuration into the launch.
+                let others =
+                    ["resource-groups:*:*:group/*", "license-manager:*:*:license-configuration:*"];
+                let mut arns = self.ec2_arns(USED_IN_A_LAUNCH);
+                arns.extend(others.map(|rest| format!("arn:{}:{rest}", self.partition)));
+                (arns, Value::Null)
+            }
+            KeysThroughEc2 => (
+                self.arns(&self.kms_keys, "kms:*:*:key"),
+                json!({"StringLike": {"kms:ViaService": "ec2.*"}}),
+            ),
+            KeyGrantsToAws => (
+                self.arns(&self.kms_keys, "kms:*:*:key"),
+                json!({"Bool": {"kms:GrantIsForAWSResource": "true"}}),
+            ),
             OnlyInALaunch => (
                 vec!["*".to_owned()],
                 json!({"StringEquals": {"ec2:CreateAction": "RunInstances"}}),
             ),
             NodeRoles => (
-                self.role_arns(&self.node_roles),
+                self.arns(&self.node_roles, "iam::*:role"),
                 json!({"StringEquals": {"iam:PassedToService": self.names_of_ec2()}}),
             ),
             ImageParameters => (self.parameter_arns(), Value::Null),
-            AssumableRoles => (self.role_arns(&self.assumed_roles), Value::Null),
+            AssumableRoles => (self.arns(&self.assumed_roles, "iam::*:role"), Value::Null),
         };
-        vec![(resources, condition)]
+        vec![(arns, condition)]
     }
 
     /// All conditions of a statement have to hold, so each cluster needs a statement of its own.
-    fn for_each_cluster(&self, kind: &str, tags: &str) -> Vec<(Vec<String>, Value)> {
+    fn for_each_cluster(&self, kinds: &[&str], tag_key: &str) -> Vec<(Vec<String>, Value)> {
         let grant = |cluster| {
-            let key = format!("aws:{tags}/kubernetes.io/cluster/{cluster}");
-            (self.ec2_arns(&[kind]), json!({"Null": {key: "false"}}))
+            // IAM writes "the tag is there" as "it is false that the tag is null".
+            let mut is_null =
+                json!({format!("{tag_key}/kubernetes.io/cluster/{cluster}"): "false"});
+            if !self.allow_foreign {
+                is_null[format!("{tag_key}/{HASH_TAG}")] = "false".into();
+            }
+            (self.ec2_arns(kinds), json!({"Null": is_null}))
         };
         self.clusters.iter().map(grant).collect()
     }
@@ -168,8 +226,8 @@ impl Policy {
         kinds.iter().map(|kind| format!("arn:{}:ec2:*:*:{kind}/*", self.partition)).collect()
     }
 
-    fn role_arns(&self, roles: &[String]) -> Vec<String> {
-        roles.iter().map(|role| self.arn(role, "iam::*:role")).collect()
+    fn arns(&self, names_or_arns: &[String], kind: &str) -> Vec<String> {
+        names_or_arns.iter().map(|name| self.arn(name, kind)).collect()
     }
 
     /// Parameter Store also holds secrets, so the driver may read only what is named.
@@ -190,8 +248,14 @@ impl Policy {
 
     /// What IAM calls the service that a role is passed to. Some partitions have a second name for it.
     fn names_of_ec2(&self) -> Vec<&'static str> {
-        let local = [("aws-cn", "ec2.amazonaws.com.cn"), ("aws-eusc", "ec2.amazonaws.eu")];
-        let local = local.into_iter().filter(|it| [it.0, "*"].contains(&&*self.partition));
-        ["ec2.amazonaws.com"].into_iter().chain(local.map(|it| it.1)).collect()
+        let mut names = vec!["ec2.amazonaws.com"];
+        for (partition, name) in
+            [("aws-cn", "ec2.amazonaws.com.cn"), ("aws-eusc", "ec2.amazonaws.eu")]
+        {
+            if self.partition == partition || self.partition == "*" {
+                names.push(name);
+            }
+        }
+        names
     }
 }

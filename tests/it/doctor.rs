@@ -12,7 +12,7 @@ use vmdriver::{
     ec2::{Action, Feature},
     testkit::mock::{Cloud, Fault, Seed, ready},
     tools::doctor::{Check, Doctor, Plan, Verdict},
-    v1::{Choices, Scope, VmSpec},
+    v1::{Choices, CreateVmRequest, Scope, VmSpec},
 };
 
 const RUN: &str = "RunInstances";
@@ -28,6 +28,10 @@ fn plan() -> Plan {
 
 fn trial(spec: VmSpec) -> Plan {
     Plan { spec: Some((spec, Choices::default())), launch: true, ..plan() }
+}
+
+fn own_vm() -> Seed {
+    Seed { cluster: "demo".into(), by_driver: true, ..Seed::default() }
 }
 
 struct Checks(Vec<Check>);
@@ -74,7 +78,7 @@ fn on_the_launch(fault: Fault) -> Fault {
 #[tokio::test(start_paused = true)]
 async fn without_the_flag_it_changes_nothing() {
     let cloud = Cloud::seeded(1);
-    cloud.seed(Seed { cluster: "demo".into(), ..Seed::default() });
+    cloud.seed(own_vm());
     let before = cloud.vms();
     let spec = Some((VmSpec::default(), ready::choices()));
     let checks = examine(&cloud, Plan { spec, ..plan() }).await;
@@ -91,7 +95,7 @@ async fn each_missing_right_that_can_be_checked_is_found_and_stops_the_launch() 
     let actions = Action::ALL.iter().filter(|it| !unknowable.contains(it));
     for right in actions.flat_map(|it| it.rights()) {
         let cloud = Cloud::seeded(1);
-        cloud.seed(Seed { cluster: "demo".into(), ..Seed::default() });
+        cloud.seed(own_vm());
         cloud.deny(ready::KEY_ID, right.split(':').nth(1).unwrap());
         let checks = examine(&cloud, trial(ready::spec())).await;
         let first = checks.0.iter().find(|it| it.verdict == Verdict::Failed).expect(right);
@@ -151,13 +155,30 @@ async fn a_wrong_clock_is_a_warning_and_then_a_failure() {
 #[tokio::test(start_paused = true)]
 async fn an_empty_page_is_not_taken_for_a_cluster_with_no_vm() {
     let cloud = Cloud::seeded(1);
-    cloud.seed(Seed { cluster: "demo".into(), ..Seed::default() });
+    cloud.seed(own_vm());
     cloud.configure(|it| it.ragged_pages = true);
     assert_eq!(examine(&cloud, plan()).await.text("ec2:GetConsoleOutput"), "allowed");
 
     let cloud = Cloud::seeded(1);
     cloud.configure(|it| it.endless_pages = true);
     assert!(examine(&cloud, plan()).await.text("ec2:GetConsoleOutput").contains("no VM"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_asks_about_no_vm_that_the_policy_leaves_out_and_warns_if_one_is_vmdrivers() {
+    let cloud = Cloud::seeded(1);
+    cloud.seed(Seed { by_driver: false, ..own_vm() });
+    let tags = (0..48).map(|n| (n.to_string(), "x".to_owned())).collect();
+    let (scope, spec) = (Some(plan().scope), Some(VmSpec { tags, ..ready::spec() }));
+    let request = CreateVmRequest { scope, name: "a".into(), spec, ..CreateVmRequest::default() };
+    let driver = Driver::new(cloud.sdk_config_in_memory(), Config::default());
+    let deadline = tokio::time::Instant::now() + Duration::from_secs(30);
+    let id = driver.create(request, deadline).await.unwrap().vm.unwrap().instance_id;
+
+    let checks = examine(&cloud, plan()).await;
+    assert_eq!(cloud.count("GetConsoleOutput"), 0);
+    let warning = checks.text("VMs with many tags");
+    assert!(warning.starts_with("1 of") && warning.contains(&id), "{warning}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,8 +5,8 @@ use futures::future::join_all;
 use super::{Plan, report::Report, soon};
 use crate::{
     ControllerReason, Error, Reason,
-    driver::{Driver, choices},
-    ec2::{Action, Ec2, Feature, Instance, Probe, Query},
+    driver::{Driver, HASH_TAG, choices, origin},
+    ec2::{Action, Ec2, Feature, Instance, MAX_PAGE, Probe, Query},
     v1::{Choices, ErrorCode, ResolveSpecRequest, Scope, ValidateVmRequest, VmSpec},
 };
 
@@ -25,7 +25,8 @@ pub(super) async fn check(driver: &Driver, plan: &Plan, report: &Report<'_>) -> 
     identity(&ec2, plan.account.as_deref(), report).await?;
     let vms = reach_ec2(&ec2, &region, &plan.scope.cluster, report).await?;
     clock(driver.clock_skew(), report);
-    rights(&ec2, plan, vms.iter().find(|vm| vm.is_live()), report).await;
+    permissions(&ec2, plan, vms.example.as_ref(), report).await;
+    warn_of_untagged(&vms.untagged, report);
 
     let (spec, choices) = plan.spec.as_ref()?;
     let spec = first_choice(driver, &plan.scope, spec, choices, report).await?;
@@ -55,36 +56,57 @@ async fn identity(ec2: &Ec2, expected: Option<&str>, report: &Report<'_>) -> Opt
     Some(())
 }
 
-/// A few of the cluster's VMs, or `None` if EC2 cannot be used in the region.
-async fn reach_ec2(
-    ec2: &Ec2,
-    region: &str,
-    cluster: &str,
-    report: &Report<'_>,
-) -> Option<Vec<Instance>> {
+/// The cluster's VMs, or `None` if EC2 cannot be used in the region.
+async fn reach_ec2(ec2: &Ec2, region: &str, cluster: &str, report: &Report<'_>) -> Option<OwnVms> {
     let query = Query::tagged(&format!("kubernetes.io/cluster/{cluster}")).not_terminated();
-    let vms = match first_vms(ec2, &query).await {
+    let vms = match own_vms(ec2, &query).await {
         // A denial is an answer too. The check of that right reports it.
-        Err(error) if error.is(Reason::AccessDenied) => Vec::new(),
+        Err(error) if error.is(Reason::AccessDenied) => OwnVms::default(),
         answer => report.unless_failed("region", answer)?,
     };
     report.passed("region", &format!("EC2 answers in {region}"));
     Some(vms)
 }
 
-/// EC2 filters each page after it has cut it, so the first pages may be empty.
-async fn first_vms(ec2: &Ec2, query: &Query) -> Result<Vec<Instance>, Error> {
-    const PAGE_SIZE: usize = 100;
+/// The cluster's live VMs that a vmdriver launched. The policy is meant to deny actions on foreign
+/// ones, so a dry run on one of those would prove nothing.
+#[derive(Default)]
+struct OwnVms {
+    /// One that the policy should cover.
+    example: Option<Instance>,
+    /// The ids of those that lack the tag by which the policy recognises them.
+    untagged: Vec<String>,
+}
+
+async fn own_vms(ec2: &Ec2, query: &Query) -> Result<OwnVms, Error> {
     const MAX_PAGES: usize = 20;
+    let mut vms = OwnVms::default();
     let mut token = None;
     for _ in 0..MAX_PAGES {
-        let page = ec2.page(query, PAGE_SIZE, token.as_deref(), soon()).await?;
-        if page.next.is_none() || page.instances.iter().any(Instance::is_live) {
-            return Ok(page.instances);
+        let page = ec2.page(query, MAX_PAGE, token.as_deref(), soon()).await?;
+        for vm in page.instances.into_iter().filter(|vm| vm.is_live() && !origin::is_foreign(vm)) {
+            if origin::is_known_to_iam(&vm.vm.tags) {
+                vms.example.get_or_insert(vm);
+            } else {
+                vms.untagged.push(vm.vm.instance_id);
+            }
         }
         token = page.next;
+        if token.is_none() {
+            break;
+        }
     }
-    Ok(Vec::new())
+    Ok(vms)
+}
+
+fn warn_of_untagged(ids: &[String], report: &Report) {
+    if let Some(first) = ids.first() {
+        let found = format!(
+            "{} of vmdriver's VMs, such as {first}, had too many tags to also get {HASH_TAG}; the policy lets the driver terminate them only if it was made with --allow-foreign",
+            ids.len()
+        );
+        report.warning("VMs with many tags", &found);
+    }
 }
 
 fn clock(seconds_ahead: Option<i64>, report: &Report) {
@@ -110,7 +132,7 @@ pub(super) fn is_used(action: Action, plan: &Plan) -> bool {
     action.features().iter().any(|it| *it == Feature::Always || plan.features.contains(it))
 }
 
-async fn rights(ec2: &Ec2, plan: &Plan, vm: Option<&Instance>, report: &Report<'_>) {
+async fn permissions(ec2: &Ec2, plan: &Plan, vm: Option<&Instance>, report: &Report<'_>) {
     let actions = Action::ALL.iter().copied().filter(|&action| is_used(action, plan));
     let probes = actions.map(async |action| (action, ec2.probe(action, vm, soon()).await));
     for (action, probe) in join_all(probes).await {
@@ -125,7 +147,9 @@ pub(super) fn report_right(action: Action, probe: Result<Probe, Error>, report: 
     let Some(right) = action.rights().first() else { return };
     match probe {
         Ok(Probe::Allowed) => report.passed(right, "allowed"),
-        Ok(Probe::NeedsVm) => report.unchecked(right, "the cluster has no VM to ask about"),
+        Ok(Probe::NeedsVm) => {
+            report.unchecked(right, "the cluster has no VM of vmdriver's to ask about")
+        }
         Ok(Probe::NeedsSpec) => report.unchecked(right, "it takes a spec; give one with --file"),
         Ok(Probe::Impossible) => report.unchecked(right, "only a real use can show it"),
         Ok(Probe::Needless) => {}

@@ -24,6 +24,7 @@ use crate::{
 use launcher::Launcher;
 pub(super) use made::Made;
 
+const CLUSTER_TAG: &str = "kubernetes.io/cluster/vmdriver-doctor";
 /// Four fifths of the driver's default visibility window.
 const MUST_SHOW_WITHIN: Duration = Duration::from_secs(240);
 /// For a VM to start or to end.

@@ -55,7 +55,7 @@ async fn the_trial_tests_each_assumption_on_one_vm_that_joins_nothing_and_leaves
     let [vm] = &cloud.vms()[..] else { panic!("{:?}", vms(&cloud)) };
     assert_eq!(
         Vec::from_iter(vm.tags.keys()),
-        ["Name", &format!("kubernetes.io/cluster/{CLUSTER}")]
+        ["Name", &format!("kubernetes.io/cluster/{CLUSTER}"), "vmdriver:launch", "vmdriver:spec"]
     );
     assert!(!vm.state.is_live() && !vm.parameters.contains_key("UserData"));
     assert_eq!(cloud.leftovers(), [""; 0]);
@@ -209,7 +209,7 @@ async fn the_vm_has_the_scopes_tags_since_a_policy_may_require_them() {
     plan.scope.tags = tags.map(|(key, value)| (key.into(), value.into())).into();
     assert_eq!(examine(&cloud, plan).await.failed(), [""; 0]);
     let mut tags = cloud.vms().remove(0).tags;
-    tags.retain(|key, _| key != "Name" && !key.ends_with(CLUSTER));
+    tags.retain(|key, _| key != "Name" && !key.contains("vmdriver"));
     assert_eq!(tags, [("cost-centre".into(), "7".into()), ("role".into(), "node".into())].into());
 }
 

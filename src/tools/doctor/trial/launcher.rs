@@ -5,14 +5,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::made::Made;
+use super::{CLUSTER_TAG, made::Made};
 use crate::{
+    driver::origin,
     ec2::{Ec2, Launch, LaunchAnswer, Resends, resource::Image},
     tools::doctor::soon,
     v1::VmSpec,
 };
-
-pub(super) const CLUSTER_TAG: &str = "kubernetes.io/cluster/vmdriver-doctor";
 
 pub(super) struct Launcher<'a> {
     pub ec2: &'a Ec2,
@@ -21,17 +20,18 @@ pub(super) struct Launcher<'a> {
     pub stop: &'a CancellationToken,
 }
 
-pub(super) fn tags(name: &str, spec: &VmSpec) -> BTreeMap<String, String> {
+/// The client token and the tags of a launch. They have the driver's form, which the policy requires.
+pub(super) fn token_and_tags(name: &str, spec: &VmSpec) -> (String, BTreeMap<String, String>) {
     let own =
         [("Name", name), (CLUSTER_TAG, "owned")].map(|(key, value)| (key.into(), value.into()));
-    spec.tags.clone().into_iter().chain(own).collect()
+    origin::mark(name, spec.tags.clone().into_iter().chain(own).collect())
 }
 
 impl Launcher<'_> {
-    /// Launches with `name` as the client token, resending after a passing fault. `None` if the trial
-    /// was stopped. A request that has left is always awaited, since its reply names the VM to end.
+    /// Sends the launch of `name`, and again after a transient fault. Returns `None` if the trial was
+    /// stopped. A request that was sent is always awaited, since its reply names the VM to terminate.
     pub async fn send(&self, name: &str, spec: &VmSpec) -> Option<LaunchAnswer> {
-        let tags = tags(name, spec);
+        let (token, tags) = token_and_tags(name, spec);
         let mut resends = Resends::until(soon());
         loop {
             let turn = self.ec2.acquire_launch_permit(CLUSTER_TAG, name, spec, false, soon());
@@ -39,7 +39,7 @@ impl Launcher<'_> {
                 return Some(LaunchAnswer::Refused(error));
             }
             let earlier_doubt = self.made.sending(name, Instant::now());
-            let answer = self.ec2.launch(Launch::new(spec, &tags, &self.image), name).await;
+            let answer = self.ec2.launch(Launch::new(spec, &tags, &self.image), &token).await;
             self.made.answered(name, &answer, earlier_doubt);
             let (LaunchAnswer::Refused(error) | LaunchAnswer::Unknown(error)) = &answer else {
                 return Some(answer);

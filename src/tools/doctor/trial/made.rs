@@ -10,7 +10,7 @@ use std::{
 
 use tokio::time::{Instant, sleep};
 
-use super::{MUST_SHOW_WITHIN, POLL_PERIOD, launcher::CLUSTER_TAG};
+use super::{CLUSTER_TAG, MUST_SHOW_WITHIN, POLL_PERIOD};
 use crate::{
     ControllerReason, Error,
     ec2::{Ec2, LaunchAnswer},

@@ -4,11 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use super::{
-    MUST_SHOW_WITHIN, Trial,
-    launcher::{self, CLUSTER_TAG},
-    poll,
-};
+use super::{CLUSTER_TAG, MUST_SHOW_WITHIN, Trial, launcher, poll};
 use crate::{ec2::Instance, tools::doctor::soon};
 
 /// A `Date` and a launch time are both in whole seconds, and the driver allows two more.
@@ -52,8 +48,8 @@ impl Trial<'_> {
             too_late("id");
             return None;
         };
-        let due = launcher::tags(&self.name, &self.spec);
-        match due.iter().find(|(key, value)| first_sight.tag(key) != Some(value.as_str())) {
+        let (_, expected) = launcher::token_and_tags(&self.name, &self.spec);
+        match expected.iter().find(|(key, value)| first_sight.tag(key) != Some(value.as_str())) {
             Some((key, _)) => {
                 self.broken(TAGGED_FROM_THE_START, format!("the VM showed without its tag {key:?}"))
             }

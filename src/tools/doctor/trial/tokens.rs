@@ -1,6 +1,6 @@
 //! What EC2 does with a launch that is repeated, and with one that it refuses.
 
-use super::{ONE_VM_FOR_A_TOKEN, TOKEN_REMEMBERED, Trial, launcher::CLUSTER_TAG};
+use super::{CLUSTER_TAG, ONE_VM_FOR_A_TOKEN, TOKEN_REMEMBERED, Trial};
 use crate::{
     ec2::{Instance, LaunchAnswer},
     tools::doctor::soon,
