@@ -22,7 +22,7 @@ impl Driver {
         let target = Target::new(&scope, &request.name, &request.provider_id)?;
         let last_create = checks::last_create_time(request.last_create_time)?;
 
-        let mut leaving = match target {
+        let mut terminating = match target {
             Target::Id { id, name } => {
                 let found = self.find_by_id(&scope, id, name, last_create, deadline).await?;
                 self.terminate(&scope, found.into_iter().collect(), deadline).await?
@@ -32,13 +32,14 @@ impl Driver {
                     .await?
             }
         };
-        leaving.retain(|instance| instance.vm.state() != VmState::Terminated);
+        terminating.retain(|instance| instance.vm.state() != VmState::Terminated);
         if request.wait {
-            let ended =
-                leaving.drain(..).map(|instance| self.until_terminated(&scope, instance, deadline));
+            let ended = terminating
+                .drain(..)
+                .map(|instance| self.until_terminated(&scope, instance, deadline));
             try_join_all(ended).await?;
         }
-        Ok(DeleteVmResponse { vms: leaving.into_iter().map(origin::into_vm).collect() })
+        Ok(DeleteVmResponse { vms: terminating.into_iter().map(origin::into_vm).collect() })
     }
 
     async fn delete_by_name(
@@ -61,12 +62,12 @@ impl Driver {
             lookup.live.iter().try_for_each(origin::check_not_foreign)?;
         }
 
-        let mut leaving = self.terminate(scope, lookup.live.clone(), deadline).await?;
+        let mut terminating = self.terminate(scope, lookup.live.clone(), deadline).await?;
         lookup
             .check_settled(&entry)
-            .map_err(|error| error.with_outcome_unknown(!leaving.is_empty()))?;
-        leaving.extend(lookup.dead.into_iter().filter(|instance| scope.contains(instance)));
-        Ok(leaving)
+            .map_err(|error| error.with_outcome_unknown(!terminating.is_empty()))?;
+        terminating.extend(lookup.dead.into_iter().filter(|instance| scope.contains(instance)));
+        Ok(terminating)
     }
 
     /// Terminates the live ones among `instances`, and returns them all as they are now.

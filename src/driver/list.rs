@@ -14,11 +14,11 @@ use crate::{
     v1::{self, ListVmsRequest, ListVmsResponse, VmState},
 };
 
-/// Leaves room for the page token within gRPC's default limit of 4 MiB.
+/// Leaves space for the page token within gRPC's default limit of 4 MiB.
 const MAX_PAGE_BYTES: usize = 3 << 20;
 /// EC2 can answer with empty pages. An empty page of ours is legal too, but surprises people.
 const MAX_READS_PER_CALL: usize = 10;
-/// Beyond either of these, EC2's page tokens are taken to have no end.
+/// A listing that exceeds either of these limits fails, since EC2's pages seem to have no end.
 const MAX_EMPTY_PAGES_IN_A_ROW: u32 = 1_000;
 const MAX_ASKED_FOR: u32 = 1_000_000;
 
@@ -46,14 +46,15 @@ impl Driver {
         let wanted = |it: &Instance| {
             scope.contains(it) && (include_terminated || it.vm.state() != VmState::Terminated)
         };
-        // Replies that are asked for before there is memory to read them would time out waiting.
-        let _turn = timeout_at(deadline, scope.ec2.listings.acquire()).await.map_err(|_| {
+        // Large replies are read a few at a time. The permit comes first, so that no request times out
+        // while its reply waits to be read.
+        let _permit = timeout_at(deadline, scope.ec2.listings.acquire()).await.map_err(|_| {
             let problem = "the identity's other listings took until this call's deadline";
             Error::new(Reason::Overloaded, problem)
         })?;
         let mut found = Vec::new();
         for _ in 0..MAX_READS_PER_CALL {
-            found = read_on(&scope.ec2, &query, size, &mut token, deadline).await?;
+            found = read_more(&scope.ec2, &query, size, &mut token, deadline).await?;
             found.retain(wanted);
             if !found.is_empty() || token.is_at_the_end() {
                 break;
@@ -77,7 +78,7 @@ impl Driver {
 }
 
 /// Reads about `size` more VMs: those left over from EC2's last page, or else its next page.
-async fn read_on(
+async fn read_more(
     ec2: &Arc<Ec2>,
     query: &Query,
     size: usize,

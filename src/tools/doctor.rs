@@ -19,13 +19,13 @@ use crate::{
 };
 use report::Report;
 pub use report::{Check, Verdict};
-use trial::Made;
+use trial::CleanUp;
 
 /// The cluster of the trial's VM. It is the same in every run, so that a policy can name it.
 pub const CLUSTER: &str = "vmdriver-doctor";
 
-/// When the answer to a single question is due.
-fn soon() -> Instant {
+/// The deadline for one call to AWS.
+fn call_deadline() -> Instant {
     Instant::now() + Duration::from_secs(20)
 }
 
@@ -35,7 +35,7 @@ pub struct Plan {
     pub scope: Scope,
     /// The account that the credentials must be in.
     pub account: Option<String>,
-    /// Those in use besides [`Feature::Always`].
+    /// The features in use, besides [`Feature::Always`].
     pub features: Vec<Feature>,
     pub spec: Option<(VmSpec, Choices)>,
     /// Whether to launch a VM from the spec.
@@ -46,29 +46,29 @@ pub struct Doctor<'a> {
     driver: Driver,
     plan: Plan,
     report: Report<'a>,
-    made: Made,
+    clean_up: CleanUp,
 }
 
 impl<'a> Doctor<'a> {
     /// `show` gets each check as soon as it is made.
     pub fn new(driver: Driver, plan: Plan, show: &'a dyn Fn(&Check)) -> Self {
-        Self { driver, plan, report: Report::new(show), made: Made::default() }
+        Self { driver, plan, report: Report::new(show), clean_up: CleanUp::default() }
     }
 
-    /// Makes the checks. Once `stop` is cancelled, it only ends what it has made.
+    /// Makes the checks. Once `stop` is cancelled, it only terminates the VMs that it has launched.
     pub async fn run(&self, stop: &CancellationToken) {
         let checks = Box::pin(access::check(&self.driver, &self.plan, &self.report));
         let Some(checked) = stop.run_until_cancelled(checks).await else { return };
-        match checked.filter(|_| self.report.first_failure().is_none()) {
+        match checked {
             _ if !self.plan.launch => {
-                self.report.unchecked("assumptions about EC2", "it takes --launch and a spec");
+                self.report.unchecked("assumptions about EC2", "this needs --launch and a spec");
             }
-            Some(spec) => {
+            Some(spec) if self.report.first_failure().is_none() => {
                 let trial =
-                    trial::run(&self.driver, &self.plan, spec, &self.report, &self.made, stop);
+                    trial::run(&self.driver, &self.plan, spec, &self.report, &self.clean_up, stop);
                 Box::pin(trial).await;
             }
-            None => self.report.unchecked(
+            _ => self.report.unchecked(
                 "assumptions about EC2",
                 "nothing is launched until the checks above pass",
             ),
@@ -78,7 +78,7 @@ impl<'a> Doctor<'a> {
     /// Reports what is left in the account, also if [`run`](Self::run) was abandoned. Returns a
     /// summary, and who must act on the first failure.
     pub fn finish(&self) -> (String, Option<ErrorCode>) {
-        self.made.report_what_is_left(&self.report);
+        self.clean_up.report_what_is_left(&self.report);
         (self.report.summary(), self.report.first_failure())
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     pattern::{has_phrase, regex},
     v1::CloudError,
 };
-use name::{Name, Standing};
+use name::{Name, Prominence};
 
 /// Formats that label the code. Each captures it, and the text if that comes first.
 static LABELLED: LazyLock<[Regex; 3]> = LazyLock::new(|| {
@@ -73,13 +73,13 @@ pub fn explain(text: &str) -> Result<Error, Error> {
     }
     let log = lines::unwrapped(&text);
     let found = find(&log);
-    // Lines of one length may have been broken between words or within them. The reading
-    // wins that makes more sense of the text, and otherwise the likelier one.
+    // Lines of one length may have been broken between words or within them. Both readings
+    // are tried. The one with the more specific error wins, and in a tie the likelier one.
     let found = match lines::uncut(&text) {
         Some(uncut) => {
             let other = find(&lines::unwrapped(&uncut.text));
-            let is_better =
-                (sense(other.as_ref()), uncut.is_likely) > (sense(found.as_ref()), false);
+            let is_better = (specificity(other.as_ref()), uncut.is_likely)
+                > (specificity(found.as_ref()), false);
             if is_better { other } else { found }
         }
         None => found,
@@ -87,13 +87,14 @@ pub fn explain(text: &str) -> Result<Error, Error> {
     found.ok_or_else(|| Error::new(Reason::InvalidRequest, nothing_found(&log)))
 }
 
-fn sense(found: Option<&Error>) -> Option<(bool, bool, bool)> {
+/// Orders errors: a classified one first, then one with a specific reason, then one with a field.
+fn specificity(found: Option<&Error>) -> Option<(bool, bool, bool)> {
     found.map(|it| {
         (!it.is(Reason::Unclassified), !it.is(Reason::InvalidParameter), !it.field().is_empty())
     })
 }
 
-/// Tries the surest ways first.
+/// Tries each way of finding an error, the most reliable first.
 fn find(log: &str) -> Option<Error> {
     let names = name::all(log);
     labelled(log)
@@ -117,19 +118,22 @@ fn labelled(log: &str) -> Option<Error> {
         Some(text) => text.as_str().to_owned(),
         None => lines::text_from(log, found.get_match().end()),
     };
-    Some(refusal(said(log, &found["code"], text)))
+    Some(refusal(answer_in(log, &found["code"], text)))
 }
 
 /// What a refusal means, whether or not the log gives its HTTP status.
-fn refusal(said: CloudError) -> Error {
-    if said.http_status != 0 || said.code.starts_with("Client.") || said.code.starts_with("Server.")
+fn refusal(answer: CloudError) -> Error {
+    if answer.http_status != 0
+        || answer.code.starts_with("Client.")
+        || answer.code.starts_with("Server.")
     {
-        return cloud_error(said);
+        return cloud_error(answer);
     }
     // Python shows the status only in place of a missing code. Most codes are the caller's fault.
-    let error = cloud_error(CloudError { http_status: said.code.parse().unwrap_or(400), ..said });
-    match error.cloud().map(|said| CloudError { http_status: 0, ..said.clone() }) {
-        Some(said) => error.with_cloud(said),
+    let error =
+        cloud_error(CloudError { http_status: answer.code.parse().unwrap_or(400), ..answer });
+    match error.cloud().map(|answer| CloudError { http_status: 0, ..answer.clone() }) {
+        Some(answer) => error.with_cloud(answer),
         None => error,
     }
 }
@@ -139,7 +143,7 @@ fn in_object(log: &str) -> Option<Error> {
     let is_aws_code =
         |word: &str| is_aws_code(word) || (our_reason(word).is_none() && has_form_of_code(word));
     if let Some((code, text)) = object::code_and_text(log, is_aws_code) {
-        return Some(refusal(said(log, code, text)));
+        return Some(refusal(answer_in(log, code, text)));
     }
     let (reason, text) = object::code_and_text(log, |word| our_reason(word).is_some())?;
     known(log, reason, || text)
@@ -148,7 +152,7 @@ fn in_object(log: &str) -> Option<Error> {
 /// What `word` means, if it is a reason of the driver's or a code that the rules know.
 fn known(log: &str, word: &str, text: impl FnOnce() -> String) -> Option<Error> {
     if is_aws_code(word) {
-        return Some(cloud_error(said(log, word, text())));
+        return Some(cloud_error(answer_in(log, word, text())));
     }
     let reason = our_reason(word)?;
     let text = Some(text()).filter(|text| !text.is_empty());
@@ -156,8 +160,8 @@ fn known(log: &str, word: &str, text: impl FnOnce() -> String) -> Option<Error> 
     Some(Error::new(reason, text))
 }
 
-/// A few of the driver's reasons are AWS codes too. AWS's meaning wins, as its text may refine it,
-/// except for the one reason that the driver gives all the time and EC2 hardly ever.
+/// A few of the driver's reasons are AWS codes too. AWS's meaning wins, since its text may refine
+/// it. The exception is `InvalidRequest`, which the driver gives often and EC2 hardly ever.
 fn is_aws_code(word: &str) -> bool {
     match our_reason(word) {
         Some(Reason::InvalidRequest) => false,
@@ -181,24 +185,27 @@ fn by_code(word: &str, rule: fn(&Answer<'_>) -> Option<Reason>) -> Option<Reason
     rule(&Answer::new(&CloudError { code: word.to_owned(), ..CloudError::default() }))
 }
 
-/// AWS's text with no code: one that the rules know, or any that comes with Java's details.
+/// Finds a message of AWS's that has no code. It must be one that the rules know, or be followed by
+/// the details that Java's SDK adds.
 fn without_code(log: &str) -> Option<Error> {
     WITHOUT_CODE.captures_iter(log).find_map(|line| {
         let text = CloudError { message: line["text"].to_owned(), ..CloudError::default() };
         let is_known = rules::known(&Answer::new(&text)).is_some();
-        (is_known || line[0].contains(" (Service: ")).then(|| refusal(said(log, "", text.message)))
+        (is_known || line[0].contains(" (Service: "))
+            .then(|| refusal(answer_in(log, "", text.message)))
     })
 }
 
-/// A code that no table has: it has the form of one, or else comes before an HTTP status.
+/// Finds a code that no table has: a word that looks like a code, or else one before an HTTP status.
 fn by_likely_name(log: &str, names: &[Name<'_>]) -> Option<Error> {
     let before_status = || {
         let status = STATUS.find(log)?.start();
-        let is_label = |name: &&Name<'_>| name.standing == Standing::Label && name.is_compound();
+        let is_label =
+            |name: &&Name<'_>| name.prominence == Prominence::Label && name.is_compound();
         names.iter().filter(is_label).rfind(|name| name.end <= status)
     };
     let name = names.iter().find(|name| has_form_of_code(name.word)).or_else(before_status)?;
-    Some(cloud_error(said(log, name.word, name.text())))
+    Some(cloud_error(answer_in(log, name.word, name.text())))
 }
 
 fn our_reason(word: &str) -> Option<Reason> {
@@ -223,7 +230,8 @@ fn unanswered(log: &str) -> Option<Error> {
     Some(Error::new(reason, message))
 }
 
-fn said(log: &str, code: &str, message: String) -> CloudError {
+/// Puts together AWS's answer from a code, its message and the details elsewhere in the log.
+fn answer_in(log: &str, code: &str, message: String) -> CloudError {
     // Where one failure wraps another, the last is the cause.
     let last = |pattern: &Regex| Some(pattern.captures_iter(log).last()?[1].to_owned());
     let sts =

@@ -90,7 +90,7 @@ async fn without_the_flag_it_changes_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_missing_right_that_can_be_checked_is_found_and_stops_the_launch() {
+async fn each_missing_permission_that_can_be_checked_is_found_and_stops_the_launch() {
     let unknowable = [Action::TerminateInstances, Action::AssignIpv6Addresses, Action::AssumeRole];
     let actions = Action::ALL.iter().filter(|it| !unknowable.contains(it));
     for right in actions.flat_map(|it| it.rights()) {
@@ -106,7 +106,7 @@ async fn each_missing_right_that_can_be_checked_is_found_and_stops_the_launch() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_rights_of_a_feature_that_is_not_in_use_are_not_asked_for() {
+async fn the_permissions_of_a_feature_that_is_not_in_use_are_not_asked_for() {
     let cloud = Cloud::seeded(1);
     cloud.deny(ready::KEY_ID, "GetParameter");
     let checks = examine(&cloud, Plan { features: vec![Feature::Validation], ..plan() }).await;

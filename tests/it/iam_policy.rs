@@ -23,8 +23,8 @@ fn parse(policy: &str) -> Vec<Value> {
 }
 
 fn statements(flags: &str) -> Vec<Value> {
-    let (status, policy, complaint) = run(flags);
-    assert_eq!(status, 0, "{complaint}");
+    let (status, policy, stderr) = run(flags);
+    assert_eq!(status, 0, "{stderr}");
     parse(&policy)
 }
 
@@ -40,14 +40,14 @@ fn items(value: &Value) -> BTreeSet<&str> {
 
 #[test]
 fn the_file_in_deploy_is_its_output() {
-    let (_, policy, complaint) = run(EXAMPLE);
+    let (_, policy, stderr) = run(EXAMPLE);
     let file = std::fs::read_to_string("deploy/iam-policy.json").unwrap();
     assert!(file == policy, "run: vmdriver iam-policy {EXAMPLE} > deploy/iam-policy.json");
-    assert_eq!(complaint, "");
+    assert_eq!(stderr, "");
 }
 
 #[test]
-fn each_feature_gets_the_rights_of_its_actions_and_no_other() {
+fn each_feature_gets_the_permissions_of_its_actions_and_no_other() {
     let flags = |feature: Feature| match feature {
         Feature::Always => "none",
         Feature::AssumedRoles => "none --assume-role machines",
@@ -110,8 +110,8 @@ fn it_narrows_to_a_partition_roles_parameters_and_each_cluster() {
 fn the_manuals_two_clusters_fit_in_a_managed_policy_with_every_flag() {
     let flags = "-c vmdriver-doctor --ssm-parameter /nodes/* --assume-role tenant \
         --kms-key 1234abcd-12ab-34cd-56ef-1234567890ab --network-interface eni-0123456789abcdef0";
-    let (status, _, complaint) = run(&format!("{EXAMPLE} {flags}"));
-    assert_eq!((status, &*complaint), (0, ""));
+    let (status, _, stderr) = run(&format!("{EXAMPLE} {flags}"));
+    assert_eq!((status, &*stderr), (0, ""));
 }
 
 #[test]
@@ -145,10 +145,10 @@ fn it_says_what_is_wrong_with_its_input() {
         ("-c a", 0, "no VM with an instance profile"),
         (&many, 0, "at most 6144"),
     ];
-    for (flags, due, text) in cases {
-        let (status, policy, complaint) = run(flags);
-        assert!(status == due && complaint.contains(text), "{flags}: {status}, {complaint}");
-        assert_eq!(policy.is_empty(), due != 0, "{flags}");
+    for (flags, expected, text) in cases {
+        let (status, policy, stderr) = run(flags);
+        assert!(status == expected && stderr.contains(text), "{flags}: {status}, {stderr}");
+        assert_eq!(policy.is_empty(), expected != 0, "{flags}");
     }
 }
 

@@ -17,7 +17,7 @@ pub(super) struct PageToken {
     /// EC2's token for the page after those.
     #[prost(string, optional, tag = "2")]
     pub next: Option<String>,
-    /// How many VMs filled a page, once one has been full before its size.
+    /// How many VMs fitted, once a page has reached its limit in bytes before its `page_size`.
     #[prost(uint32, optional, tag = "3")]
     pub most_that_fit: Option<u32>,
     /// How far the listing has come, in VMs asked of EC2, so that one that never ends is noticed.
@@ -33,7 +33,8 @@ impl PageToken {
         self.left_over.is_empty() && self.next.is_none()
     }
 
-    /// Empty at the end. `listing` stands for the request's other fields, which must not change.
+    /// Encodes the token, which is empty after the last page. `listing` is an encoding of the request's
+    /// other fields, which must not change between pages.
     pub fn seal(&self, listing: &[u8]) -> String {
         if self.is_at_the_end() {
             return String::new();
@@ -56,7 +57,7 @@ impl PageToken {
     }
 }
 
-/// Catches mistakes. It is no signature: a token grants nothing, as each page checks the scope.
+/// A checksum against mistakes. No signature is needed, since each page checks the scope anyway.
 fn check(listing: &[u8], body: &[u8]) -> Vec<u8> {
     Sha256::new().chain_update(listing).chain_update(body).finalize()[..CHECK_BYTES].to_vec()
 }

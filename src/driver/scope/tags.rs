@@ -14,14 +14,14 @@ pub(in crate::driver) const MAX_TAGS: usize = 50;
 const MAX_KEY_CHARS: usize = 128;
 const MAX_VALUE_CHARS: usize = 256;
 pub(in crate::driver) const MAX_CLUSTER_CHARS: usize = MAX_KEY_CHARS - CLUSTER_PREFIX.len();
-/// Leaves room, among EC2's 50 filters, for those of the cluster and the state.
+/// EC2 takes 50 filters, and a listing needs two for the cluster and the state.
 const MAX_SCOPE_TAGS: usize = 48;
 
 pub(in crate::driver) fn cluster_key(cluster: &str) -> String {
     format!("{CLUSTER_PREFIX}{cluster}")
 }
 
-/// All tags of a new VM, but for those that hold its client token.
+/// All tags of a new VM, except those that hold its client token.
 pub(in crate::driver) fn for_launch(scope: &Scope, name: &str, spec: &VmSpec) -> Tags {
     let mut tags = spec.tags.clone();
     let scoped = scope.tags.iter().filter(|(key, _)| !spec.tags.contains_key(*key));
@@ -43,7 +43,7 @@ pub(in crate::driver) fn scope_problems(tags: &Tags) -> Vec<Error> {
     size_problems("scope.tags", tags)
 }
 
-/// Tags that no VM can have.
+/// Checks the tags against EC2's limits on their number, length and characters.
 pub(in crate::driver) fn size_problems(field: &str, tags: &Tags) -> Vec<Error> {
     if tags.len() > MAX_TAGS {
         return vec![too_many(field, tags.len())];
@@ -69,7 +69,7 @@ fn fits_in_xml(c: char) -> bool {
     matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..)
 }
 
-/// Tags that this launch cannot have.
+/// Checks that the spec's and the scope's tags fit on one VM, and agree with its name and cluster.
 pub(in crate::driver) fn launch_problems(scope: &Scope, name: &str, spec: &VmSpec) -> Vec<Error> {
     let mut problems = size_problems("spec.tags", &spec.tags);
     if !problems.is_empty() {

@@ -1,8 +1,8 @@
-//! The checks that change nothing: credentials, account, region, clock, rights and the spec.
+//! The checks that change nothing: credentials, account, region, clock, permissions and the spec.
 
 use futures::future::join_all;
 
-use super::{Plan, report::Report, soon};
+use super::{Plan, call_deadline, report::Report};
 use crate::{
     ControllerReason, Error, Reason,
     driver::{Driver, HASH_TAG, choices, origin},
@@ -21,7 +21,7 @@ pub(super) async fn check(driver: &Driver, plan: &Plan, report: &Report<'_>) -> 
         "scope.region" => error.with_remedy("Name a region with --region, or in AWS_REGION."),
         _ => error,
     });
-    let (ec2, region) = report.unless_failed("settings", ec2)?;
+    let (ec2, region) = report.ok_or_report("settings", ec2)?;
     identity(&ec2, plan.account.as_deref(), report).await?;
     let vms = reach_ec2(&ec2, &region, &plan.scope.cluster, report).await?;
     clock(driver.clock_skew(), report);
@@ -34,16 +34,16 @@ pub(super) async fn check(driver: &Driver, plan: &Plan, report: &Report<'_>) -> 
     Some(spec)
 }
 
-/// `None` if there is no use in going on.
+/// Checks whose the credentials are. Returns `None` if no later check would make sense.
 async fn identity(ec2: &Ec2, expected: Option<&str>, report: &Report<'_>) -> Option<()> {
-    let caller = match ec2.session.caller(soon()).await {
-        // The driver works without STS, and a private network may have no way to it.
+    let caller = match ec2.session.caller(call_deadline()).await {
+        // The driver works without STS, and a private network may have no route to it.
         Err(error) if error.code() == ErrorCode::Transient && expected.is_none() => {
             let why = format!("STS did not say whose they are: {}", error.message());
             report.unchecked("credentials", &why);
             return Some(());
         }
-        answer => report.unless_failed("credentials", answer)?,
+        answer => report.ok_or_report("credentials", answer)?,
     };
     report.passed("credentials", &caller.arn);
     if let Some(expected) = expected.filter(|expected| *expected != caller.account) {
@@ -60,9 +60,9 @@ async fn identity(ec2: &Ec2, expected: Option<&str>, report: &Report<'_>) -> Opt
 async fn reach_ec2(ec2: &Ec2, region: &str, cluster: &str, report: &Report<'_>) -> Option<OwnVms> {
     let query = Query::tagged(&format!("kubernetes.io/cluster/{cluster}")).not_terminated();
     let vms = match own_vms(ec2, &query).await {
-        // A denial is an answer too. The check of that right reports it.
+        // A denial shows that EC2 answers. The check of that permission reports it.
         Err(error) if error.is(Reason::AccessDenied) => OwnVms::default(),
-        answer => report.unless_failed("region", answer)?,
+        answer => report.ok_or_report("region", answer)?,
     };
     report.passed("region", &format!("EC2 answers in {region}"));
     Some(vms)
@@ -83,7 +83,7 @@ async fn own_vms(ec2: &Ec2, query: &Query) -> Result<OwnVms, Error> {
     let mut vms = OwnVms::default();
     let mut token = None;
     for _ in 0..MAX_PAGES {
-        let page = ec2.page(query, MAX_PAGE, token.as_deref(), soon()).await?;
+        let page = ec2.page(query, MAX_PAGE, token.as_deref(), call_deadline()).await?;
         for vm in page.instances.into_iter().filter(|vm| vm.is_live() && !origin::is_foreign(vm)) {
             if origin::is_known_to_iam(&vm.vm.tags) {
                 vms.example.get_or_insert(vm);
@@ -134,24 +134,26 @@ pub(super) fn is_used(action: Action, plan: &Plan) -> bool {
 
 async fn permissions(ec2: &Ec2, plan: &Plan, vm: Option<&Instance>, report: &Report<'_>) {
     let actions = Action::ALL.iter().copied().filter(|&action| is_used(action, plan));
-    let probes = actions.map(async |action| (action, ec2.probe(action, vm, soon()).await));
+    let probes = actions.map(async |action| (action, ec2.probe(action, vm, call_deadline()).await));
     for (action, probe) in join_all(probes).await {
-        // The check of the spec covers the rights of a launch.
+        // The check of the spec covers the permissions for a launch.
         if !(matches!(probe, Ok(Probe::NeedsSpec)) && plan.spec.is_some()) {
-            report_right(action, probe, report);
+            report_permission(action, probe, report);
         }
     }
 }
 
-pub(super) fn report_right(action: Action, probe: Result<Probe, Error>, report: &Report) {
-    let Some(right) = action.rights().first() else { return };
+pub(super) fn report_permission(action: Action, probe: Result<Probe, Error>, report: &Report) {
+    let Some(permission) = action.rights().first() else { return };
     match probe {
-        Ok(Probe::Allowed) => report.passed(right, "allowed"),
+        Ok(Probe::Allowed) => report.passed(permission, "allowed"),
         Ok(Probe::NeedsVm) => {
-            report.unchecked(right, "the cluster has no VM of vmdriver's to ask about")
+            report.unchecked(permission, "the cluster has no VM of vmdriver's to ask about")
         }
-        Ok(Probe::NeedsSpec) => report.unchecked(right, "it takes a spec; give one with --file"),
-        Ok(Probe::Impossible) => report.unchecked(right, "only a real use can show it"),
+        Ok(Probe::NeedsSpec) => {
+            report.unchecked(permission, "this needs a spec; give one with --file")
+        }
+        Ok(Probe::Impossible) => report.unchecked(permission, "only a real use can show it"),
         Ok(Probe::Needless) => {}
         Err(error) if error.is(Reason::AccessDenied) => {
             let mut remedy = "Grant it as `vmdriver iam-policy` does.".to_owned();
@@ -159,9 +161,9 @@ pub(super) fn report_right(action: Action, probe: Result<Probe, Error>, report: 
                 remedy +=
                     " If you do not use the features that need it, name yours with --features.";
             }
-            report.failed(right, &error.with_remedy(remedy));
+            report.failed(permission, &error.with_remedy(remedy));
         }
-        Err(error) => report.failed(right, &error),
+        Err(error) => report.failed(permission, &error),
     }
 }
 
@@ -177,13 +179,14 @@ async fn first_choice(
     }
     let (scope, choices) = (Some(scope.clone()), Some(choices.clone()));
     let request = ResolveSpecRequest { scope, spec: Some(spec.clone()), choices };
-    let resolved = report.unless_failed("choices", driver.resolve(request, soon()).await)?;
+    let resolved =
+        report.ok_or_report("choices", driver.resolve(request, call_deadline()).await)?;
     for cause in &resolved.left_out {
         report.warning("choices", &format!("left out: {}", cause.message));
     }
     let found = resolved.candidates;
     let first = found.first().and_then(|it| it.choice.clone()).unwrap_or_default();
-    let filled = report.unless_failed("choices", choices::fill(spec, &first))?;
+    let filled = report.ok_or_report("choices", choices::fill(spec, &first))?;
     let (count, instance_type, zone) = (found.len(), &first.instance_type, &first.zone);
     report.passed("choices", &format!("{count} to try; the first is {instance_type} in {zone}"));
     Some(filled)
@@ -196,7 +199,7 @@ async fn validate(driver: &Driver, scope: Scope, spec: VmSpec, report: &Report<'
     let name = spec.tags.get("Name").filter(|it| !it.is_empty()).cloned();
     let name = name.unwrap_or_else(|| super::CLUSTER.to_owned());
     let request = ValidateVmRequest { scope: Some(scope), name, spec: Some(spec) };
-    let found = report.unless_failed(subject, driver.validate(request, soon()).await)?;
+    let found = report.ok_or_report(subject, driver.validate(request, call_deadline()).await)?;
     let (outages, unchecked): (Vec<_>, Vec<_>) =
         found.unchecked.into_iter().partition(|it| it.code() == ErrorCode::Transient);
     let failures: Vec<_> = found.problems.into_iter().chain(outages).map(Error::from).collect();

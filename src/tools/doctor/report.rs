@@ -53,18 +53,18 @@ impl<'a> Report<'a> {
     pub fn failed(&self, subject: &str, error: &Error) {
         self.first_failure.set(self.first_failure().or(Some(error.code())));
         let remedy = format!("What to do: {}", error.remedy());
-        let said = error.cloud().filter(|it| !it.code.is_empty()).map(|it| {
+        let answer = error.cloud().filter(|it| !it.code.is_empty()).map(|it| {
             format!(
                 " ({} answered {} {}, request {})",
                 it.action, it.http_status, it.code, it.request_id
             )
         });
-        let reason = format!("Reason: {}{}", error.reason(), said.unwrap_or_default());
+        let reason = format!("Reason: {}{}", error.reason(), answer.unwrap_or_default());
         self.add(Verdict::Failed, subject, &[error.message(), &remedy, &reason]);
     }
 
     /// The value, or `None` after reporting the failure.
-    pub fn unless_failed<T>(&self, subject: &str, result: Result<T, Error>) -> Option<T> {
+    pub fn ok_or_report<T>(&self, subject: &str, result: Result<T, Error>) -> Option<T> {
         result.inspect_err(|error| self.failed(subject, error)).ok()
     }
 
@@ -89,7 +89,7 @@ impl<'a> Report<'a> {
     }
 }
 
-/// Leaves the last four characters of each account number and access key id. They are no secrets, but
+/// Leaves the last four characters of each account number and access key id. They are not secret, but
 /// people would rather not publish them.
 fn masked(text: &str) -> String {
     static WORD: LazyLock<Regex> = LazyLock::new(|| {

@@ -3,8 +3,8 @@
 //! The launches go straight to EC2. The driver's own create would look the VM up first, and so never
 //! show what EC2 does with a repeated client token.
 
+mod clean_up;
 mod launcher;
-mod made;
 mod prefixes;
 mod reads;
 mod tokens;
@@ -14,21 +14,21 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{CLUSTER, Plan, access, report::Report, soon};
+use super::{CLUSTER, Plan, access, call_deadline, report::Report};
 use crate::{
     ControllerReason, Error, Reason,
     driver::Driver,
     ec2::{Action, Ec2, Instance, LaunchAnswer},
     v1::{CreateVmRequest, Scope, VmSpec, VmState},
 };
+pub(super) use clean_up::CleanUp;
 use launcher::Launcher;
-pub(super) use made::Made;
 
 const CLUSTER_TAG: &str = "kubernetes.io/cluster/vmdriver-doctor";
 /// Four fifths of the driver's default visibility window.
 const MUST_SHOW_WITHIN: Duration = Duration::from_secs(240);
-/// For a VM to start or to end.
-const PATIENCE: Duration = Duration::from_secs(600);
+/// How long a VM may take to start or to terminate.
+const STATE_CHANGE_TIMEOUT: Duration = Duration::from_secs(600);
 const POLL_PERIOD: Duration = Duration::from_secs(1);
 
 const ONE_VM_FOR_A_TOKEN: &str = "a token launches one VM";
@@ -52,30 +52,30 @@ pub(super) async fn run(
     plan: &Plan,
     mut spec: VmSpec,
     report: &Report<'_>,
-    made: &Made,
+    clean_up: &CleanUp,
     stop: &CancellationToken,
 ) -> Option<()> {
     // A policy may require the scope's tags, which the driver puts on every VM that it launches.
     for (key, value) in &plan.scope.tags {
         spec.tags.entry(key.clone()).or_insert_with(|| value.clone());
     }
-    let spec = report.unless_failed("launch", harmless(spec))?;
+    let spec = report.ok_or_report("launch", isolate(spec))?;
     let scope = Scope { cluster: CLUSTER.to_owned(), tags: [].into(), ..plan.scope.clone() };
-    let (ec2, region) = report.unless_failed("launch", driver.ec2(&scope))?;
-    let image = stop.run_until_cancelled(ec2.image(&spec.image, soon())).await?;
-    let image = report.unless_failed("launch", image)?;
+    let (ec2, region) = report.ok_or_report("launch", driver.ec2(&scope))?;
+    let image = stop.run_until_cancelled(ec2.image(&spec.image, call_deadline())).await?;
+    let image = report.ok_or_report("launch", image)?;
 
     let name = format!("doctor-{:016x}", fastrand::u64(..));
-    let launcher = Launcher { ec2: &ec2, image, made, stop };
+    let launcher = Launcher { ec2: &ec2, image, clean_up, stop };
     let trial = Trial { driver, plan, scope, ec2: &ec2, launcher, spec, name, report, stop };
-    made.set_region(region);
+    clean_up.set_region(region);
     let finished = Box::pin(trial.test_assumptions()).await;
-    made.end_all(&ec2, report).await;
+    clean_up.terminate_all(&ec2, report).await;
     finished
 }
 
-/// The spec without what would tie its VM to a real cluster, or leave something behind.
-fn harmless(mut spec: VmSpec) -> Result<VmSpec, Error> {
+/// Removes from the spec whatever would tie its VM to a real cluster, or leave something behind.
+fn isolate(mut spec: VmSpec) -> Result<VmSpec, Error> {
     if let Some(index) = spec.network_interfaces.iter().position(|it| !it.id.is_empty()) {
         let field = format!("spec.network_interfaces[{index}].id");
         return Err(Error::invalid(field, "a trial does not take an existing interface"));
@@ -112,20 +112,21 @@ impl Trial<'_> {
         subject: &str,
         step: impl Future<Output = Result<T, Error>>,
     ) -> Option<T> {
-        self.report.unless_failed(subject, self.stop.run_until_cancelled(Box::pin(step)).await?)
+        self.report.ok_or_report(subject, self.stop.run_until_cancelled(Box::pin(step)).await?)
     }
 
-    /// The VM as soon as a look-up by its id shows it as `wanted`, unless `deadline` passes first.
+    /// Polls the VM by its id until it is as `wanted`. Returns `None` if `deadline` passes first.
     async fn until(
         &self,
         vm: &Instance,
         deadline: Instant,
         wanted: impl Fn(&Instance) -> bool,
     ) -> Result<Option<Instance>, Error> {
-        poll(deadline, async || Ok(self.ec2.by_id(vm.id(), soon()).await?.filter(&wanted))).await
+        poll(deadline, async || Ok(self.ec2.by_id(vm.id(), call_deadline()).await?.filter(&wanted)))
+            .await
     }
 
-    /// The VM, and when its launch was sent.
+    /// Launches the trial's VM. Returns it, and when the launch was sent.
     async fn launch(&self) -> Option<(Instance, Instant)> {
         let sent = Instant::now();
         let vm = match self.launcher.send(&self.name, &self.spec).await? {
@@ -141,7 +142,7 @@ impl Trial<'_> {
                 return None;
             }
         };
-        let vm = self.report.unless_failed("launch", vm)?;
+        let vm = self.report.ok_or_report("launch", vm)?;
         let (id, instance_type) = (vm.id(), &vm.vm.instance_type);
         self.report.passed("launch", &format!("{id} ({instance_type}), in the cluster {CLUSTER}"));
         self.compare_dates(&vm, sent);
@@ -160,29 +161,31 @@ impl Trial<'_> {
             wait: true,
             ..CreateVmRequest::default()
         };
-        let deadline = Instant::now() + PATIENCE;
-        let create =
-            despite_lag(launched, async || self.driver.create(request.clone(), deadline).await);
+        let deadline = Instant::now() + STATE_CHANGE_TIMEOUT;
+        let create = retry_while_hidden(launched, async || {
+            self.driver.create(request.clone(), deadline).await
+        });
         let running = self.step("start", create).await?.vm.unwrap_or_default();
         self.report.passed("start", "the VM runs, and is as the spec asks");
         for action in [Action::GetConsoleOutput, Action::ModifyNetworkInterfaceAttribute] {
             if access::is_used(action, self.plan) {
-                let probe = async || self.ec2.probe(action, Some(vm), soon()).await;
-                let probe = self.stop.run_until_cancelled(Box::pin(despite_lag(launched, probe)));
-                access::report_right(action, probe.await?, self.report);
+                let probe = async || self.ec2.probe(action, Some(vm), call_deadline()).await;
+                let probe =
+                    self.stop.run_until_cancelled(Box::pin(retry_while_hidden(launched, probe)));
+                access::report_permission(action, probe.await?, self.report);
             }
         }
         Some(running.ipv6_prefixes)
     }
 
     async fn terminate(&self, vm: &Instance, launched: Instant) -> Option<()> {
-        const RIGHT: &str = "ec2:TerminateInstances";
-        let terminate = async || self.ec2.terminate(vm.id(), soon()).await;
-        self.step(RIGHT, despite_lag(launched, terminate)).await?;
-        self.launcher.made.ended(vm.id());
-        self.report.passed(RIGHT, "allowed");
+        const PERMISSION: &str = "ec2:TerminateInstances";
+        let terminate = async || self.ec2.terminate(vm.id(), call_deadline()).await;
+        self.step(PERMISSION, retry_while_hidden(launched, terminate)).await?;
+        self.launcher.clean_up.ended(vm.id());
+        self.report.passed(PERMISSION, "allowed");
         let is_terminated = |it: &Instance| it.vm.state() == VmState::Terminated;
-        let terminated = self.until(vm, Instant::now() + PATIENCE, is_terminated);
+        let terminated = self.until(vm, Instant::now() + STATE_CHANGE_TIMEOUT, is_terminated);
         let terminated = self.step(TOKEN_REMEMBERED, terminated).await?;
         if terminated.is_none() {
             self.report.unchecked(TOKEN_REMEMBERED, "EC2 did not show the VM as terminated");
@@ -192,7 +195,7 @@ impl Trial<'_> {
 }
 
 /// Repeats a call that misses the new VM. One part of EC2 can show it while another does not yet.
-async fn despite_lag<T>(
+async fn retry_while_hidden<T>(
     launched: Instant,
     call: impl AsyncFn() -> Result<T, Error>,
 ) -> Result<T, Error> {
@@ -210,7 +213,7 @@ async fn despite_lag<T>(
     }
 }
 
-/// Looks again and again until there is something, or `deadline` has passed.
+/// Repeats `look` until it finds something, or `deadline` has passed.
 async fn poll<T>(
     deadline: Instant,
     look: impl AsyncFn() -> Result<Option<T>, Error>,

@@ -10,16 +10,16 @@ use crate::{
     pattern::{has_phrase, regex},
 };
 
-/// Marks of a text about a call to AWS, whose time-out or refusal is not a booting VM's.
+/// Phrases that show a text to be about a call to AWS. A time-out in such a text is no boot failure.
 const ABOUT_AWS: &str = "//ec2*.amazonaws.|//sts*.amazonaws.|request id|requestid|request_id|operation error|api error\
     |requesterror|botocore|credentialproviders|credentials: |locate credentials|ec2metadata|imds role|endpoint url";
 
 /// A colour code whose escape character was spelled out or lost on the way, and a backslash as the
 /// kernel spells it out.
-static DEBRIS: LazyLock<Regex> =
+static BROKEN_ESCAPES: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?:\^\[|#033|\\033|\\x1[bB]|\\e|␛|\x{fffd})?\[[0-9;]+m|\\x5c"));
 
-/// What the rules for a console make of `text`, unless it is better read as an error of AWS's.
+/// Diagnoses `text` as a boot log. Returns `None` if it is better read as an error of AWS's.
 pub(super) fn cause(text: &str) -> Option<Result<Error, Error>> {
     let console = as_printed(text);
     let lower_case = text.to_lowercase();
@@ -45,7 +45,7 @@ pub(super) fn cause(text: &str) -> Option<Result<Error, Error>> {
 
 /// `text` as the VM printed it. The AWS CLI and Ansible give a whole log as one quoted string.
 fn as_printed(text: &str) -> String {
-    let text = DEBRIS.replace_all(text, "");
+    let text = BROKEN_ESCAPES.replace_all(text, "");
     let is_one_string = text.contains(r"\r\n")
         || text.contains("\"Output\":")
         || text.matches(r"\n").count() > text.lines().count();

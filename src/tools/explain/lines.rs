@@ -10,8 +10,8 @@ static COLOUR: LazyLock<Regex> = LazyLock::new(|| regex(r"(?:\x1b|\\u001b)\[[0-9
 /// The frame that Terraform and others draw around a message, and a mail's quoting.
 static FRAME: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?m)^[ \t]*(?:[│┃╷╵|] ?|>+(?: |$))+|[ \t]*[│┃][ \t]*$"));
-/// A backslash that carries a line on, as in YAML's double-quoted strings.
-static CARRIED_ON: LazyLock<Regex> = LazyLock::new(|| regex(r"\\\n[ \t]*\\?"));
+/// A backslash that continues a line, as in YAML's double-quoted strings.
+static CONTINUATION: LazyLock<Regex> = LazyLock::new(|| regex(r"\\\n[ \t]*\\?"));
 /// A line that cannot be the rest of the message before it.
 static NEW_ENTRY: LazyLock<Regex> = LazyLock::new(|| {
     regex(
@@ -36,7 +36,7 @@ static MESSAGE_KEY: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) fn plain(text: &str) -> String {
     let text = COLOUR.replace_all(text, "").replace("\r\n", "\n");
     let text = FRAME.replace_all(text.trim_start_matches('\u{feff}'), "");
-    CARRIED_ON.replace_all(&text, "").into_owned()
+    CONTINUATION.replace_all(&text, "").into_owned()
 }
 
 /// `text` with each message on one line, where its lines were broken between words.
@@ -66,7 +66,7 @@ pub(super) fn unwrapped(text: &str) -> String {
 pub(super) struct Uncut {
     /// The text with those breaks removed.
     pub text: String,
-    /// Breaks between words would hardly have left the lines like this.
+    /// So many lines have the same length that they were hardly broken between words.
     pub is_likely: bool,
 }
 
@@ -92,7 +92,7 @@ pub(super) fn text_from(log: &str, start: usize) -> String {
     let before = before.rsplit('\n').next().unwrap_or_default();
     let rest = rest.trim_start().lines().next().unwrap_or_default();
     let in_string = quotes(before).count() % 2 == 1;
-    let end = quotes(rest).next().filter(|_| in_string).unwrap_or(rest.len());
+    let end = if in_string { quotes(rest).next().unwrap_or(rest.len()) } else { rest.len() };
     let text = &rest[..end];
     // Outside a string a backslash is AWS's own, unless the log has flattened a line break.
     let text = if in_string || text.contains("\\n") {
@@ -106,9 +106,9 @@ pub(super) fn text_from(log: &str, start: usize) -> String {
     let text = before_unopened_bracket(text).trim();
     // YAML and Python also put strings in single quotes, but AWS's texts are full of those.
     let is_single_quoted = !in_string && before.matches('\'').count() % 2 == 1;
-    match text.strip_suffix('\'').filter(|_| is_single_quoted) {
-        Some(inner) => inner.replace("''", "'"),
-        None => text.to_owned(),
+    match text.strip_suffix('\'') {
+        Some(inner) if is_single_quoted => inner.replace("''", "'"),
+        _ => text.to_owned(),
     }
 }
 

@@ -19,7 +19,7 @@ static PREAMBLE: LazyLock<Regex> =
 
 /// How much the place and form of a word suggest that it names an error, strongest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Standing {
+pub(super) enum Prominence {
     /// It stands alone, before a colon as in Go's SDK v1 and the driver's log, or as Ruby's class.
     Label,
     /// It has several capitals, so it is no plain word.
@@ -30,24 +30,24 @@ pub(super) enum Standing {
 
 pub(super) struct Name<'a> {
     pub word: &'a str,
-    pub standing: Standing,
+    pub prominence: Prominence,
     pub end: usize,
     log: &'a str,
 }
 
-/// By their standing, and then in the order of the log.
+/// The words that may name an error, sorted by prominence and then by their place in the log.
 pub(super) fn all(log: &str) -> Vec<Name<'_>> {
     let name = |found: regex::Match<'_>| {
         let (before, after) = (&log[..found.start()], &log[found.end()..]);
         let word = &log[found.range()];
-        Some(Name { word, standing: standing(before, word, after)?, end: found.end(), log })
+        Some(Name { word, prominence: prominence(before, word, after)?, end: found.end(), log })
     };
     let mut names: Vec<_> = WORD.find_iter(log).filter_map(name).collect();
-    names.sort_by_key(|name| name.standing);
+    names.sort_by_key(|name| name.prominence);
     names
 }
 
-fn standing(before: &str, word: &str, after: &str) -> Option<Standing> {
+fn prominence(before: &str, word: &str, after: &str) -> Option<Prominence> {
     let is_capitalized = word.starts_with(char::is_uppercase);
     let is_labelled = after.starts_with(':') || before.ends_with("::Errors::");
     let begins_line = before.is_empty() || before.ends_with('\n');
@@ -57,11 +57,11 @@ fn standing(before: &str, word: &str, after: &str) -> Option<Standing> {
         || (begins_line
             && after.trim_start_matches([' ', '.', ',', '\t']).starts_with(char::is_uppercase));
     if (before.is_empty() && after.is_empty()) || (is_capitalized && is_labelled) {
-        Some(Standing::Label)
+        Some(Prominence::Label)
     } else if word.chars().filter(char::is_ascii_uppercase).count() > 1 {
-        Some(Standing::Compound)
+        Some(Prominence::Compound)
     } else {
-        (is_capitalized && is_set_off).then_some(Standing::SetOff)
+        (is_capitalized && is_set_off).then_some(Prominence::SetOff)
     }
 }
 

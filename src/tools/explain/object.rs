@@ -30,7 +30,7 @@ static NEXT_KEY: LazyLock<Regex> =
 pub(super) fn code_and_text(log: &str, wanted: impl Fn(&str) -> bool) -> Option<(&str, String)> {
     let code =
         CODE.captures_iter(log).filter_map(|it| it.name("code")).find(|it| wanted(it.as_str()))?;
-    // One within the same braces comes first.
+    // A message within the same braces as the code is preferred.
     let distance = |message: &Captures<'_>| {
         let between = between(log, message.get_match(), code);
         (between.contains(['{', '}']), between.len())

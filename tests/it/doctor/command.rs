@@ -46,10 +46,10 @@ fn a_flag_for_a_launch_needs_a_spec() {
 
 #[test]
 fn an_account_is_taken_as_the_console_writes_it() {
-    for (account, due) in [("1234-5678-9012", 0), ("210987654321", 3), ("12345678901", 2)] {
+    for (account, expected) in [("1234-5678-9012", 0), ("210987654321", 3), ("12345678901", 2)] {
         let flags = ["doctor", "--mock", "--account", account];
         let (status, log) = finished(Process::spawn(process::vmdriver().args(flags)));
-        assert_eq!(status, due, "{log}");
+        assert_eq!(status, expected, "{log}");
     }
 }
 

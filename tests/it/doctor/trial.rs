@@ -115,7 +115,7 @@ async fn a_refusal_of_a_resend_says_nothing_of_the_send_before_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_launch_that_fails_for_good_leaves_no_doubt() {
+async fn after_a_permanent_refusal_it_does_not_wait_for_a_hidden_vm() {
     let cloud = Cloud::seeded(1);
     cloud.set_capacity(Capacity::none());
     let began = tokio::time::Instant::now();

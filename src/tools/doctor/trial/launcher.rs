@@ -1,22 +1,22 @@
-//! Sends the trial's launches, and records each before and after, so that none is lost sight of.
+//! Sends the trial's launches, and records each before and after, so that every VM gets cleaned up.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{CLUSTER_TAG, made::Made};
+use super::{CLUSTER_TAG, clean_up::CleanUp};
 use crate::{
     driver::origin,
     ec2::{Ec2, Launch, LaunchAnswer, Resends, resource::Image},
-    tools::doctor::soon,
+    tools::doctor::call_deadline,
     v1::VmSpec,
 };
 
 pub(super) struct Launcher<'a> {
     pub ec2: &'a Ec2,
     pub image: Arc<Image>,
-    pub made: &'a Made,
+    pub clean_up: &'a CleanUp,
     pub stop: &'a CancellationToken,
 }
 
@@ -32,15 +32,15 @@ impl Launcher<'_> {
     /// stopped. A request that was sent is always awaited, since its reply names the VM to terminate.
     pub async fn send(&self, name: &str, spec: &VmSpec) -> Option<LaunchAnswer> {
         let (token, tags) = token_and_tags(name, spec);
-        let mut resends = Resends::until(soon());
+        let mut resends = Resends::until(call_deadline());
         loop {
-            let turn = self.ec2.acquire_launch_permit(CLUSTER_TAG, name, spec, false, soon());
-            if let Err(error) = self.stop.run_until_cancelled(turn).await? {
+            let permit = self.ec2.acquire_launch_permit(CLUSTER_TAG, name, spec, false, call_deadline());
+            if let Err(error) = self.stop.run_until_cancelled(permit).await? {
                 return Some(LaunchAnswer::Refused(error));
             }
-            let earlier_doubt = self.made.sending(name, Instant::now());
+            let earlier_unanswered = self.clean_up.sending(name, Instant::now());
             let answer = self.ec2.launch(Launch::new(spec, &tags, &self.image), &token).await;
-            self.made.answered(name, &answer, earlier_doubt);
+            self.clean_up.answered(name, &answer, earlier_unanswered);
             let (LaunchAnswer::Refused(error) | LaunchAnswer::Unknown(error)) = &answer else {
                 return Some(answer);
             };

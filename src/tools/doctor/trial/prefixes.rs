@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::{MUST_SHOW_WITHIN, Trial};
 use crate::{
     ec2::{Instance, says_prefix_is_taken},
-    tools::doctor::soon,
+    tools::doctor::call_deadline,
 };
 
 const PREFIX_SHOWS: &str = "an IPv6 prefix shows in time";
@@ -30,25 +30,25 @@ impl Trial<'_> {
         };
         self.report.passed(PREFIX_SHOWS, "a look-up has all of the VM's prefixes");
 
-        let prefix_and_rival = interfaces.iter().find_map(|holder| {
-            let rival =
+        let prefix_and_neighbour = interfaces.iter().find_map(|holder| {
+            let neighbour =
                 interfaces.iter().find(|it| it.id != holder.id && it.subnet == holder.subnet)?;
-            Some((*holder.ipv6_prefixes.first()?, rival))
+            Some((*holder.ipv6_prefixes.first()?, neighbour))
         });
-        let Some((prefix, rival)) = prefix_and_rival else {
-            self.report.unchecked(PREFIX_IS_EXCLUSIVE, "it takes two interfaces in one subnet");
+        let Some((prefix, neighbour)) = prefix_and_neighbour else {
+            self.report.unchecked(PREFIX_IS_EXCLUSIVE, "this needs two interfaces in one subnet");
             return Some(());
         };
-        let assign = Box::pin(self.ec2.assign_ipv6_prefix(&rival.id, prefix, soon()));
+        let assign = Box::pin(self.ec2.assign_ipv6_prefix(&neighbour.id, prefix, call_deadline()));
         match self.stop.run_until_cancelled(assign).await? {
             Ok(()) => {
                 self.broken(PREFIX_IS_EXCLUSIVE, format!("a second interface got {prefix} too"))
             }
-            Err(error) => match error.cloud().filter(|_| says_prefix_is_taken(&error)) {
-                Some(said) => self
+            Err(error) => match error.cloud() {
+                Some(said) if says_prefix_is_taken(&error) => self
                     .report
                     .passed(PREFIX_IS_EXCLUSIVE, &format!("a second interface got {}", said.code)),
-                None => self.report.failed(PREFIX_IS_EXCLUSIVE, &error),
+                _ => self.report.failed(PREFIX_IS_EXCLUSIVE, &error),
             },
         }
         Some(())

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 use super::{CLUSTER_TAG, MUST_SHOW_WITHIN, Trial, launcher, poll};
-use crate::{ec2::Instance, tools::doctor::soon};
+use crate::{ec2::Instance, tools::doctor::call_deadline};
 
 /// A `Date` and a launch time are both in whole seconds, and the driver allows two more.
 const DATE_TOLERANCE: Duration = Duration::from_secs(3);
@@ -15,10 +15,10 @@ const SHOWS_IN_TIME: &str = "a new VM shows in time";
 const DATE_IS_RIGHT: &str = "a reply's Date is right";
 
 impl Trial<'_> {
-    /// The driver compares launch times with the dates of replies, so both must be by one clock.
+    /// The driver compares launch times with the dates of replies, so both must come from one clock.
     pub(super) fn compare_dates(&self, vm: &Instance, sent: Instant) {
         let launch_time = vm.vm.launch_time.and_then(|time| SystemTime::try_from(time).ok());
-        let Some(launch_time) = launch_time.filter(|_| self.driver.clock_skew().is_some()) else {
+        let (Some(launch_time), Some(_)) = (launch_time, self.driver.clock_skew()) else {
             return self
                 .report
                 .unchecked(DATE_IS_RIGHT, "the replies have no Date or no launch time");
@@ -59,7 +59,7 @@ impl Trial<'_> {
         }
 
         let by_name = poll(deadline, async || {
-            let named = self.ec2.by_name(CLUSTER_TAG, &self.name, soon()).await?;
+            let named = self.ec2.by_name(CLUSTER_TAG, &self.name, call_deadline()).await?;
             Ok(named.into_iter().find(|it| it.id() == vm.id()))
         });
         if self.step(SHOWS_IN_TIME, by_name).await?.is_none() {

@@ -3,7 +3,7 @@
 use super::{CLUSTER_TAG, ONE_VM_FOR_A_TOKEN, TOKEN_REMEMBERED, Trial};
 use crate::{
     ec2::{Instance, LaunchAnswer},
-    tools::doctor::soon,
+    tools::doctor::call_deadline,
     v1::VmSpec,
 };
 
@@ -48,7 +48,7 @@ impl Trial<'_> {
         Some(())
     }
 
-    /// By now a VM that was launched later shows, so one from the refused launch should too.
+    /// The trial's VM was launched later and is visible, so a VM from the refused launch would be too.
     pub(super) async fn look_for_refused_vm(&self, answer: &LaunchAnswer) -> Option<()> {
         let said = match answer {
             LaunchAnswer::Refused(error) => error.cloud().filter(|it| it.http_status / 100 == 4),
@@ -59,7 +59,7 @@ impl Trial<'_> {
             return Some(());
         };
         let name = self.refused_name();
-        let look_up = self.ec2.by_name(CLUSTER_TAG, &name, soon());
+        let look_up = self.ec2.by_name(CLUSTER_TAG, &name, call_deadline());
         match self.step(REFUSAL_LAUNCHES_NOTHING, look_up).await?.first() {
             Some(vm) => {
                 self.broken(REFUSAL_LAUNCHES_NOTHING, format!("{} launched {}", said.code, vm.id()))

@@ -1,4 +1,4 @@
-//! What the trial has launched or may have, and the ending of it.
+//! Tracks the VMs that the trial has launched or may have launched, and terminates them.
 //!
 //! Volumes, interfaces and a spot request end with their VM, so VMs are all there is to keep track of.
 
@@ -14,13 +14,13 @@ use super::{CLUSTER_TAG, MUST_SHOW_WITHIN, POLL_PERIOD};
 use crate::{
     ControllerReason, Error,
     ec2::{Ec2, LaunchAnswer},
-    tools::doctor::{CLUSTER, report::Report, soon},
+    tools::doctor::{CLUSTER, call_deadline, report::Report},
 };
 
 const SUBJECT: &str = "clean-up";
 
 #[derive(Default)]
-pub(in crate::tools::doctor) struct Made(RefCell<State>);
+pub(in crate::tools::doctor) struct CleanUp(RefCell<State>);
 
 #[derive(Default)]
 struct State {
@@ -31,12 +31,12 @@ struct State {
     ended: BTreeSet<String>,
 }
 
-impl Made {
+impl CleanUp {
     pub(super) fn set_region(&self, region: String) {
         self.0.borrow_mut().region = region;
     }
 
-    /// Notes a launch that is about to leave, and returns the doubt that there was before.
+    /// Records a launch that is about to be sent. Returns the time of the name's last unanswered send.
     pub(super) fn sending(&self, name: &str, now: Instant) -> Option<Instant> {
         self.0.borrow_mut().names.insert(name.to_owned(), Some(now)).flatten()
     }
@@ -45,16 +45,16 @@ impl Made {
         &self,
         name: &str,
         answer: &LaunchAnswer,
-        earlier_doubt: Option<Instant>,
+        earlier_unanswered: Option<Instant>,
     ) {
         let mut state = self.0.borrow_mut();
         if let LaunchAnswer::Live(vm) = answer {
             state.live.insert(vm.id().to_owned());
         }
         // An answer says nothing of an earlier send, since the trial cannot rely on the client token
-        // that it is testing. Only time settles that one.
+        // that it is testing. Only the visibility window settles that send.
         if !matches!(answer, LaunchAnswer::Unknown(_)) {
-            state.names.insert(name.to_owned(), earlier_doubt);
+            state.names.insert(name.to_owned(), earlier_unanswered);
         }
     }
 
@@ -64,15 +64,15 @@ impl Made {
         state.ended.insert(id.to_owned());
     }
 
-    /// Terminates every VM of the trial. It keeps at it for as long as EC2 may be hiding one.
-    pub(super) async fn end_all(&self, ec2: &Arc<Ec2>, report: &Report<'_>) {
+    /// Terminates every VM of the trial. It keeps trying for as long as EC2 may be hiding one.
+    pub(super) async fn terminate_all(&self, ec2: &Arc<Ec2>, report: &Report<'_>) {
         let give_up = Instant::now() + MUST_SHOW_WITHIN;
         loop {
             let is_last_try = Instant::now() > give_up;
             let mut faults = Vec::from_iter(self.find_by_name(ec2).await.err());
             let live = self.0.borrow().live.clone();
             for id in live {
-                match ec2.terminate(&id, soon()).await {
+                match ec2.terminate(&id, call_deadline()).await {
                     Ok(_) => self.ended(&id),
                     Err(error) => faults.push(error),
                 }
@@ -80,8 +80,8 @@ impl Made {
             if self.what_is_left().is_empty() {
                 return;
             }
-            let is_hopeless = !faults.is_empty() && !faults.iter().any(Error::is_retryable);
-            if is_hopeless || is_last_try {
+            let is_permanent = !faults.is_empty() && !faults.iter().any(Error::is_retryable);
+            if is_permanent || is_last_try {
                 return faults.iter().for_each(|fault| report.failed(SUBJECT, fault));
             }
             sleep(POLL_PERIOD).await;
@@ -91,9 +91,9 @@ impl Made {
     /// Finds the VMs that no reply has named. The names are random, so all that have them are ours.
     async fn find_by_name(&self, ec2: &Arc<Ec2>) -> Result<(), Error> {
         let names = self.0.borrow().names.clone();
-        for (name, doubt) in names {
-            let would_show = doubt.is_some_and(|sent| sent.elapsed() >= MUST_SHOW_WITHIN);
-            let vms = ec2.by_name(CLUSTER_TAG, &name, soon()).await?;
+        for (name, unanswered) in names {
+            let would_show = unanswered.is_some_and(|sent| sent.elapsed() >= MUST_SHOW_WITHIN);
+            let vms = ec2.by_name(CLUSTER_TAG, &name, call_deadline()).await?;
             let mut state = self.0.borrow_mut();
             if would_show {
                 state.names.insert(name, None);
@@ -109,9 +109,9 @@ impl Made {
 
     fn what_is_left(&self) -> Vec<String> {
         let state = self.0.borrow();
-        let in_doubt = state.names.iter().filter(|(_, doubt)| doubt.is_some());
-        let in_doubt = in_doubt.map(|(name, _)| format!("perhaps a VM named {name}"));
-        state.live.iter().cloned().chain(in_doubt).collect()
+        let unsettled = state.names.iter().filter(|(_, unanswered)| unanswered.is_some());
+        let unsettled = unsettled.map(|(name, _)| format!("perhaps a VM named {name}"));
+        state.live.iter().cloned().chain(unsettled).collect()
     }
 
     pub fn report_what_is_left(&self, report: &Report) {
