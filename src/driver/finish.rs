@@ -16,21 +16,34 @@ pub(super) struct WantedPrefixes {
     /// EC2 refuses a launch that asks for both addresses and prefixes on one interface. So where
     /// there is an address count, the prefixes have to follow the launch.
     pub follow_launch: bool,
-    /// As in [`Interface`](crate::ec2::Interface).
     slot: (i64, i64),
+}
+
+/// The slot of each interface that the spec asks for, as in [`Interface`](crate::ec2::Interface).
+fn slots(spec: &VmSpec) -> Vec<(i64, i64)> {
+    if spec.network_interfaces.is_empty() {
+        return vec![(0, 0)];
+    }
+    let interfaces = (0..).zip(&spec.network_interfaces);
+    interfaces
+        .map(|(index, nic)| {
+            (nic.network_card_index().into(), nic.device_index.unwrap_or(index).into())
+        })
+        .collect()
 }
 
 impl WantedPrefixes {
     pub fn of(spec: &VmSpec) -> impl Iterator<Item = Self> {
-        spec.network_interfaces.iter().enumerate().filter_map(|(index, nic)| {
-            let device = nic.device_index.map_or(index as i64, i64::from);
-            Some(Self {
-                index,
-                count: nic.ipv6_prefix_count.filter(|count| *count > 0)? as usize,
-                follow_launch: nic.ipv6_address_count() > 0,
-                slot: (nic.network_card_index().into(), device),
-            })
-        })
+        spec.network_interfaces.iter().zip(slots(spec)).enumerate().filter_map(
+            |(index, (nic, slot))| {
+                Some(Self {
+                    index,
+                    count: nic.ipv6_prefix_count.filter(|count| *count > 0)? as usize,
+                    follow_launch: nic.ipv6_address_count() > 0,
+                    slot,
+                })
+            },
+        )
     }
 
     pub fn field(&self) -> String {
@@ -53,7 +66,12 @@ impl Driver {
         if let Some(wanted) = call.spec.source_dest_check {
             let differing =
                 instance.interfaces.iter_mut().filter(|it| it.source_dest_check == Some(!wanted));
+            let own_slots = slots(call.spec);
             for interface in differing {
+                // A network plugin attached this one later, and the IAM policy does not cover it.
+                if launched_from_spec && !own_slots.contains(&interface.slot) {
+                    continue;
+                }
                 call.scope.ec2.set_source_dest_check(&interface.id, wanted, call.deadline).await?;
                 interface.source_dest_check = Some(wanted);
             }

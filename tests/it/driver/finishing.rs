@@ -1,7 +1,7 @@
 //! The steps after a launch: the source and destination check, and IPv6 prefixes.
 
 use tokio::time::sleep;
-use vmdriver::testkit::mock::Fault;
+use vmdriver::testkit::mock::{Fault, VmChange};
 
 use super::*;
 
@@ -161,4 +161,15 @@ async fn the_source_check_of_an_efa_is_neither_changed_nor_counted() {
         assert_eq!(rig.get("web", "").await.unwrap().source_dest_check, shown, "{types:?}");
         assert_eq!(rig.cloud.count("ModifyNetworkInterfaceAttribute"), changes);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repeated_create_leaves_a_network_plugins_interface_alone() {
+    let rig = Rig::new();
+    let request = create_with("web", |spec| spec.source_dest_check = Some(false));
+    let id = rig.create(request.clone()).await.unwrap().instance_id;
+    rig.cloud.change_vm(&id, VmChange::AttachInterface);
+    rig.create(request).await.unwrap();
+    let interfaces = rig.cloud.vms().remove(0).interfaces;
+    assert_eq!(Vec::from_iter(interfaces.iter().map(|it| it.source_dest_check)), [false, true]);
 }

@@ -13,7 +13,7 @@ use super::vm::{
     Tags,
     instance::{Instance, Transition},
 };
-use crate::testkit::mock::{StateReason, Subnet, clock::after};
+use crate::testkit::mock::{Interface, StateReason, Subnet, clock::after};
 use prefixes::Prefixes;
 use throttle::Buckets;
 
@@ -122,6 +122,28 @@ impl Region {
     pub fn next_address(&mut self) -> u32 {
         self.next_address = self.next_address.wrapping_add(1);
         self.next_address
+    }
+
+    /// Gives a VM one more interface, in the subnet and groups of its first.
+    pub fn attach_interface(&mut self, id: &str) {
+        let number = self.next_address();
+        let Some(serial) = self.serial_of(id) else { return };
+        let Some(vm) = self.vms.get_mut(&serial) else { return };
+        let first = vm.interfaces.first().cloned().unwrap_or_default();
+        let interface = Interface {
+            id: format!("eni-{number:017x}"),
+            device_index: vm.interfaces.iter().map(|it| it.device_index + 1).max().unwrap_or(0),
+            subnet: first.subnet,
+            vpc: first.vpc,
+            security_groups: first.security_groups,
+            interface_type: "interface".into(),
+            source_dest_check: true,
+            delete_on_termination: true,
+            ..Default::default()
+        };
+        self.by_id.insert(interface.id.clone(), serial);
+        *self.addresses_in_use.entry(interface.subnet.clone()).or_default() += 1;
+        vm.interfaces.push(interface);
     }
 
     pub fn insert(&mut self, instance: Instance) -> Serial {

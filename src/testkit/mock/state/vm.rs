@@ -208,6 +208,8 @@ pub enum VmChange {
     Forget,
     /// These replace its tags.
     Tags(Tags),
+    /// A network plugin attaches a new interface with no tags.
+    AttachInterface,
     /// This replaces its console's text, in the live copy and in the posted one.
     Console(String),
     /// As `Console`, for bytes that are not UTF-8.

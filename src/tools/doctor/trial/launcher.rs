@@ -34,7 +34,8 @@ impl Launcher<'_> {
         let (token, tags) = token_and_tags(name, spec);
         let mut resends = Resends::until(call_deadline());
         loop {
-            let permit = self.ec2.acquire_launch_permit(CLUSTER_TAG, name, spec, false, call_deadline());
+            let permit =
+                self.ec2.acquire_launch_permit(CLUSTER_TAG, name, spec, false, call_deadline());
             if let Err(error) = self.stop.run_until_cancelled(permit).await? {
                 return Some(LaunchAnswer::Refused(error));
             }
