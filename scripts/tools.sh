@@ -229,6 +229,23 @@ pip_install() {
         echo "$*" >>"$venv/installed"
 }
 
+# iam_simulator_modules: prints a node_modules folder with a simulator of IAM. Its licence is the AGPL,
+# so only tests may use it. Its dependencies are pinned too, since one holds AWS's service reference.
+iam_simulator_modules() {
+    local packages=(iam-simulate@0.1.173 iam-data@0.21.202609261 iam-policy@0.1.109 iam-utils@0.1.82) folder
+    folder=$CACHE/iam-simulator/$(cksum <<<"${packages[*]}" | cut -d ' ' -f 1)
+    need npm nodejs
+    locked npm npm_install "$folder" "${packages[@]/#/@cloud-copilot/}" >&2 ||
+        fail "could not install iam-simulate with npm"
+    echo "$folder/node_modules"
+}
+
+npm_install() {
+    [[ -e $1/.complete ]] && return
+    mkdir -p "$1" && npm install --prefix "$1" --ignore-scripts --no-audit --no-fund "${@:2}" &&
+        touch "$1/.complete"
+}
+
 # need_rig: installs the Python packages that e2e/ imports, and makes e2e/ importable.
 need_rig() {
     need_python pytest pytest-xdist pyyaml boto3
