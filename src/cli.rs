@@ -40,7 +40,6 @@ Exit status of create, get, list, delete, validate, resolve, convert, watch, dia
   4  INVALID_PARAMETER: the author of the spec must act
   5  FAILED_DEPENDENCY: the account's operator must act
   6  TRANSIENT: try again
-  7  TRANSIENT, from a create with choices: try again only with the flag that it prints
 130  a create was interrupted";
 
 /// Creates, lists and deletes EC2 virtual machines for a Kubernetes machine controller.

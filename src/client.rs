@@ -17,7 +17,12 @@
 
 mod endpoint;
 
-use std::{error::Error as StdError, iter, sync::Arc, time::Duration};
+use std::{
+    error::Error as StdError,
+    iter,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use tonic::{Code, Request, Response, Status, Streaming, transport::Channel};
 
@@ -107,7 +112,7 @@ impl Client {
     }
 
     /// Names the clock that the caller reads each `last_create_time` from, if that is not the system's.
-    /// Every call tells the driver what this clock shows, so that the driver can tell such a time's age.
+    /// A request with no `start_time` gets it from this clock, so that the driver can tell such a time's age.
     #[must_use]
     pub fn with_clock(self, now: impl Fn() -> jiff::Timestamp + Send + Sync + 'static) -> Self {
         Self { clock: CallerClock(Arc::new(now)), ..self }
@@ -116,13 +121,15 @@ impl Client {
     /// Makes the VM, or returns the live one that already has the name.
     pub async fn create_vm(
         &self,
-        request: v1::CreateVmRequest,
+        mut request: v1::CreateVmRequest,
     ) -> Result<v1::CreateVmResponse, Error> {
+        request.start_time = request.start_time.or_else(|| self.now());
         self.answer(Effect::Writes, self.driver().create_vm(self.with_deadline(request))).await
     }
 
     /// Returns one VM, or [`Reason::VmNotFound`] when there is known to be none.
-    pub async fn get_vm(&self, request: v1::GetVmRequest) -> Result<v1::GetVmResponse, Error> {
+    pub async fn get_vm(&self, mut request: v1::GetVmRequest) -> Result<v1::GetVmResponse, Error> {
+        request.start_time = request.start_time.or_else(|| self.now());
         self.answer(Effect::Reads, self.driver().get_vm(self.with_deadline(request))).await
     }
 
@@ -137,8 +144,9 @@ impl Client {
     /// Terminates the VM. One that is already gone is a success.
     pub async fn delete_vm(
         &self,
-        request: v1::DeleteVmRequest,
+        mut request: v1::DeleteVmRequest,
     ) -> Result<v1::DeleteVmResponse, Error> {
+        request.start_time = request.start_time.or_else(|| self.now());
         self.answer(Effect::Writes, self.driver().delete_vm(self.with_deadline(request))).await
     }
 
@@ -172,15 +180,6 @@ impl Client {
         self.answer(Effect::Reads, self.choices().resolve_spec(self.with_deadline(request))).await
     }
 
-    /// Makes the VM with one of those choices, or returns the live one that already has the name.
-    pub async fn create_chosen_vm(
-        &self,
-        request: v1::CreateChosenVmRequest,
-    ) -> Result<v1::CreateChosenVmResponse, Error> {
-        self.answer(Effect::Writes, self.choices().create_chosen_vm(self.with_deadline(request)))
-            .await
-    }
-
     /// Says what is wrong with a VM, such as why its Node has not joined.
     pub async fn diagnose_vm(
         &self,
@@ -197,6 +196,10 @@ impl Client {
     ) -> Result<NoticeWatch, Error> {
         let stream = self.answer(Effect::Reads, self.diagnosis().watch_notices(request)).await?;
         Ok(NoticeWatch { stream, client: self.clone() })
+    }
+
+    fn now(&self) -> Option<prost_types::Timestamp> {
+        Some(SystemTime::from((self.clock.0)()).into())
     }
 
     fn driver(&self) -> DriverServiceClient<Channel> {
@@ -222,10 +225,6 @@ impl Client {
     fn with_deadline<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
         request.set_timeout(self.timeout);
-        // With this the driver can tell how old a `last_create_time` is, even if our clock is slow.
-        if let Ok(now) = (self.clock.0)().to_string().parse() {
-            request.metadata_mut().insert(v1::CALLER_TIME_HEADER, now);
-        }
         request
     }
 
@@ -294,22 +293,5 @@ impl NoticeWatch {
     /// Waits for the next message, as [`Watch::next`] does. Each has all the current notices.
     pub async fn next(&mut self) -> Result<v1::WatchNoticesResponse, Error> {
         self.client.next_message(&mut self.stream).await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_call_says_what_the_callers_clock_shows() {
-        let before = jiff::Timestamp::now();
-        let request = Client::connect_lazy("127.0.0.1:9").unwrap().with_deadline(());
-        let sent = request.metadata().get("vmdriver-caller-time").unwrap().to_str().unwrap();
-        assert!((before..=jiff::Timestamp::now()).contains(&sent.parse().unwrap()), "{sent}");
-
-        let client = Client::connect_lazy("127.0.0.1:9").unwrap();
-        let request = client.with_clock(|| jiff::Timestamp::UNIX_EPOCH).with_deadline(());
-        assert_eq!(request.metadata().get("vmdriver-caller-time").unwrap(), "1970-01-01T00:00:00Z");
     }
 }

@@ -1,7 +1,7 @@
 //! The rules of create, get, list, delete, validate and watch.
 //!
-//! The driver stores nothing. The truth is in EC2, in tags and client tokens, so it can be killed
-//! at any moment, and two can run at once. Every call answers by the deadline that it is given.
+//! All lasting state is in EC2, as tags and client tokens. The driver's own journal covers only the
+//! minutes for which EC2 may hide a new VM. Every call answers by the deadline that it is given.
 
 mod capacity;
 mod checks;
@@ -10,6 +10,7 @@ mod create;
 mod delete;
 mod diagnose;
 mod enter;
+mod fallback;
 mod finish;
 mod first_seen;
 mod get;
@@ -32,13 +33,15 @@ use ipnet::Ipv6Net;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-use crate::ec2::{Aws, Clients, ClockReading, Metrics, RateLimits};
+use crate::ec2::{Aws, Clients, Metrics, RateLimits};
 use capacity::CapacityErrors;
 pub(crate) use checks::cluster as check_cluster;
+use fallback::UnfinishedRounds;
 use first_seen::FirstSeen;
 use grace::Grace;
+pub use once::journal;
 pub(crate) use once::token::HASH_TAG;
-use once::{last_create, ledger::Ledger, memory::Window};
+use once::{last_create::CallersCreates, ledger::Ledger, memory::Window};
 use watch::{notices::NoticePollers, poller::Pollers};
 
 #[derive(Clone, Debug)]
@@ -48,6 +51,8 @@ pub struct Config {
     /// How long after a create began its VM may still be hidden.
     pub visibility_window: Duration,
     pub rate_limits: RateLimits,
+    /// Where unsettled launches are kept. Without it, a restart forgets them.
+    pub journal: Option<Arc<dyn journal::Store>>,
 }
 
 impl Default for Config {
@@ -56,6 +61,7 @@ impl Default for Config {
             dependency_grace: Duration::from_secs(120),
             visibility_window: Duration::from_secs(300),
             rate_limits: RateLimits::default(),
+            journal: None,
         }
     }
 }
@@ -71,12 +77,10 @@ pub struct Driver {
     notice_pollers: Arc<NoticePollers>,
     /// Launches under way, which outlive a caller that hangs up.
     launches: TaskTracker,
-    /// Each `last_create_time` that lay in the future when it came.
-    future_creates: Arc<FirstSeen<last_create::Key>>,
+    callers_creates: Arc<CallersCreates>,
+    unfinished_rounds: Arc<UnfinishedRounds>,
     /// Each interface and IPv6 prefix that EC2 calls taken, without showing by whom.
     refused_prefixes: Arc<FirstSeen<(String, Ipv6Net)>>,
-    /// Set in the copy that serves one call.
-    callers_clock: Option<ClockReading>,
 }
 
 impl Driver {
@@ -86,21 +90,16 @@ impl Driver {
         Self {
             pollers: Arc::new(Pollers::new(clients.clocks().clone(), window.0)),
             notice_pollers: Arc::default(),
+            ledger: Ledger::new(window, config.journal, clients.clocks()),
             clients,
             window,
-            ledger: Ledger::new(window),
             grace: Arc::new(Grace::new(config.dependency_grace)),
             capacity_errors: Arc::default(),
             launches: TaskTracker::new(),
-            future_creates: Arc::default(),
+            callers_creates: Arc::default(),
+            unfinished_rounds: Arc::default(),
             refused_prefixes: Arc::default(),
-            callers_clock: None,
         }
-    }
-
-    /// The same driver, for a call that says what its caller's clock shows right now.
-    pub fn with_callers_time(&self, now: Option<SystemTime>) -> Self {
-        Self { callers_clock: now.map(ClockReading::taken_now), ..self.clone() }
     }
 
     /// What EC2's clock shows at `instant`. Launch times are by that clock.
@@ -120,11 +119,5 @@ impl Driver {
 
     pub fn metrics(&self) -> &Metrics {
         self.clients.metrics()
-    }
-
-    /// Resolves once no launch is under way.
-    pub async fn drain(&self) {
-        self.launches.close();
-        self.launches.wait().await;
     }
 }

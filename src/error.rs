@@ -65,6 +65,7 @@ impl Error {
             message: one_line(&message.into(), MAX_MESSAGE),
             field: entry.field.to_owned(),
             remedy: entry.remedy.to_owned(),
+            capacity_error: CAPACITY_ERRORS.contains(&reason),
             ..v1::Error::default()
         };
         let error =
@@ -167,7 +168,12 @@ impl Error {
 
     /// Whether EC2 had no capacity or quota for the VM. Another type, zone or market may succeed.
     pub fn is_capacity_error(&self) -> bool {
-        CAPACITY_ERRORS.iter().any(|&reason| self.is(reason))
+        self.0.detail.capacity_error
+    }
+
+    /// The live VM of a create that failed after its launch.
+    pub fn vm(&self) -> Option<&v1::LaunchedVm> {
+        self.0.detail.vm.as_ref()
     }
 
     /// What the cloud said, if it was asked and answered.
@@ -197,6 +203,7 @@ impl Error {
     /// An `Unclassified` error, with the code, verdict and gRPC status of the reason that it is `like`.
     pub(crate) fn resembling(like: Reason, message: impl Into<String>) -> Self {
         let mut error = Self::new(like, message).with_metadata(RESEMBLES, like.as_str());
+        error.0.detail.capacity_error = false;
         error.0.detail.reason = Reason::Unclassified.as_str().to_owned();
         error.0.detail.remedy = Reason::Unclassified.entry().remedy.to_owned();
         error
@@ -211,6 +218,11 @@ impl Error {
     pub(crate) fn with_metadata(mut self, key: &str, value: impl Into<String>) -> Self {
         self.0.detail.metadata.insert(key.to_owned(), one_line(&value.into(), MAX_METADATA_VALUE));
         self
+    }
+
+    pub(crate) fn with_vm(mut self, vm: &v1::Vm) -> Self {
+        self.0.detail.vm = Some(launched_vm(&vm.provider_id, &vm.node_name));
+        self.with_metadata("provider_id", &vm.provider_id).with_metadata("node_name", &vm.node_name)
     }
 
     pub(crate) fn with_cloud(mut self, cloud: CloudError) -> Self {
@@ -301,6 +313,7 @@ impl From<v1::Error> for Error {
             field: one_line(&detail.field, MAX_SENTENCE),
             remedy: one_line(&detail.remedy, MAX_SENTENCE),
             cloud: detail.cloud.map(bounded),
+            vm: detail.vm.map(|vm| launched_vm(&vm.provider_id, &vm.node_name)),
             metadata: metadata
                 .map(|(key, value)| {
                     (one_line(key, MAX_NAME / 2), one_line(value, MAX_METADATA_VALUE))
@@ -329,6 +342,13 @@ impl From<Error> for v1::Error {
 fn kind(detail: &v1::Error) -> Option<Reason> {
     let name = detail.metadata.get(RESEMBLES).unwrap_or(&detail.reason);
     Reason::parse(name).filter(|reason| reason.entry().code == detail.code())
+}
+
+fn launched_vm(provider_id: &str, node_name: &str) -> v1::LaunchedVm {
+    v1::LaunchedVm {
+        provider_id: one_line(provider_id, MAX_NAME),
+        node_name: one_line(node_name, MAX_SENTENCE),
+    }
 }
 
 fn bounded(cloud: CloudError) -> CloudError {

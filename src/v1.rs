@@ -11,9 +11,6 @@ pub use generated::*;
 /// The contract and its imports, as an encoded `google.protobuf.FileDescriptorSet`.
 pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptor");
 
-/// The request header in which a caller says what its clock shows, in RFC 3339.
-pub(crate) const CALLER_TIME_HEADER: &str = "vmdriver-caller-time";
-
 /// The message of the contract that has this name, such as `VmSpec`.
 #[cfg(feature = "driver")]
 pub(crate) fn descriptor(name: &str) -> prost_reflect::MessageDescriptor {

@@ -17,8 +17,8 @@ import (
 
 // AWS or the driver's operator must fix these, although their code points to the shoot's owner.
 var notTheOwnersReasons = []string{
-	"AccountPendingVerification", "ClockSkew", "DriverMisconfigured", "NotAllowed", "ProtocolError",
-	"RequestTooOld", "Unimplemented", "UntrustedCertificate", "WrongSigningRegion",
+	"AccountPendingVerification", "ClockSkew", "DriverMisconfigured", "JournalUnavailable", "NotAllowed",
+	"ProtocolError", "RequestTooOld", "Unimplemented", "UntrustedCertificate", "WrongSigningRegion",
 }
 
 // The words that blame the owner's credentials or configuration, each cut in two where a hyphen

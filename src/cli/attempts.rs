@@ -9,12 +9,13 @@ use crate::{Error, Reason, client::Client, v1::ErrorCode};
 
 /// The faults that are retried. Others, such as a capacity error, last long enough that a person
 /// would rather be told at once.
-const SHORT_LIVED: [Reason; 7] = [
+const SHORT_LIVED: [Reason; 8] = [
     Reason::Throttled,
     Reason::RateLimited,
     Reason::Overloaded,
     Reason::ShuttingDown,
     Reason::LaunchUnsettled,
+    Reason::LaunchTooLate,
     Reason::VmNotVisible,
     Reason::WaitTimedOut,
 ];
@@ -54,10 +55,6 @@ impl<'a> Attempts<'a> {
         self.deadline.saturating_duration_since(Instant::now())
     }
 
-    pub fn has_time_for_a_call(&self) -> bool {
-        self.time_left() > SHORTEST_CALL
-    }
-
     pub fn record_change(&mut self) {
         self.changed = true;
     }
@@ -81,6 +78,10 @@ impl<'a> Attempts<'a> {
     /// Waits until the next attempt is due, or gives the error back if there is to be none.
     pub async fn wait_before_retry(&mut self, error: Error) -> Result<(), Error> {
         self.changed |= error.outcome_unknown();
+        // A VM that has died is reported at once, whoever is to blame.
+        if error.is_state_reason() || error.is(Reason::VmTerminated) {
+            return Err(error);
+        }
         let is_short_lived = SHORT_LIVED.iter().any(|&reason| error.is(reason))
             || error.outcome_unknown()
             || (self.changed && error.is(Reason::DriverUnreachable));

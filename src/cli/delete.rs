@@ -41,8 +41,8 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
         name,
         provider_id,
         last_create_time,
-        wait: false,
         allow_foreign: args.allow_foreign,
+        ..Default::default()
     };
 
     let mut attempts =
@@ -87,7 +87,14 @@ async fn check_not_foreign(
     attempts: &mut Attempts<'_>,
 ) -> Result<(), Error> {
     let DeleteVmRequest { scope, name, provider_id, last_create_time, .. } = delete.clone();
-    let request = GetVmRequest { scope, name, provider_id, last_create_time, allow_foreign: true };
+    let request = GetVmRequest {
+        scope,
+        name,
+        provider_id,
+        last_create_time,
+        allow_foreign: true,
+        ..Default::default()
+    };
     let vm = match attempts.repeat(async |client| client.get_vm(request.clone()).await).await {
         Ok(found) => found.vm.unwrap_or_default(),
         Err(error) if error.is(Reason::VmNotFound) => return Ok(()),

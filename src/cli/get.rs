@@ -28,6 +28,7 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
         provider_id,
         last_create_time: args.which.last_create_time,
         allow_foreign: true,
+        ..Default::default()
     };
     let mut attempts = Attempts::new(args.connection.client()?, args.limit.timeout(false), output);
     output.progress("looking for the VM");

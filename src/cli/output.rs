@@ -17,8 +17,6 @@ use crate::{
     v1::{self, ErrorCode},
 };
 
-/// Replaces exit status 6, on which scripts repeat a command, when that would be unsafe.
-const UNSAFE_TO_REPEAT: u8 = 7;
 const INTERRUPTED: u8 = 130;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -159,11 +157,8 @@ impl Output {
                 Format::Json => self.print(&escape_json(&format!("{document}\n"))),
                 Format::Yaml => self.print(&format!("---\n{}", yaml(&document))),
             }
-            let needs_a_flag = error.metadata(render::REPEAT_WITH).is_some();
-            match error.code() {
-                _ if self.status.get() == INTERRUPTED => {}
-                ErrorCode::Transient if needs_a_flag => self.status.set(UNSAFE_TO_REPEAT),
-                code => self.exit_with(code),
+            if self.status.get() != INTERRUPTED {
+                self.exit_with(error.code());
             }
         }
         self.status.get().into()

@@ -11,9 +11,6 @@ use textwrap::{Options, WordSplitter};
 
 use crate::v1::{self, ErrorCode, Retry, Vm, VmState};
 
-/// The key in an error's metadata for the flag without which the command is not safe to repeat.
-pub const REPEAT_WITH: &str = "repeat_with";
-
 const PLAIN: Style = Style::new();
 const BOLD: Style = Style::new().bold();
 const PROSE_WIDTH: usize = 80;
@@ -89,7 +86,7 @@ pub fn error(level: Level, error: &v1::Error) -> String {
         ErrorCode::Transient => "nobody, unless it lasts",
         ErrorCode::Unspecified => "",
     };
-    let mut retry = match (error.retry(), error.retry_after) {
+    let retry = match (error.retry(), error.retry_after) {
         (Retry::Retryable, Some(after)) if error.code() == ErrorCode::FailedDependency => {
             format!("yes, after {after}, in case a recent change has yet to take effect")
         }
@@ -98,13 +95,8 @@ pub fn error(level: Level, error: &v1::Error) -> String {
         (Retry::Unspecified, _) => String::new(),
         _ => "no, not until something is changed".to_owned(),
     };
-    let outcome = match error.metadata.get(REPEAT_WITH) {
-        Some(flag) => {
-            retry += &format!(", and only with {flag}");
-            format!("something may have changed in AWS; repeat the command only with {flag}")
-        }
-        None => "something may have changed in AWS; repeating the same command is safe".to_owned(),
-    };
+    let outcome =
+        "something may have changed in AWS; repeating the same command is safe".to_owned();
     let code = error.code().as_str_name().trim_start_matches("ERROR_CODE_");
     let cloud = error.cloud.clone().unwrap_or_default();
     let said = [&*cloud.action, &cloud.code, &cloud.message].into_iter();

@@ -1,4 +1,4 @@
-//! `vmdriver resolve`, and the look-up that `create` and `validate` begin with.
+//! `vmdriver resolve`, and the look-up that `validate` begins with.
 
 use super::{
     attempts::Attempts,
@@ -9,7 +9,9 @@ use super::{
 };
 use crate::{
     Error,
-    v1::{Candidate, Choice, Choices, CreateVmRequest, ResolveSpecRequest, ResolveSpecResponse},
+    v1::{
+        self, Candidate, Choice, Choices, CreateVmRequest, ResolveSpecRequest, ResolveSpecResponse,
+    },
 };
 
 #[derive(clap::Args)]
@@ -31,10 +33,16 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
 }
 
 pub fn request(create: &CreateVmRequest, choices: Option<Choices>) -> ResolveSpecRequest {
-    ResolveSpecRequest { scope: create.scope.clone(), spec: create.spec.clone(), choices }
+    ResolveSpecRequest {
+        scope: create.scope.clone(),
+        spec: create.spec.clone(),
+        choices,
+        name: create.name.clone(),
+        zone_ranks: create.zone_ranks.clone(),
+    }
 }
 
-/// Calls ResolveSpec, and warns of what it left out: a mistyped instance type shows nowhere else.
+/// Calls ResolveSpec, and warns of what it left out.
 pub async fn look_up(
     attempts: &mut Attempts<'_>,
     request: &ResolveSpecRequest,
@@ -43,10 +51,15 @@ pub async fn look_up(
     output.progress("looking up the choices");
     let resolved =
         attempts.repeat(async |client| client.resolve_spec(request.clone()).await).await?;
-    for cause in &resolved.left_out {
+    warn_of(&resolved.left_out, output);
+    Ok(resolved)
+}
+
+/// A mistyped instance type shows nowhere else.
+pub fn warn_of(left_out: &[v1::Error], output: &Output) {
+    for cause in left_out {
         output.warn(&format!("left out: {} ({})", cause.message, cause.reason));
     }
-    Ok(resolved)
 }
 
 /// As in `spot m5.large in us-east-1a (subnet-1)`.
@@ -55,14 +68,15 @@ pub fn describe(choice: &Choice) -> String {
 }
 
 fn table(candidates: &[Candidate]) -> String {
-    const COLUMNS: [&str; 7] = ["MARKET", "TYPE", "VCPUS", "MEMORY", "ZONE", "SUBNET", "IMAGE"];
+    const COLUMNS: [&str; 8] =
+        ["MARKET", "TYPE", "VCPUS", "MEMORY", "ZONE", "SUBNET", "IMAGE", "IMAGE NAME"];
     let has_groups =
         candidates.iter().flat_map(|it| &it.choice).any(|it| !it.security_groups.is_empty());
     let has_refusals = candidates.iter().any(|it| it.recent_refusal.is_some());
     let optional = [has_groups.then_some("GROUPS"), has_refusals.then_some("NO CAPACITY")];
 
     let mut rows = vec![render::header(COLUMNS.into_iter().chain(optional.into_iter().flatten()))];
-    for Candidate { choice, shape, recent_refusal } in candidates.iter().cloned() {
+    for Candidate { choice, shape, recent_refusal, image_name } in candidates.iter().cloned() {
         let (choice, shape) = (choice.unwrap_or_default(), shape.unwrap_or_default());
         let mut texts = vec![
             choice.market,
@@ -72,6 +86,7 @@ fn table(candidates: &[Candidate]) -> String {
             choice.zone,
             choice.subnet,
             choice.image,
+            image_name,
         ];
         texts.extend(has_groups.then(|| choice.security_groups.join(",")));
         texts.extend(recent_refusal.map(|refusal| refusal.reason));

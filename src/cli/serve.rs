@@ -1,12 +1,14 @@
 //! `vmdriver serve`.
 
 use std::{
+    env,
     error::Error,
     fmt::Display,
     io::{self, Write},
     net::SocketAddr,
     path::PathBuf,
     process::ExitCode,
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,7 +17,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::duration;
 use crate::{
-    driver::{self, Driver},
+    driver::{
+        self, Driver,
+        journal::{Folder, Store},
+    },
     ec2::{self, RateLimit, RateLimits},
     process::log,
     server::{self, Address, AllowList, Limits, Server, TlsFiles},
@@ -37,6 +42,10 @@ pub struct Args {
     /// Where to serve /metrics and /healthz, over plain HTTP
     #[arg(long, env = "VMDRIVER_METRICS_LISTEN", value_name = "ADDR", value_parser = tcp_address)]
     metrics_listen: Option<SocketAddr>,
+
+    /// Where to keep the journal of launches that EC2 may still hide [default: vmdriver-state beside a Unix socket, or else vmdriver in $XDG_STATE_HOME or ~/.local/state]
+    #[arg(long, env = "VMDRIVER_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
 
     /// Run on an embedded mock cloud: no VM is real, and no credentials are read
     #[arg(long, env = "VMDRIVER_MOCK", value_parser = BoolishValueParser::new())]
@@ -126,7 +135,7 @@ pub struct Args {
     #[arg(default_value = "30m", value_parser = duration::positive)]
     max_timeout: Duration,
 
-    /// How long calls and launches get to finish after SIGTERM
+    /// How long calls get to finish after SIGTERM, and EC2 gets to show the VMs just launched
     #[arg(long, env = "VMDRIVER_SHUTDOWN_TIMEOUT", value_name = "TIME", help_heading = LIMITS)]
     #[arg(default_value = "25s", value_parser = duration::any)]
     shutdown_timeout: Duration,
@@ -148,7 +157,10 @@ async fn serve(args: Args) -> Result<(), Box<dyn Error>> {
     } else {
         (ec2::config::load().await?, None)
     };
-    let driver = Driver::new(aws, args.driver_config());
+    // The embedded mock's VMs end with the process, so there is nothing to remember.
+    let journal =
+        if args.mock { None } else { Some(args.open_journal(&ec2::config::endpoint(&aws))?) };
+    let driver = Driver::new(aws, args.driver_config(journal));
     let server = Server::start(driver.clone(), args.server_config()).await?;
 
     if let Some(mock) = &mock {
@@ -185,12 +197,28 @@ fn announce(what: &str, address: impl Display) {
 }
 
 impl Args {
-    fn driver_config(&self) -> driver::Config {
+    fn open_journal(&self, endpoint: &str) -> Result<Arc<dyn Store>, String> {
+        let advice = "set --state-dir to a folder that the driver can write, and that outlasts it";
+        let Some(folder) = self.state_dir.clone().or_else(|| default_state_dir(&self.listen))
+        else {
+            return Err(format!("there is no home folder for the journal of launches: {advice}"));
+        };
+        match Folder::open(&folder, endpoint) {
+            Ok(journal) => Ok(Arc::new(journal)),
+            Err(cause) => Err(format!(
+                "cannot keep the journal of launches in {}: {cause}; {advice}",
+                folder.display()
+            )),
+        }
+    }
+
+    fn driver_config(&self, journal: Option<Arc<dyn Store>>) -> driver::Config {
         let base = if self.no_rate_limit { RateLimits::none() } else { RateLimits::default() };
         driver::Config {
             dependency_grace: self.dependency_grace,
             visibility_window: self.visibility_window,
             rate_limits: self.rate_limit.iter().copied().fold(base, RateLimits::with),
+            journal,
         }
     }
 
@@ -216,6 +244,15 @@ impl Args {
             shutdown_timeout: self.shutdown_timeout,
         }
     }
+}
+
+/// A sidecar shares a volume for its socket, so that is a place which it can write.
+fn default_state_dir(listen: &Address) -> Option<PathBuf> {
+    if let Address::Unix(socket) = listen {
+        return Some(socket.with_file_name("vmdriver-state"));
+    }
+    let state_home = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    Some(state_home.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("vmdriver"))
 }
 
 fn tcp_address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -140,7 +140,7 @@ pub fn place(scope: &Scope) -> String {
 
 #[derive(clap::Args)]
 pub struct Limit {
-    /// Give up after this long, such as 90s [default: 1m, or 10m with --wait]
+    /// Give up after this long, such as 90s [default: 1m, or 10m with --wait or choices]
     #[arg(long, value_name = "DURATION", value_parser = duration::positive)]
     timeout: Option<Duration>,
 }

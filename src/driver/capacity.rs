@@ -14,7 +14,8 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use crate::Error;
+use super::{first_seen::FirstSeen, scope::Scope};
+use crate::{Error, Reason, ec2::Instance, v1::Vm};
 use needs::Limit;
 pub(super) use needs::{Demand, Needs};
 
@@ -25,6 +26,8 @@ const MAX_ERRORS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 pub(super) struct CapacityErrors {
     known: Mutex<LruCache<Limit, CapacityError>>,
     new_error: Notify,
+    /// The VMs that EC2 has taken back. Each counts once, although EC2 shows it for an hour.
+    reclaimed: FirstSeen<String>,
 }
 
 struct CapacityError {
@@ -37,7 +40,11 @@ struct CapacityError {
 
 impl Default for CapacityErrors {
     fn default() -> Self {
-        Self { known: Mutex::new(LruCache::sparse(MAX_ERRORS)), new_error: Notify::new() }
+        Self {
+            known: Mutex::new(LruCache::sparse(MAX_ERRORS)),
+            new_error: Notify::new(),
+            reclaimed: FirstSeen::default(),
+        }
     }
 }
 
@@ -62,6 +69,36 @@ impl CapacityErrors {
         };
         known.put(limit, error);
         self.new_error.notify_waiters();
+    }
+
+    /// Counts a VM that EC2 has ended for lack of capacity as a capacity error.
+    pub fn saw(&self, scope: &Scope, instance: &Instance) {
+        let cause = instance.state_reason.as_ref();
+        if cause.is_some_and(|cause| cause.is_capacity_error() || cause.is(Reason::SpotInterrupted))
+        {
+            self.reclaimed(scope, &instance.vm);
+        }
+    }
+
+    /// EC2 has taken `vm` back, or is about to. Its replacement should go elsewhere if it can.
+    pub fn reclaimed(&self, scope: &Scope, vm: &Vm) {
+        if self.reclaimed.get(&vm.instance_id).is_some() {
+            return;
+        }
+        let now = Instant::now();
+        self.reclaimed.see(vm.instance_id.clone(), now);
+        let reason = match vm.market.as_str() {
+            "spot" => Reason::InsufficientSpotCapacity,
+            _ => Reason::InsufficientCapacity,
+        };
+        let error = CapacityError {
+            refusal: Error::new(reason, "EC2 has just taken back a VM of this type in this zone"),
+            vcpus: 0,
+            // No launch has been refused, so a VM that has no other choice may try at once.
+            recheck_at: now,
+            forget_at: now + REMEMBER_FOR,
+        };
+        self.known.lock().put(Limit::reclaimed(scope, vm), error);
     }
 
     /// EC2 accepted a launch, so the errors that would have blocked it no longer apply.

@@ -1,7 +1,5 @@
 //! What is wrong with a request in itself. Limits that EC2 changes now and then are left to EC2.
 
-use std::time::SystemTime;
-
 use super::scope::{Scope, tags};
 use crate::{
     Error,
@@ -47,13 +45,6 @@ pub(super) fn name(name: &str) -> Result<(), Error> {
     let rule = "must be a Kubernetes object name: at most 253 lower-case letters, digits, \"-\" and \
                 \".\", with a letter or digit at each end";
     well_formed("name", name, name.len() <= MAX_NAME_CHARS && name.split('.').all(label), rule)
-}
-
-pub(super) fn last_create_time(
-    time: Option<prost_types::Timestamp>,
-) -> Result<Option<SystemTime>, Error> {
-    let invalid = |_| Error::invalid("last_create_time", "is not a time");
-    time.map(SystemTime::try_from).transpose().map_err(invalid)
 }
 
 fn well_formed(

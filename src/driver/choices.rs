@@ -1,8 +1,5 @@
-//! ResolveSpec and CreateChosenVm: launching from names, tags, and several types, zones and markets.
-//!
-//! The driver never falls back by itself. A client token guards one zone and one set of parameters,
-//! so a driver that restarted could not tell which choice already has a hidden VM. The caller stores
-//! its choice, and to the rules in `once` another choice is just a changed spec.
+//! Turns names, tags, and several types, zones and markets into candidates: for ResolveSpec, and for
+//! a create that falls back.
 
 mod candidates;
 mod check;
@@ -19,13 +16,14 @@ use super::{Driver, capacity::Demand, scope::Scope};
 use crate::{
     Error,
     ec2::Search,
-    v1::{
-        Choices, CreateChosenVmRequest, CreateChosenVmResponse, CreateVmResponse,
-        ResolveSpecRequest, ResolveSpecResponse, VmSpec,
-    },
+    v1::{Choices, ResolveSpecRequest, ResolveSpecResponse, VmSpec},
 };
 pub use check::check;
 pub use fill::fill;
+pub(super) use {
+    fill::{allow, placeholder, shown_by},
+    network::Preference,
+};
 
 impl Driver {
     pub async fn resolve(
@@ -34,32 +32,13 @@ impl Driver {
         deadline: Instant,
     ) -> Result<ResolveSpecResponse, Error> {
         let scope = self.enter(request.scope)?;
-        let (spec, choices) =
-            (request.spec.unwrap_or_default(), request.choices.unwrap_or_default());
+        let spec = request.spec.unwrap_or_default();
+        let choices = request.choices.unwrap_or_default();
         check(&spec, &choices)?;
+        let preference = Preference { name: &request.name, zone_ranks: &request.zone_ranks };
+        let mut resolved = self.candidates(&scope, &spec, &choices, preference, deadline).await?;
 
-        let look_up_hash = look_up_hash(&spec, &choices);
-        let resolved = self.resolve_checked(&scope, &spec, &choices, deadline).await;
-        resolved
-            .inspect(|_| self.grace.found(&scope, &look_up_hash))
-            .map_err(|error| self.grace.judge_look_up(&scope, &look_up_hash, error))
-    }
-
-    async fn resolve_checked(
-        &self,
-        scope: &Scope,
-        spec: &VmSpec,
-        choices: &Choices,
-        deadline: Instant,
-    ) -> Result<ResolveSpecResponse, Error> {
-        let search = Search { ec2: &scope.ec2, deadline };
-        let (found, ()) = tokio::join!(
-            Box::pin(find::all(search, spec, choices)),
-            scope.ec2.session.find_account(deadline)
-        );
-        let mut resolved = candidates::list(spec, choices, &found?)?;
-
-        let demand = Demand::of(scope, spec);
+        let demand = Demand::of(&scope, &spec);
         for candidate in &mut resolved.candidates {
             let needs = candidate.choice.as_ref().map(|choice| demand.with(choice));
             let refusal = needs.and_then(|needs| self.capacity_errors.recent_refusal(&needs));
@@ -70,17 +49,26 @@ impl Driver {
         Ok(resolved)
     }
 
-    pub async fn create_chosen(
+    /// The ways to launch `spec`, in order of preference, whatever capacity errors they have had.
+    pub(super) async fn candidates(
         &self,
-        request: CreateChosenVmRequest,
+        scope: &Scope,
+        spec: &VmSpec,
+        choices: &Choices,
+        preference: Preference<'_>,
         deadline: Instant,
-    ) -> Result<CreateChosenVmResponse, Error> {
-        let mut create = request.create.ok_or_else(|| Error::invalid("create", "is required"))?;
-        let choice = request.choice.ok_or_else(|| Error::invalid("choice", "is required"))?;
-        create.spec = Some(fill(&create.spec.unwrap_or_default(), &choice)?);
-        let CreateVmResponse { vm, spec_differs } =
-            self.create_in(Some(&choice.zone), create, deadline).await?;
-        Ok(CreateChosenVmResponse { vm, spec_differs })
+    ) -> Result<ResolveSpecResponse, Error> {
+        let search = Search { ec2: &scope.ec2, deadline };
+        // Capacity errors are kept by account.
+        let (found, ()) = tokio::join!(
+            Box::pin(find::all(search, spec, choices)),
+            scope.ec2.session.find_account(deadline)
+        );
+        let look_up_hash = look_up_hash(spec, choices);
+        found
+            .and_then(|found| candidates::list(spec, choices, preference, &found))
+            .inspect(|_| self.grace.found(scope, &look_up_hash))
+            .map_err(|error| self.grace.judge_look_up(scope, &look_up_hash, error))
     }
 }
 

@@ -1,139 +1,114 @@
 //! CreateVm: finds the name's VM or launches it, and then finishes it.
 
-use std::time::{Duration, SystemTime};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout_at};
 
 use super::{
     Driver, checks,
+    choices::{self, Preference},
+    fallback::{Fallback, Outcome},
     once::{
         find::{not_found, unsettled},
+        last_create::CallerTimes,
         launch::Create,
         token::{SpecHash, Token},
     },
     origin, provider_id,
-    scope::tags,
+    scope::Scope,
 };
 use crate::{
     Error,
     ec2::Instance,
-    v1::{CreateVmRequest, CreateVmResponse, VmState},
+    v1::{Choice, Choices, CreateVmRequest, CreateVmResponse, VmSpec, VmState},
 };
 
 impl Driver {
     pub async fn create(
         &self,
-        request: CreateVmRequest,
+        mut request: CreateVmRequest,
         deadline: Instant,
     ) -> Result<CreateVmResponse, Error> {
-        self.create_in(None, request, deadline).await
-    }
-
-    /// `chosen_zone` is set for CreateChosenVm alone.
-    pub(super) async fn create_in(
-        &self,
-        chosen_zone: Option<&str>,
-        request: CreateVmRequest,
-        deadline: Instant,
-    ) -> Result<CreateVmResponse, Error> {
-        let CreateVmRequest {
-            scope,
-            name,
-            spec,
-            wait,
-            uid,
-            provider_id,
-            last_create_time,
-            allow_foreign,
-        } = request;
         let began = Instant::now();
-        let scope = self.enter(scope)?;
-        checks::first(checks::launch_problems(&scope, &name, spec.as_ref()))?;
-        let spec = spec.unwrap_or_default();
-        let known = (!provider_id.is_empty())
-            .then(|| provider_id::instance_id(&provider_id, &scope.region));
-        let known = known.transpose()?;
-        let last_create = checks::last_create_time(last_create_time)?;
-
+        let scope = self.enter(request.scope.take())?;
+        let spec = request.spec.take();
+        let CreateVmRequest { name, uid, choices, zone_ranks, .. } = &request;
+        let spec = &checked_spec(&scope, name, spec, choices.as_ref())?;
+        let known_id = match request.provider_id.as_str() {
+            "" => None,
+            given => Some(provider_id::instance_id(given, &scope.region)?),
+        };
+        let times = &CallerTimes::new(request.start_time, request.last_create_time)?;
+        let _answering = self.callers_creates.begin(&scope, name, times);
         let call = Create {
             scope: &scope,
-            name: &name,
-            spec: &spec,
-            hash: SpecHash::of(&scope.cluster, &scope.tags, &name, &uid, &spec),
-            chosen_zone,
+            name,
+            uid,
+            spec,
+            hash: SpecHash::of(&scope.cluster, &scope.tags, name, uid, spec),
+            choice: None,
+            times,
             began,
             launch_by: deadline.min(began + self.window.time_to_send()),
             deadline,
         };
-        let created = self.create_checked(&call, known, last_create, wait, allow_foreign).await;
-        created.map_err(|error| {
-            let tags = Token::default().add_to(tags::for_launch(&scope, &name, &spec));
-            self.grace.judge(&scope, &spec, origin::explain_denial(error, &tags))
-        })
-    }
 
-    async fn create_checked(
-        &self,
-        call: &Create<'_>,
-        known: Option<&str>,
-        last_create: Option<SystemTime>,
-        wait: bool,
-        allow_foreign: bool,
-    ) -> Result<CreateVmResponse, Error> {
-        let Create { scope, name, spec, deadline, .. } = *call;
-        let mut instance = match known {
+        let Outcome { instance, choice, passed_over, left_out } = match known_id {
             Some(id) => {
-                let found = self.find_by_id(scope, id, Some(name), last_create, deadline).await?;
-                found.ok_or_else(|| not_found(id))?
+                let found = self.find_by_id(&scope, id, Some(name), times, deadline).await?;
+                found.ok_or_else(|| not_found(id))?.into()
             }
-            None => self.find_or_launch(call, last_create, allow_foreign).await?,
+            None => {
+                let preference = Preference { name, zone_ranks };
+                let fallback = choices.as_ref().map(|choices| Fallback { choices, preference });
+                self.find_or_launch(&call, fallback, request.allow_foreign).await?
+            }
         };
-        if !instance.is_live() {
-            return Err(instance.why_not_running());
-        }
 
-        let launched_from_spec = !origin::is_foreign(&instance)
-            && Token::of(&instance).is_some_and(|token| token.hash == call.hash);
-        if wait && instance.vm.state() != VmState::Running {
-            instance = self.until_running(scope, instance, deadline).await?;
-        }
-        if launched_from_spec && instance.vm.state() == VmState::Running {
-            let age = instance.age(self.ec2_time_at(Instant::now()));
-            self.grace.ran(scope, spec, age.unwrap_or(Duration::MAX));
-        }
-        if launched_from_spec || known.is_some() {
-            self.finish(call, &mut instance, launched_from_spec).await.map_err(|error| {
-                error
-                    .with_outcome_unknown(true)
-                    .with_metadata("provider_id", &instance.vm.provider_id)
-                    .with_metadata("node_name", &instance.vm.node_name)
-            })?;
-        }
+        let choice = choice.or_else(|| choice_that_launched(&instance, &call, choices.as_ref()?));
+        let filled = choice.as_ref().map(|choice| choices::fill(spec, choice)).transpose()?;
+        let call = match (&filled, &choice) {
+            (Some(filled), Some(choice)) => call.with_choice(filled, choice),
+            _ => call,
+        };
+        let spec_differs = !has_launched(&call, &instance);
+        let instance = self.complete(&call, instance, request.wait, known_id.is_some()).await;
+        let instance = instance.map_err(|error| self.grace.judge(&scope, call.spec, error))?;
         Ok(CreateVmResponse {
             vm: Some(origin::into_vm(instance)),
-            spec_differs: !launched_from_spec,
+            spec_differs,
+            passed_over,
+            left_out,
         })
     }
 
     async fn find_or_launch(
         &self,
         call: &Create<'_>,
-        last_create: Option<SystemTime>,
+        fallback: Option<Fallback<'_>>,
         allow_foreign: bool,
-    ) -> Result<Instance, Error> {
-        let Create { scope, name, deadline, .. } = *call;
+    ) -> Result<Outcome, Error> {
+        let Create { scope, name, times, deadline, .. } = *call;
         let entry = self.ledger.open(scope, name);
         loop {
-            let mut lookup = self.find_by_name(scope, name, &entry, last_create, deadline).await?;
+            let mut lookup = self.find_by_name(scope, name, &entry, times, deadline).await?;
             if let Some(instance) = lookup.take_live(scope)? {
                 if !allow_foreign {
                     origin::check_not_foreign(&instance)?;
                 }
-                return Ok(instance);
+                return Ok(instance.into());
             }
-            if let Some(lock) = entry.try_lock()? {
-                // Boxed, a launch takes no room in the calls that only find or wait.
-                return Box::pin(self.launch(call, lock, &lookup)).await;
+            if lookup.callers_launch.is_some() {
+                self.callers_creates.check_progress(scope, name, times)?;
+            }
+            if let Some(lock) = entry.try_lock()?.map(Arc::new) {
+                // Boxed, a launch takes no memory in the calls that only find or wait.
+                return match fallback {
+                    Some(fallback) => {
+                        Box::pin(self.launch_with_fallback(call, fallback, &lock, &lookup)).await
+                    }
+                    None => Box::pin(self.launch(call, &lock, &lookup)).await.map(Outcome::from),
+                };
             }
             // Another call is launching under this name: see what comes of that.
             if Instant::now() >= call.launch_by
@@ -143,4 +118,69 @@ impl Driver {
             }
         }
     }
+
+    /// Waits for the VM if the caller asked to, and does the steps that follow a launch.
+    async fn complete(
+        &self,
+        call: &Create<'_>,
+        mut instance: Instance,
+        wait: bool,
+        is_named_by_id: bool,
+    ) -> Result<Instance, Error> {
+        let Create { scope, spec, deadline, .. } = *call;
+        if !instance.is_live() {
+            return Err(instance.why_not_running());
+        }
+        let launched_from_spec = has_launched(call, &instance);
+        if wait && instance.vm.state() != VmState::Running {
+            let running = self.until_running(scope, &instance, deadline).await;
+            // A wait that fails with an unknown outcome has left the VM alive.
+            instance = running.map_err(|error| {
+                if error.outcome_unknown() { error.with_vm(&instance.vm) } else { error }
+            })?;
+        }
+        if launched_from_spec && instance.vm.state() == VmState::Running {
+            let age = instance.age(self.ec2_time_at(Instant::now()));
+            self.grace.ran(scope, spec, age.unwrap_or(Duration::MAX));
+        }
+        if launched_from_spec || is_named_by_id {
+            let finished = self.finish(call, &mut instance, launched_from_spec).await;
+            finished.map_err(|error| error.with_outcome_unknown(true).with_vm(&instance.vm))?;
+        }
+        Ok(instance)
+    }
+}
+
+/// Fails if the request is wrong in itself. With choices, the spec is still open.
+fn checked_spec(
+    scope: &Scope,
+    name: &str,
+    spec: Option<VmSpec>,
+    choices: Option<&Choices>,
+) -> Result<VmSpec, Error> {
+    let Some(choices) = choices else {
+        checks::first(checks::launch_problems(scope, name, spec.as_ref()))?;
+        return Ok(spec.unwrap_or_default());
+    };
+    let spec = spec.unwrap_or_default();
+    choices::check(&spec, choices)?;
+    let filled = choices::fill(&spec, &choices::placeholder(choices))?;
+    checks::first(checks::launch_problems(scope, name, Some(&filled)))?;
+    Ok(spec)
+}
+
+fn has_launched(call: &Create<'_>, instance: &Instance) -> bool {
+    !origin::is_foreign(instance) && Token::of(instance).is_some_and(|it| it.hash == call.hash)
+}
+
+/// The choice with which an earlier create of this spec launched `instance`, if one did.
+fn choice_that_launched(
+    instance: &Instance,
+    call: &Create<'_>,
+    choices: &Choices,
+) -> Option<Choice> {
+    choices::shown_by(instance, call.spec, choices).into_iter().find(|choice| {
+        let launched = |spec| has_launched(&call.with_choice(&spec, choice), instance);
+        choices::allow(choices, choice) && choices::fill(call.spec, choice).is_ok_and(launched)
+    })
 }

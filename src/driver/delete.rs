@@ -1,11 +1,17 @@
 //! DeleteVm.
 
-use std::time::SystemTime;
-
 use futures::future::{join_all, try_join_all};
 use tokio::time::Instant;
 
-use super::{Driver, checks, once::find::Target, origin, scope::Scope};
+use super::{
+    Driver,
+    once::{
+        find::{Target, while_hidden},
+        last_create::CallerTimes,
+    },
+    origin,
+    scope::Scope,
+};
 use crate::{
     Error,
     ec2::Instance,
@@ -20,18 +26,20 @@ impl Driver {
     ) -> Result<DeleteVmResponse, Error> {
         let scope = self.enter(request.scope)?;
         let target = Target::new(&scope, &request.name, &request.provider_id)?;
-        let last_create = checks::last_create_time(request.last_create_time)?;
+        let times = CallerTimes::new(request.start_time, request.last_create_time)?;
 
-        let mut terminating = match target {
-            Target::Id { id, name } => {
-                let found = self.find_by_id(&scope, id, name, last_create, deadline).await?;
-                self.terminate(&scope, found.into_iter().collect(), deadline).await?
-            }
-            Target::Name(name) => {
-                self.delete_by_name(&scope, name, request.allow_foreign, last_create, deadline)
-                    .await?
+        let terminate = || async {
+            match target {
+                Target::Id { id, name } => {
+                    let found = self.find_by_id(&scope, id, name, &times, deadline).await?;
+                    self.terminate(&scope, found.into_iter().collect(), deadline).await
+                }
+                Target::Name(name) => {
+                    self.delete_by_name(&scope, name, request.allow_foreign, &times, deadline).await
+                }
             }
         };
+        let mut terminating = while_hidden(request.wait, deadline, terminate).await?;
         terminating.retain(|instance| instance.vm.state() != VmState::Terminated);
         if request.wait {
             let ended = terminating
@@ -47,11 +55,11 @@ impl Driver {
         scope: &Scope,
         name: &str,
         allow_foreign: bool,
-        last_create: Option<SystemTime>,
+        times: &CallerTimes,
         deadline: Instant,
     ) -> Result<Vec<Instance>, Error> {
         let entry = self.ledger.open(scope, name);
-        let lookup = self.find_by_name(scope, name, &entry, last_create, deadline).await?;
+        let lookup = self.find_by_name(scope, name, &entry, times, deadline).await?;
         lookup.check_owned(scope)?;
         // If vmdriver launched every VM with this name, delete them all. Otherwise a person may have
         // made one, and the name does not say which VM is meant, so delete none.
@@ -85,7 +93,7 @@ impl Driver {
                         .with_metadata("provider_id", &instance.vm.provider_id)
                 })?;
                 instance.vm.set_state(state);
-                self.ledger.saw(scope, &instance);
+                self.ledger.saw(scope, &instance, deadline).await;
                 self.pollers.nudge(scope);
             }
             Ok(instance)

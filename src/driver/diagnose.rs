@@ -5,7 +5,13 @@
 
 use tokio::{task::spawn_blocking, time::Instant};
 
-use super::{Driver, once::find::Target, origin, scope::Scope, watch::notices};
+use super::{
+    Driver,
+    once::{find::Target, last_create::CallerTimes},
+    origin,
+    scope::Scope,
+    watch::notices,
+};
 use crate::{
     Error, Reason, boot_log,
     ec2::{Health, Instance},
@@ -21,7 +27,7 @@ impl Driver {
     ) -> Result<DiagnoseVmResponse, Error> {
         let scope = self.enter(request.scope)?;
         let target = Target::new(&scope, &request.name, &request.provider_id)?;
-        let instance = self.find_one(&scope, target, None, deadline).await?;
+        let instance = self.find_one(&scope, target, &CallerTimes::default(), deadline).await?;
         let (console, health, interruption) = tokio::join!(
             console(&scope, &instance, deadline),
             health(&scope, &instance, deadline),

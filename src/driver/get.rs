@@ -1,12 +1,13 @@
 //! GetVm.
 
-use std::time::SystemTime;
-
 use tokio::time::Instant;
 
 use super::{
-    Driver, checks,
-    once::find::{Target, not_found},
+    Driver,
+    once::{
+        find::{Target, not_found, while_hidden},
+        last_create::CallerTimes,
+    },
     origin,
     scope::Scope,
 };
@@ -24,12 +25,17 @@ impl Driver {
     ) -> Result<GetVmResponse, Error> {
         let scope = self.enter(request.scope)?;
         let target = Target::new(&scope, &request.name, &request.provider_id)?;
-        let last_create = checks::last_create_time(request.last_create_time)?;
+        let times = CallerTimes::new(request.start_time, request.last_create_time)?;
 
-        let instance = self.find_one(&scope, target, last_create, deadline).await?;
+        let find = || self.find_one(&scope, target, &times, deadline);
+        let mut instance = while_hidden(request.wait, deadline, find).await?;
         // A controller takes the VM that it finds by name for its own, and later deletes it by id.
         if request.provider_id.is_empty() && !request.allow_foreign {
             origin::check_not_foreign(&instance)?;
+        }
+        if request.wait {
+            let running = self.until_running(&scope, &instance, deadline).await;
+            instance = running.map_err(Error::with_definite_outcome)?;
         }
         Ok(GetVmResponse { vm: Some(origin::into_vm(instance)) })
     }
@@ -39,18 +45,17 @@ impl Driver {
         &self,
         scope: &Scope,
         target: Target<'_>,
-        last_create: Option<SystemTime>,
+        times: &CallerTimes,
         deadline: Instant,
     ) -> Result<Instance, Error> {
         match target {
             Target::Id { id, name } => {
-                let found = self.find_by_id(scope, id, name, last_create, deadline).await?;
+                let found = self.find_by_id(scope, id, name, times, deadline).await?;
                 found.ok_or_else(|| not_found(id))
             }
             Target::Name(name) => {
                 let entry = self.ledger.open(scope, name);
-                let mut lookup =
-                    self.find_by_name(scope, name, &entry, last_create, deadline).await?;
+                let mut lookup = self.find_by_name(scope, name, &entry, times, deadline).await?;
                 let Some(instance) = lookup.take_live(scope)? else {
                     lookup.check_settled(&entry)?;
                     return Err(not_found(name));

@@ -3,16 +3,18 @@
 //! - [`token`] derives the client token, for which EC2 launches at most one VM.
 //! - [`attempt`] decides which token may be sent, with no I/O, and [`launch`] carries that out.
 //! - [`memory`] is what the driver knows of one name's launches, and [`ledger`] holds all names'.
-//! - [`last_create`] is what the caller knows of them.
-//! - [`find`] uses both to tell "there is no VM" from "EC2 does not show it yet".
+//! - [`journal`] keeps that through a restart, and [`last_create`] is what the caller knows.
+//! - [`find`] uses all of these to tell "there is no VM" from "EC2 does not show it yet".
 //!
 //! docs/guarantees.md has the promises and assumptions. Change a rule only together with the
 //! simulation in `tests/it/simulation`.
 
 mod attempt;
 pub(super) mod find;
+pub mod journal;
 pub(super) mod last_create;
 pub(super) mod launch;
 pub(super) mod ledger;
 pub(super) mod memory;
+mod shutdown;
 pub(super) mod token;

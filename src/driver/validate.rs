@@ -10,7 +10,9 @@ mod report;
 
 use tokio::time::Instant;
 
-use super::{Driver, checks, finish::WantedPrefixes, origin, scope::Scope};
+use super::{
+    Driver, checks, finish::WantedPrefixes, once::last_create::CallerTimes, origin, scope::Scope,
+};
 use crate::{
     Error,
     ec2::Inspector,
@@ -56,7 +58,8 @@ impl Driver {
             return;
         }
         let entry = self.ledger.open(scope, name);
-        let lookup = self.find_by_name(scope, name, &entry, None, deadline).await;
+        let lookup =
+            self.find_by_name(scope, name, &entry, &CallerTimes::default(), deadline).await;
         let check_owner = |live: Option<_>| live.iter().try_for_each(origin::check_not_foreign);
         match lookup.map(|mut lookup| lookup.take_live(scope).and_then(check_owner)) {
             Ok(Ok(())) => {}

@@ -1,4 +1,4 @@
-//! The `wait` of a create or a delete.
+//! The `wait` of a create, a get or a delete.
 
 use std::sync::Arc;
 
@@ -11,13 +11,13 @@ impl Driver {
     pub(super) async fn until_running(
         &self,
         scope: &Scope,
-        instance: Instance,
+        instance: &Instance,
         deadline: Instant,
     ) -> Result<Instance, Error> {
         let started = |state| !matches!(state, VmState::Pending | VmState::Unspecified);
-        let latest = self.until(scope, &instance, "running", started, deadline).await?;
+        let latest = self.until(scope, instance, "running", started, deadline).await?;
         let latest = latest.ok_or_else(|| not_found(instance.id()))?;
-        self.ledger.saw(scope, &latest);
+        self.saw(scope, &latest, deadline).await;
         match latest.vm.state() {
             VmState::Running => Ok(Arc::unwrap_or_clone(latest)),
             // A VM that is stopped is still there.

@@ -1,7 +1,7 @@
 //! An EC2 instance, as the contract's `Vm`.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, SystemTime},
 };
 
@@ -29,6 +29,8 @@ pub(crate) struct Instance {
 pub(crate) struct Interface {
     pub id: String,
     pub subnet: String,
+    /// In order of id.
+    pub security_groups: Vec<String>,
     /// The network card and the device index, by which a spec's interface is matched to it.
     pub slot: (i64, i64),
     /// `None` for an Elastic Fabric Adapter, whose check EC2 refuses to change.
@@ -42,7 +44,10 @@ impl Interface {
         let device = raw.attachment().and_then(|it| it.device_index).unwrap_or(0);
         let prefixes = raw.ipv6_prefixes().iter().filter_map(|it| it.ipv6_prefix()?.parse().ok());
         let is_efa = raw.interface_type() == Some("efa");
+        let groups: BTreeSet<_> =
+            raw.groups().iter().filter_map(|it| it.group_id.clone()).collect();
         Some(Self {
+            security_groups: groups.into_iter().collect(),
             id: raw.network_interface_id.clone()?,
             subnet: raw.subnet_id.clone().unwrap_or_default(),
             slot: (card.into(), device.into()),
@@ -148,6 +153,11 @@ impl Instance {
                 .map(Into::into),
             failure: if asked_for { None } else { state_reason.clone().map(Into::into) },
             source_dest_check: raw.source_dest_check,
+            subnet: raw.subnet_id.unwrap_or_default(),
+            security_groups: interfaces
+                .first()
+                .map(|it| it.security_groups.clone())
+                .unwrap_or_default(),
             node_name: raw.private_dns_name.unwrap_or_default(),
             image: raw.image_id.unwrap_or_default(),
             ..Vm::default()

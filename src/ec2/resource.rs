@@ -21,6 +21,16 @@ impl Image {
         self.0.image_id().unwrap_or_default()
     }
 
+    pub fn name(&self) -> &str {
+        self.0.name().unwrap_or_default()
+    }
+
+    /// Whether its owner has marked it as out of date, from a time that has come.
+    pub fn is_deprecated(&self) -> bool {
+        let from = self.0.deprecation_time().and_then(|time| time.parse::<jiff::Timestamp>().ok());
+        from.is_some_and(|from| from <= jiff::Timestamp::now())
+    }
+
     pub fn check_available(&self) -> Result<(), Error> {
         let (reason, state) = match self.state() {
             None | Some("available") => return Ok(()),

@@ -222,6 +222,8 @@ reasons! {
         "Check the endpoint and the host's clock; for a private CA, name its certificate in AWS_CA_BUNDLE.";
     DriverMisconfigured: FailedDependency, FailedPrecondition, Permanent, "",
         "Correct the driver's setting that the message names, and restart it.";
+    JournalUnavailable: FailedDependency, Unavailable, Retry(10), "",
+        "Free space on the disk of the driver's --state-dir, or make that folder writable again.";
     DriverValueRefused: FailedDependency, FailedPrecondition, Permanent, "",
         "The driver added this value, not the spec. Look for a setting or policy of the account that forbids it; if there is none, report a bug.";
     Unimplemented: FailedDependency, FailedPrecondition, Permanent, "",

@@ -25,7 +25,7 @@ pub(super) struct Call {
 }
 
 impl Rpc {
-    const ALL: [&str; 11] = [
+    const ALL: [&str; 10] = [
         "CreateVm",
         "GetVm",
         "ListVms",
@@ -34,7 +34,6 @@ impl Rpc {
         "WatchVms",
         "ConvertSpecs",
         "ResolveSpec",
-        "CreateChosenVm",
         "DiagnoseVm",
         "WatchNotices",
     ];
@@ -57,7 +56,7 @@ impl Rpc {
     }
 
     fn changes_the_cloud(self) -> bool {
-        matches!(self.0, "CreateVm" | "CreateChosenVm" | "DeleteVm")
+        matches!(self.0, "CreateVm" | "DeleteVm")
     }
 }
 

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     Error, Reason,
     driver::Driver,
-    v1::{Scope, Vm, choice_service_server, diagnosis_service_server, driver_service_server},
+    v1::{Scope, choice_service_server, diagnosis_service_server, driver_service_server},
 };
 use allow::AllowList;
 
@@ -107,22 +107,6 @@ impl Service {
         call.succeed();
         Ok(response)
     }
-}
-
-/// Adds the VM that a create made to the call's log lines. A failure can name one too.
-fn note_created(call: &Call, result: Result<&Option<Vm>, &Error>) {
-    let provider_id = match result {
-        Ok(vm) => vm.as_ref().map(|vm| vm.provider_id.as_str()),
-        Err(error) => error.metadata("provider_id"),
-    };
-    call.note("provider_id", provider_id.unwrap_or_default());
-}
-
-/// What the caller's clock showed when it sent `request`, if it says. The header is only a hint, so
-/// one that cannot be read is ignored.
-fn callers_time<T>(request: &Request<T>) -> Option<std::time::SystemTime> {
-    let text = request.metadata().get(crate::v1::CALLER_TIME_HEADER)?.to_str().ok()?;
-    text.parse::<jiff::Timestamp>().ok().map(Into::into)
 }
 
 /// Takes a request apart, with what the layers put in it.

@@ -6,18 +6,23 @@
 //! | no capacity, a full reservation or host | type, zone, market, placement and reservation |
 //! | a spot price that is too low | type, zone and price |
 //! | a vCPU quota | market and class of types, in any zone, if they are no smaller |
+//! | a VM that EC2 took back | type, zone and market |
+//! | no service-linked role | market |
+//! | a configuration that EC2 does not offer | spec, but for its tags and user data |
 //! | a full subnet | subnet, and number of interfaces and prefixes |
+
+use prost::Message;
 
 use crate::{
     Error, Reason,
     driver::scope::Scope,
     ec2::digest,
-    v1::{Choice, VmSpec},
+    v1::{Choice, Vm, VmSpec},
 };
 
 /// Something in an account and region that can run out, and a digest that identifies it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Limit(Kind, u64);
+pub(in crate::driver) struct Limit(Kind, u64);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Kind {
@@ -25,11 +30,13 @@ enum Kind {
     SpotPrice,
     Quota,
     Addresses,
+    Reclaimed,
+    Market,
+    Configuration,
 }
 
 /// The part of a launch's needs that no choice changes.
 pub(in crate::driver) struct Demand {
-    /// The account if it is known, and the identity, under which errors are kept until then.
     owners: Vec<u64>,
     /// A placement group, a host or a reservation has capacity of its own.
     placement: u64,
@@ -47,15 +54,26 @@ pub(in crate::driver) struct Needs {
 }
 
 impl Limit {
+    /// What EC2 lacks if it takes `vm` back.
+    pub fn reclaimed(scope: &Scope, vm: &Vm) -> Self {
+        let what = digest((&vm.instance_type, &vm.zone, &vm.market));
+        Self(Kind::Reclaimed, digest((owners(scope)[0], what)))
+    }
+
     pub fn is_quota(self) -> bool {
         self.0 == Kind::Quota
     }
 }
 
+/// The account if it is known, and the identity, under which errors are kept until then. Never empty.
+fn owners(scope: &Scope) -> Vec<u64> {
+    let account = scope.ec2.session.account().map(|account| digest((&scope.region, account)));
+    let identity = digest((&scope.region, scope.ec2.session.principal()));
+    account.into_iter().chain([identity]).collect()
+}
+
 impl Demand {
     pub fn of(scope: &Scope, spec: &VmSpec) -> Self {
-        let account = scope.ec2.session.account().map(|account| digest((&scope.region, account)));
-        let identity = digest((&scope.region, scope.ec2.session.principal()));
         let placement = spec.placement.clone().unwrap_or_default();
         let reservation = spec.capacity_reservation.clone().unwrap_or_default();
 
@@ -64,7 +82,7 @@ impl Demand {
         let first_subnet = subnets.next();
         let has_prefixes = nics.iter().any(|nic| nic.ipv6_prefix_count() > 0);
         Self {
-            owners: account.into_iter().chain([identity]).collect(),
+            owners: owners(scope),
             placement: digest((placement.group, placement.tenancy, placement.host_id, reservation)),
             max_price: digest(spec.market.as_ref().map_or("", |market| &market.max_price)),
             addresses: subnets
@@ -87,6 +105,8 @@ impl Demand {
                 shared.push((Kind::SpotPrice, digest((instance_type, place, self.max_price))));
             }
         }
+        shared.push((Kind::Reclaimed, digest((instance_type, zone, market))));
+        shared.push((Kind::Market, digest(market)));
         shared.push((Kind::Quota, digest((quota, market, self.placement))));
         if let Some(addresses) = self.addresses
             && !subnet.is_empty()
@@ -106,13 +126,17 @@ impl Needs {
     pub fn of(scope: &Scope, spec: &VmSpec, zone: &str) -> Self {
         let market = spec.market.as_ref().map(|it| &*it.r#type).filter(|it| !it.is_empty());
         let new_interface = spec.network_interfaces.iter().find(|nic| nic.id.is_empty());
-        Demand::of(scope, spec).with(&Choice {
+        let mut needs = Demand::of(scope, spec).with(&Choice {
             instance_type: spec.instance_type.clone(),
             subnet: new_interface.map_or(&spec.subnet, |nic| &nic.subnet).clone(),
             market: market.unwrap_or("on-demand").to_owned(),
             zone: zone.to_owned(),
             ..Choice::default()
-        })
+        });
+        let shared = VmSpec { user_data: Vec::new(), tags: Default::default(), ..spec.clone() };
+        let configuration = digest((owners(scope)[0], shared.encode_to_vec()));
+        needs.limits.push(Limit(Kind::Configuration, configuration));
+        needs
     }
 
     pub(super) fn limits(&self) -> impl Iterator<Item = &Limit> {
@@ -120,20 +144,22 @@ impl Needs {
     }
 
     /// The limit that `refusal` shows to have been reached.
-    pub(super) fn reached_by(&self, refusal: &Error) -> Option<Limit> {
+    pub fn reached_by(&self, refusal: &Error) -> Option<Limit> {
         // EC2 can run out of volumes or public addresses too, which says nothing of the type.
         let code = refusal.cloud().map_or("", |said| &said.code);
-        if !refusal.is_capacity_error()
-            || code.contains("Volume")
-            || code.contains("AddressCapacity")
-        {
+        if code.contains("Volume") || code.contains("AddressCapacity") {
             return None;
         }
         let kind = match refusal.kind()? {
+            Reason::ServiceLinkedRoleMissing => Kind::Market,
+            Reason::InstanceTypeUnsupported | Reason::UnsupportedConfiguration => {
+                Kind::Configuration
+            }
             Reason::SpotPriceTooLow => Kind::SpotPrice,
             Reason::InstanceQuotaExceeded | Reason::SpotQuotaExceeded => Kind::Quota,
             Reason::SubnetFull => Kind::Addresses,
-            _ => Kind::Capacity,
+            _ if refusal.is_capacity_error() => Kind::Capacity,
+            _ => return None,
         };
         self.limits().find(|limit| limit.0 == kind).copied()
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     find::{Found, each_once},
-    network::{Network, Site},
+    network::{Network, Preference, Site},
 };
 use crate::{
     Error, Reason,
@@ -33,12 +33,14 @@ struct Listing<'a> {
 pub(super) fn list(
     spec: &VmSpec,
     choices: &Choices,
+    preference: Preference<'_>,
     found: &Found,
 ) -> Result<ResolveSpecResponse, Error> {
     let mut listing = Listing { choices, found, left_out: Vec::new() };
-    let network = Network { spec, choices, found };
+    let network = Network { spec, choices, preference, found };
     let sites = listing.keep_usable(network.sites())?;
     listing.left_out.extend(network.missing(&sites));
+    listing.left_out.extend(missing_images(choices, found));
     let hardware = found.type_names.iter().map(|name| listing.hardware(name)).collect();
     let hardware = listing.keep_usable(hardware)?;
 
@@ -65,6 +67,19 @@ pub(super) fn list(
             Ok(ResolveSpecResponse { candidates, left_out })
         }
     }
+}
+
+/// An error for each image that the choices name by id, and that is not used.
+fn missing_images(choices: &Choices, found: &Found) -> Vec<Error> {
+    let named = choices.image.iter().flat_map(|selector| &selector.ids);
+    let missing = named.filter(|id| found.images.iter().all(|image| image.id() != *id));
+    let error = |id: &String| {
+        let message = format!("the image {id} is gone, or another of its architecture is newer");
+        Error::new(Reason::ImageNotFound, message)
+            .with_field("choices.image.ids")
+            .with_metadata("resource", id)
+    };
+    missing.map(error).collect()
 }
 
 impl<'a> Listing<'a> {
@@ -163,5 +178,10 @@ fn candidate(market: &str, hardware: &Hardware<'_>, site: &Site<'_>) -> Candidat
         zone: site.zone.to_owned(),
     };
     let shape = hardware.facts.shape_with(hardware.image);
-    Candidate { choice: Some(choice), shape: Some(shape), recent_refusal: None }
+    Candidate {
+        choice: Some(choice),
+        shape: Some(shape),
+        recent_refusal: None,
+        image_name: hardware.image.name().to_owned(),
+    }
 }

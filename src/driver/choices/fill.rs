@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 
 use crate::{
     Error,
-    v1::{Choice, NetworkInterface, VmSpec},
+    ec2::Instance,
+    v1::{Choice, Choices, NetworkInterface, Vm, VmSpec},
 };
 
 pub(super) const SPOT: &str = "spot";
@@ -98,4 +99,47 @@ fn set(given: &mut String, chosen: &str, field: &str) -> Result<(), Error> {
 
 fn contradiction(field: &str) -> Error {
     Error::invalid(format!("choice.{field}"), "differs from what the spec gives")
+}
+
+/// A choice that fills in whatever `choices` leave open, so that the rest of the spec can be checked.
+pub(in crate::driver) fn placeholder(choices: &Choices) -> Choice {
+    let if_open = |is_open: bool| if is_open { "open".to_owned() } else { String::new() };
+    Choice {
+        image: if_open(choices.image.is_some()),
+        instance_type: if_open(!choices.instance_types.is_empty()),
+        subnet: if_open(choices.subnets.is_some()),
+        market: choices.markets.first().cloned().unwrap_or_default(),
+        ..Choice::default()
+    }
+}
+
+/// Whether the lists in `choices` have the choice's type and market. Selectors would take a look-up.
+pub(in crate::driver) fn allow(choices: &Choices, choice: &Choice) -> bool {
+    let has = |list: &[String], value| list.is_empty() || list.contains(value);
+    has(&choices.instance_types, &choice.instance_type) && has(&choices.markets, &choice.market)
+}
+
+/// The choices that may have launched `instance` from `spec`, as its own description gives them.
+/// The one whose filled spec has the VM's client token did.
+pub(in crate::driver) fn shown_by(
+    instance: &Instance,
+    spec: &VmSpec,
+    choices: &Choices,
+) -> Vec<Choice> {
+    let is_existing = |id: &str| spec.network_interfaces.iter().any(|nic| nic.id == id);
+    let new: Vec<_> = instance.interfaces.iter().filter(|nic| !is_existing(&nic.id)).collect();
+    // Every new interface has the chosen groups. A group that the spec gives them all is not added twice.
+    let mut security_groups =
+        new.first().map(|nic| nic.security_groups.clone()).unwrap_or_default();
+    security_groups.retain(|group| {
+        !choices.security_groups.is_empty()
+            && new.iter().all(|nic| nic.security_groups.contains(group))
+    });
+    let Vm { image, instance_type, market, zone, .. } = instance.vm.clone();
+    let any_subnet =
+        Choice { image, instance_type, subnet: String::new(), security_groups, market, zone };
+    if choices.subnets.is_none() {
+        return vec![any_subnet];
+    }
+    new.iter().map(|nic| Choice { subnet: nic.subnet.clone(), ..any_subnet.clone() }).collect()
 }

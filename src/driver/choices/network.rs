@@ -1,16 +1,20 @@
 //! Decides which subnets can take the VM, and which security groups it gets in each.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::collections::{BTreeMap, BTreeSet};
+
+use sha2::{Digest, Sha256};
 
 use super::{fill, find::Found, selector};
 use crate::{
     Error, Reason,
-    ec2::resource::Zone,
+    ec2::resource::{Subnet, Zone},
     v1::{Choices, VmSpec},
 };
 
 /// EC2's hard limit for one interface.
 const MAX_GROUPS: usize = 16;
+/// A Node takes addresses for its pods too, so a subnet with fewer than this is nearly full.
+const FEW_ADDRESSES: i32 = 16;
 
 /// A subnet that can take the VM, with the groups that the VM gets there.
 pub(super) struct Site<'a> {
@@ -22,7 +26,33 @@ pub(super) struct Site<'a> {
 pub(super) struct Network<'a> {
     pub spec: &'a VmSpec,
     pub choices: &'a Choices,
+    pub preference: Preference<'a>,
     pub found: &'a Found,
+}
+
+/// What orders the subnets for one VM.
+#[derive(Clone, Copy)]
+pub(in crate::driver) struct Preference<'a> {
+    pub name: &'a str,
+    pub zone_ranks: &'a BTreeMap<String, u32>,
+}
+
+impl Preference<'_> {
+    /// Lower is better. The order does not follow the exact number of free addresses, since a VM takes
+    /// one: the same call has to pick the same subnet again while EC2 hides that VM. Hashing the name
+    /// spreads different VMs over the zones, and then over a zone's subnets.
+    fn rank(&self, id: &str, subnet: &Subnet) -> (bool, u32, [u8; 32], [u8; 32]) {
+        let hash = |place: &str| Sha256::digest(format!("{} {place}", self.name)).into();
+        let zone = subnet.zone.as_ref().map_or("", |zone| &zone.name);
+        // An IPv6-only subnet has no count, and never runs out.
+        let is_nearly_full = subnet.free_ipv4_addresses.is_some_and(|free| free < FEW_ADDRESSES);
+        (
+            is_nearly_full,
+            self.zone_ranks.get(zone).copied().unwrap_or_default(),
+            hash(zone),
+            hash(id),
+        )
+    }
 }
 
 /// A subnet that the selector matched, or the one that the spec names.
@@ -34,8 +64,8 @@ struct Place<'a> {
 }
 
 impl<'a> Network<'a> {
-    /// For each subnet in an allowed zone, its site or the reason that it cannot be used. Those with
-    /// the most free addresses come first. The list is never empty.
+    /// For each subnet in an allowed zone, its site or the reason that it cannot be used. The best
+    /// comes first. The list is never empty.
     pub fn sites(&self) -> Vec<Result<Site<'a>, Error>> {
         let places = self.places();
         let named_vpcs = self.vpcs_of_named_groups();
@@ -66,7 +96,24 @@ impl<'a> Network<'a> {
                 groups,
             }));
         }
+        self.check_one_vpc(&places, &mut sites);
         if sites.is_empty() { vec![Err(no_subnet_in(&self.choices.zones))] } else { sites }
+    }
+
+    /// A selector by tag can also match another VPC's subnets, from which a Node may never reach its
+    /// cluster. If the usable subnets are in several VPCs, none is used unless all are named by id.
+    fn check_one_vpc(&self, places: &[Place<'a>], sites: &mut Vec<Result<Site<'a>, Error>>) {
+        let is_usable =
+            |place: &&Place| sites.iter().flatten().any(|site| site.subnet == place.subnet);
+        let vpcs: BTreeSet<_> = places.iter().filter(is_usable).filter_map(|it| it.vpc).collect();
+        let is_by_id = self.choices.subnets.as_ref().is_some_and(|it| !it.ids.is_empty());
+        if vpcs.len() > 1 && !is_by_id {
+            let vpcs = Vec::from_iter(vpcs).join(", ");
+            let error =
+                Error::invalid("choices.subnets", format!("matches subnets in the VPCs {vpcs}"));
+            *sites =
+                vec![Err(error.with_remedy("Add a vpc-id filter, or name the subnets by id."))];
+        }
     }
 
     /// An error for each subnet and zone that the choices name, and that was not found.
@@ -104,8 +151,7 @@ impl<'a> Network<'a> {
             return fixed.collect();
         };
         let mut subnets: Vec<_> = selected.iter().collect();
-        // An IPv6-only subnet has no count, and never runs out.
-        subnets.sort_by_key(|(id, it)| (Reverse(it.free_ipv4_addresses.unwrap_or(i32::MAX)), id));
+        subnets.sort_by_cached_key(|(id, subnet)| self.preference.rank(id, subnet));
         let places = subnets.into_iter().map(|(id, subnet)| Place {
             subnet: id,
             vpc: subnet.vpc.as_deref(),

@@ -10,6 +10,7 @@ use crate::{
 const MAX_FILTERS: usize = 46;
 const MAX_VALUES: usize = 196;
 const MAX_VALUE_CHARS: usize = 255;
+const MAX_IMAGE_IDS: usize = 16;
 const MAX_OWNERS: usize = 32;
 const MAX_PARAMETER_BYTES: usize = 2048;
 const OWNER_ALIASES: [&str; 4] = ["self", "amazon", "aws-marketplace", "aws-backup-vault"];
@@ -29,12 +30,17 @@ pub(super) fn check(field: &str, selector: &Selector) -> Result<(), Error> {
 pub(super) fn check_image(selector: &ImageSelector) -> Result<(), Error> {
     const FIELD: &str = "choices.image";
 
-    let ImageSelector { ssm_parameter, name, owners, filters } = selector;
+    let ImageSelector { ssm_parameter, name, owners, filters, ids } = selector;
     let invalid =
         |part: &str, problem: &str| Err(Error::invalid(format!("{FIELD}{part}"), problem));
-    if ssm_parameter.is_empty() {
+    check_values(&format!("{FIELD}.ids"), ids, MAX_IMAGE_IDS)?;
+    if !ids.is_empty() {
+        if !ssm_parameter.is_empty() {
+            return invalid(".ids", "cannot be set together with ssm_parameter");
+        }
+    } else if ssm_parameter.is_empty() {
         if name.is_empty() && filters.is_empty() {
-            return invalid("", "needs an ssm_parameter, a name or a filter");
+            return invalid("", "needs an ssm_parameter, ids, a name or a filter");
         }
         if owners.is_empty() {
             return invalid(".owners", "is required: anyone can publish an image under any name");
@@ -56,13 +62,16 @@ pub(super) fn check_image(selector: &ImageSelector) -> Result<(), Error> {
     // EC2 does not say how it reads two filters of one name, so the other one might widen the search.
     let is_own = |filter: &Filter| match filter.name.as_str() {
         "name" => !name.is_empty(),
-        "image-id" => !ssm_parameter.is_empty(),
+        "image-id" => !ssm_parameter.is_empty() || !ids.is_empty(),
         _ => false,
     };
     if let Some(index) = filters.iter().position(is_own) {
-        return invalid(&format!(".filters[{index}]"), "repeats the selector's name or parameter");
+        return invalid(
+            &format!(".filters[{index}]"),
+            "repeats the selector's name, ids or parameter",
+        );
     }
-    check_filters(FIELD, filters, 0, 0)
+    check_filters(FIELD, filters, 0, ids.len())
 }
 
 fn is_owner(owner: &str) -> bool {
@@ -137,10 +146,11 @@ pub(super) fn describe(selector: &Selector) -> String {
 }
 
 pub(super) fn describe_image(selector: &ImageSelector) -> String {
-    let ImageSelector { ssm_parameter, name, owners, filters } = selector;
+    let ImageSelector { ssm_parameter, name, owners, filters, ids } = selector;
     let parts = [
         (!ssm_parameter.is_empty())
             .then(|| format!("the id in the SSM parameter {ssm_parameter:?}")),
+        (!ids.is_empty()).then(|| format!("the id {}", any_of(ids))),
         (!name.is_empty()).then(|| format!("the name {name:?}")),
         (!owners.is_empty()).then(|| format!("the owner {}", any_of(owners))),
     ];

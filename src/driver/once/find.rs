@@ -1,10 +1,13 @@
 //! Finds the VM that a call names, and knows when "not found" does not mean "none".
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
-use super::ledger::Entry;
+use super::{
+    last_create::{CallerTimes, recognise_launch},
+    ledger::Entry,
+};
 use crate::{
     Error, Reason,
     driver::{Driver, checks, provider_id, scope::Scope},
@@ -12,6 +15,7 @@ use crate::{
 };
 
 /// How a get or a delete names its VM.
+#[derive(Clone, Copy)]
 pub(in crate::driver) enum Target<'a> {
     Name(&'a str),
     Id { id: &'a str, name: Option<&'a str> },
@@ -40,21 +44,45 @@ pub(in crate::driver) struct NameLookup<'a> {
 }
 
 impl Driver {
+    /// Learns from a VM that a call has come across. Only a dead one teaches anything.
+    pub(in crate::driver) async fn saw(
+        &self,
+        scope: &Scope,
+        instance: &Instance,
+        deadline: Instant,
+    ) {
+        self.capacity_errors.saw(scope, instance);
+        self.ledger.saw(scope, instance, deadline).await;
+    }
+
     /// The instance with this id, in any state; `None` only if there is known to be none in the scope.
     pub(in crate::driver) async fn find_by_id(
         &self,
         scope: &Scope,
         id: &str,
         name: Option<&str>,
-        last_create: Option<SystemTime>,
+        times: &CallerTimes,
         deadline: Instant,
     ) -> Result<Option<Instance>, Error> {
+        let entry = name.map(|name| self.ledger.open(scope, name));
+        if let Some(name) = name {
+            self.callers_creates.recognise(scope, name, times);
+        }
         let asked = Instant::now();
         let Some(instance) = scope.ec2.by_id(id, deadline).await? else {
             // The ledger forgets a launch when its window ends, which a slow look-up can outlast.
             let slow = (asked.elapsed() > self.window.time_to_send()).then(Instant::now);
-            let remembered = self.ledger.hidden_until(scope, id, name, asked);
-            let recent = last_create.and_then(|time| self.recent_create(scope, id, time, asked));
+            let remembered = match &entry {
+                Some(entry) => {
+                    entry.update(&[], deadline).await?;
+                    entry.read(|memory| {
+                        let launch = memory.unsettled(asked)?;
+                        launch.may_have_launched(id).then_some(launch.until)
+                    })
+                }
+                None => self.ledger.any_hidden_until(scope, id, asked, deadline).await?,
+            };
+            let recent = self.recent_create(scope, id, times, asked);
             let callers_launch = recent.map(|create| create.window_ends);
             return match callers_launch.max(remembered).or(slow) {
                 None => Ok(None),
@@ -65,7 +93,7 @@ impl Driver {
                 }
             };
         };
-        self.ledger.saw(scope, &instance);
+        self.saw(scope, &instance, deadline).await;
 
         let named = name.is_none_or(|name| name == instance.vm.name);
         match (scope.contains(&instance) && named, instance.is_live()) {
@@ -90,19 +118,29 @@ impl Driver {
         scope: &Scope,
         name: &'a str,
         entry: &Entry,
-        last_create: Option<SystemTime>,
+        times: &CallerTimes,
         deadline: Instant,
     ) -> Result<NameLookup<'a>, Error> {
+        self.callers_creates.recognise(scope, name, times);
         let asked = Instant::now();
         let mut found = scope.ec2.by_name(&scope.cluster_tag, name, deadline).await?;
         found.sort_by(|a, b| a.id().cmp(b.id()));
-        found.iter().for_each(|instance| entry.saw(instance));
         let (live, dead): (Vec<_>, Vec<_>) = found.into_iter().partition(Instance::is_live);
+        dead.iter().for_each(|instance| self.capacity_errors.saw(scope, instance));
+        // A live VM is the answer whatever the journal has, so most calls need not read it.
+        if live.is_empty() {
+            entry.update(&dead, deadline).await?;
+            recognise_launch(entry, times);
+            // The journal drops a launch one window after its own has ended.
+            if asked.elapsed() > self.window.0 {
+                return Err(unsettled(name, asked));
+            }
+        }
 
         // A VM that was launched since the create began is taken to be that create's. It is dead, so
         // there is nothing left to be hidden. docs/guarantees.md says when this can be mistaken.
-        let callers_launch = last_create
-            .and_then(|time| self.recent_create(scope, name, time, asked))
+        let callers_launch = self
+            .recent_create(scope, name, times, asked)
             .filter(|create| !dead.iter().any(|instance| instance.launched_since(create.began)))
             .map(|create| create.window_ends);
         Ok(NameLookup { name, asked, live, dead, callers_launch })
@@ -165,4 +203,28 @@ const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 fn pause(until: Instant) -> Duration {
     until.saturating_duration_since(Instant::now()).clamp(Duration::from_millis(100), MAX_PAUSE)
+}
+
+/// Makes a call. If the caller asked to `wait`, repeats it for as long as its VM may be hidden and there
+/// is time.
+pub(in crate::driver) async fn while_hidden<T, F: Future<Output = Result<T, Error>>>(
+    wait: bool,
+    deadline: Instant,
+    call: impl Fn() -> F,
+) -> Result<T, Error> {
+    let mut has_changed = false;
+    loop {
+        let error = match call().await {
+            Ok(answer) => return Ok(answer),
+            Err(error) => error.with_outcome_unknown(has_changed),
+        };
+        has_changed = error.outcome_unknown();
+        let may_be_hidden = error.is(Reason::LaunchUnsettled) || error.is(Reason::VmNotVisible);
+        let next = Instant::now() + error.retry_after().unwrap_or(MAX_PAUSE).min(MAX_PAUSE);
+        // The next look-up needs time too, or a time-out would take the place of the real cause.
+        if !wait || !may_be_hidden || next + MAX_PAUSE > deadline {
+            return Err(error);
+        }
+        sleep_until(next).await;
+    }
 }

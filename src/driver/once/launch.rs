@@ -1,14 +1,17 @@
 //! Carries out the steps of a launch. Which step comes next is decided in `attempt`.
 
-use std::sync::Arc;
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
 use super::{
     attempt::{Attempt, Evidence, Step},
     find::{NameLookup, unsettled},
-    ledger::LaunchLock,
+    last_create::CallerTimes,
+    ledger::{LaunchLock, Launched},
+    memory::Unsettled,
     token::{SpecHash, Token},
 };
 use crate::{
@@ -16,24 +19,40 @@ use crate::{
     driver::{
         Driver,
         capacity::Needs,
+        origin,
         scope::{Scope, tags},
     },
     ec2::{Action, Instance, Launch, LaunchAnswer, Resends, resource::Image},
-    v1::VmSpec,
+    v1::{Choice, VmSpec},
 };
 
+/// A caller's answer waits no longer than this for the journal to record it.
+const MAX_TIME_TO_RECORD: Duration = Duration::from_secs(2);
+
 /// One create call, checked.
+#[derive(Clone, Copy)]
 pub(in crate::driver) struct Create<'a> {
     pub scope: &'a Scope,
     pub name: &'a str,
+    pub uid: &'a str,
+    /// With choices, this is open until [`with_choice`](Self::with_choice) fills it in.
     pub spec: &'a VmSpec,
     pub hash: SpecHash,
-    /// Set if the caller can fall back, and so may be refused from memory. The zone may be empty.
-    pub chosen_zone: Option<&'a str>,
+    /// Set if the driver can fall back, in which case the launch may be refused from memory.
+    pub choice: Option<&'a Choice>,
+    pub times: &'a CallerTimes,
     pub began: Instant,
     /// A launch that is sent any later could stay hidden beyond the call's visibility window.
     pub launch_by: Instant,
     pub deadline: Instant,
+}
+
+impl<'a> Create<'a> {
+    /// The same call for one candidate. `spec` is the call's own, with `choice` filled in.
+    pub fn with_choice(self, spec: &'a VmSpec, choice: &'a Choice) -> Self {
+        let hash = SpecHash::of(&self.scope.cluster, &self.scope.tags, self.name, self.uid, spec);
+        Self { spec, hash, choice: Some(choice), ..self }
+    }
 }
 
 impl Driver {
@@ -41,7 +60,20 @@ impl Driver {
     pub(in crate::driver) async fn launch(
         &self,
         call: &Create<'_>,
-        lock: LaunchLock,
+        lock: &Arc<LaunchLock>,
+        lookup: &NameLookup<'_>,
+    ) -> Result<Instance, Error> {
+        self.take_steps(call, lock, lookup).await.map_err(|error| {
+            let Create { scope, name, spec, .. } = *call;
+            let tags = Token::default().add_to(tags::for_launch(scope, name, spec));
+            self.grace.judge(scope, spec, origin::explain_denial(error, &tags))
+        })
+    }
+
+    async fn take_steps(
+        &self,
+        call: &Create<'_>,
+        lock: &Arc<LaunchLock>,
         lookup: &NameLookup<'_>,
     ) -> Result<Instance, Error> {
         let NameLookup { asked, callers_launch, .. } = *lookup;
@@ -50,18 +82,17 @@ impl Driver {
         let (mut attempt, mut step) =
             lock.entry().read(|memory| Attempt::begin(call.hash, memory, &evidence, began));
 
-        if call.chosen_zone.is_some() {
-            call.scope.ec2.session.find_account(call.launch_by).await;
-        }
         let mut sender = Sender {
             driver: self,
             call,
-            lock: Arc::new(lock),
-            needs: Needs::of(call.scope, call.spec, call.chosen_zone.unwrap_or_default()),
+            lock,
+            needs: Needs::of(call.scope, call.spec, call.choice.map_or("", |choice| &choice.zone)),
             image: None,
             resends: Resends::until(call.launch_by),
+            unanswered: false,
         };
         loop {
+            sender.unanswered = attempt.outcome_unknown();
             step = match step {
                 Step::Send(token) => {
                     sender.resends = Resends::until(call.launch_by);
@@ -78,7 +109,10 @@ impl Driver {
                     self.pollers.nudge(call.scope);
                     return Ok(instance);
                 }
-                Step::Return(dead) => return Ok(*dead),
+                Step::Return(dead) => {
+                    self.capacity_errors.saw(call.scope, &dead);
+                    return Ok(*dead);
+                }
                 Step::Wait => {
                     let own = sender.lock.entry().read(|it| it.unsettled(asked).map(|it| it.until));
                     let error = unsettled(call.name, callers_launch.or(own).unwrap_or(asked));
@@ -116,15 +150,17 @@ impl Driver {
 struct Sender<'a> {
     driver: &'a Driver,
     call: &'a Create<'a>,
-    lock: Arc<LaunchLock>,
+    lock: &'a Arc<LaunchLock>,
     needs: Needs,
     /// Looked up before the first send.
     image: Option<Arc<Image>>,
     resends: Resends,
+    /// Whether an earlier send of this call may have launched a VM.
+    unanswered: bool,
 }
 
 impl Sender<'_> {
-    /// Waits for a turn and sends `token` once. An error means that the call has to end unanswered.
+    /// Waits for the rate limit, and sends `token` once. An error means that the call has to end unanswered.
     async fn send(&mut self, token: Token) -> Result<LaunchAnswer, Error> {
         let Create { scope, name, spec, began, launch_by, deadline, .. } = *self.call;
         let image = match &self.image {
@@ -137,35 +173,53 @@ impl Sender<'_> {
             }
         };
         let resend = self.resends.has_failed();
-        let turn = scope.ec2.acquire_launch_permit(&scope.cluster, name, spec, resend, launch_by);
-        let turn = tokio::select! {
+        let permit = scope.ec2.acquire_launch_permit(&scope.cluster, name, spec, resend, launch_by);
+        let permit = tokio::select! {
             biased;
             refusal = self.driver.capacity_errors.until_refused(&self.needs), if self.may_refuse() => {
                 return Ok(LaunchAnswer::Refused(refusal));
             }
-            turn = turn => turn,
+            permit = permit => permit,
         };
-        turn.map_err(|no_turn| self.resends.cut_short(map_launch_timeout(self.call, no_turn)))?;
+        permit.map_err(|refusal| self.resends.cut_short(map_launch_timeout(self.call, refusal)))?;
 
-        // In a task of its own, the send is completed and recorded even if the caller hangs up.
+        let launch = Unsettled {
+            token,
+            until: began + self.driver.window.0,
+            can_be_repeated: true,
+            instance_id: None,
+            choice: self.call.choice.cloned().map(Box::new),
+            create: self.call.times.as_create(),
+        };
+        let launched = Launched {
+            ec2: Arc::downgrade(&scope.ec2),
+            cluster_tag: scope.cluster_tag.clone(),
+            name: name.to_owned(),
+        };
         let tags = token.add_to(tags::for_launch(scope, name, spec));
-        let (ec2, lock, spec) = (Arc::clone(&scope.ec2), Arc::clone(&self.lock), spec.clone());
+        let (ec2, lock, spec) = (Arc::clone(&scope.ec2), Arc::clone(self.lock), spec.clone());
+        // In a task of its own, the send is completed and recorded even if the caller hangs up.
         let send = async move {
-            let answer = ec2.launch(Launch::new(&spec, &tags, &image), &token.to_string()).await;
-            lock.record(token, &answer, began);
-            answer
+            let name = launched.name.clone();
+            if !lock.announce(&launch, launched, launch_by).await? {
+                return Err(unsettled(&name, Instant::now()));
+            }
+            let token = token.to_string();
+            let sending = ec2.launch(Launch::new(&spec, &tags, &image), &token);
+            let answer = AssertUnwindSafe(sending)
+                .catch_unwind()
+                .await
+                .unwrap_or_else(|_| LaunchAnswer::Unknown(panicked()));
+            lock.record(&launch, &answer, Instant::now() + MAX_TIME_TO_RECORD).await;
+            Ok(answer)
         };
         match timeout_at(deadline, self.driver.launches.spawn(send.in_current_span())).await {
-            Ok(Ok(answer)) => {
+            Ok(Ok(Ok(answer))) => {
                 self.note_capacity(&answer);
                 Ok(answer)
             }
-            Ok(Err(_)) => {
-                let error = Error::new(Reason::DriverPanicked, "the driver failed on a launch");
-                let answer = LaunchAnswer::Unknown(error.with_outcome_unknown(true));
-                self.lock.record(token, &answer, began);
-                Ok(answer)
-            }
+            Ok(Ok(Err(not_sent))) => Err(not_sent.with_outcome_unknown(self.unanswered)),
+            Ok(Err(_)) => Err(panicked()),
             Err(_) => {
                 Err(self.resends.cut_short(scope.ec2.session.unanswered(Action::RunInstances)))
             }
@@ -175,7 +229,7 @@ impl Sender<'_> {
     /// Whether the launch may be refused from memory. An unsettled one may not: it may have its VM
     /// already, and EC2 returns that VM even when it has no capacity.
     fn may_refuse(&self) -> bool {
-        self.call.chosen_zone.is_some()
+        self.call.choice.is_some()
             && self.lock.entry().read(|memory| memory.unsettled(self.call.began).is_none())
     }
 
@@ -184,12 +238,16 @@ impl Sender<'_> {
         let Create { scope, spec, .. } = self.call;
         match answer {
             LaunchAnswer::Live(_) => capacity_errors.launched(&self.needs),
-            LaunchAnswer::Refused(refusal) if refusal.is_capacity_error() => {
+            LaunchAnswer::Refused(refusal) if self.needs.reached_by(refusal).is_some() => {
                 capacity_errors.refused(&self.needs, &grace.judge(scope, spec, refusal.clone()));
             }
             _ => {}
         }
     }
+}
+
+fn panicked() -> Error {
+    Error::new(Reason::DriverPanicked, "the driver failed on a launch").with_outcome_unknown(true)
 }
 
 async fn find_dead_vm(call: &Create<'_>, token: Token) -> Result<Option<Instance>, Error> {

@@ -1,18 +1,28 @@
-//! Holds each name's [`Memory`] while it matters, and lets one call at a time launch under a name.
+//! Holds each name's [`Memory`] while it matters, keeps it in step with the journal, and lets one
+//! call at a time launch under a name.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
-use tokio::{sync::OwnedMutexGuard, time::Instant};
+use tokio::{
+    sync::OwnedMutexGuard,
+    time::{Instant, timeout_at},
+};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    memory::{Memory, Window},
-    token::Token,
+    journal::{self, Contents, Journal, Store},
+    memory::{Memory, Unsettled, Window},
 };
 use crate::{
     Error, Reason,
     driver::scope::Scope,
-    ec2::{Instance, LaunchAnswer},
+    ec2::{Clocks, Ec2, Instance, LaunchAnswer},
 };
 
 const MAX_NAMES: usize = 100_000;
@@ -22,6 +32,8 @@ const SWEEP_EVERY: Duration = Duration::from_secs(10);
 pub(in crate::driver) struct Ledger {
     window: Window,
     records: Arc<Mutex<Records>>,
+    journal: Option<Arc<Journal>>,
+    _journal_sweeper: Option<Arc<AbortOnDropHandle<()>>>,
 }
 
 struct Records {
@@ -31,9 +43,9 @@ struct Records {
 
 /// `<region> <cluster> <name>`, none of which can hold a space. The identity is no part of it, since
 /// new credentials are no reason for a new VM.
-type Key = Arc<str>;
+pub(super) type Key = Arc<str>;
 
-fn key(scope: &Scope, name: &str) -> Key {
+pub(super) fn key(scope: &Scope, name: &str) -> Key {
     format!("{} {} {name}", scope.region, scope.cluster).into()
 }
 
@@ -44,12 +56,26 @@ struct Record {
     open_entries: usize,
     launch_lock: Arc<tokio::sync::Mutex<()>>,
     memory: Memory,
+    /// What this driver last read from the name's file, or wrote to it. It is locked during both, so
+    /// that the driver never takes its own write for another's.
+    on_disk: Arc<tokio::sync::Mutex<Contents>>,
+    /// Set if this process has sent a launch under the name.
+    launched: Option<Launched>,
+}
+
+/// Where to look for the VM of a launch.
+#[derive(Clone)]
+pub(super) struct Launched {
+    pub ec2: Weak<Ec2>,
+    pub cluster_tag: String,
+    pub name: String,
 }
 
 /// One name's record, held open.
 pub(in crate::driver) struct Entry {
     ledger: Ledger,
     key: Key,
+    file: Arc<str>,
 }
 
 /// The right to launch under a name. It is held from the choice of a token until the last send has
@@ -60,17 +86,23 @@ pub(in crate::driver) struct LaunchLock {
 }
 
 impl Ledger {
-    pub fn new(window: Window) -> Self {
+    /// With a journal, this has to be called inside a tokio runtime.
+    pub fn new(window: Window, store: Option<Arc<dyn Store>>, clocks: &Clocks) -> Self {
         let records = Records { by_name: HashMap::new(), swept: Instant::now() };
-        Self { window, records: Arc::new(Mutex::new(records)) }
+        let journal = store.map(|store| Arc::new(Journal::new(store, clocks.clone(), window)));
+        let sweeper = journal.clone().map(|journal| {
+            let task = tokio::spawn(async move { journal.keep_sweeping().await });
+            Arc::new(AbortOnDropHandle::new(task))
+        });
+        Self { window, records: Arc::new(Mutex::new(records)), journal, _journal_sweeper: sweeper }
     }
 
     /// Call this before the look-up whose result the entry is to judge.
     pub fn open(&self, scope: &Scope, name: &str) -> Entry {
-        self.open_key(key(scope, name))
+        self.open_key(key(scope, name), journal::file_of(scope, name).into())
     }
 
-    fn open_key(&self, key: Key) -> Entry {
+    fn open_key(&self, key: Key, file: Arc<str>) -> Entry {
         let mut records = self.records.lock();
         let now = Instant::now();
         if now - records.swept >= SWEEP_EVERY {
@@ -78,38 +110,54 @@ impl Ledger {
             records.swept = now;
         }
         records.by_name.entry(Arc::clone(&key)).or_default().open_entries += 1;
-        Entry { ledger: self.clone(), key }
+        Entry { ledger: self.clone(), key, file }
     }
 
-    /// Until when `id` may be a VM of this driver's that a look-up begun at `asked` has missed.
+    /// Until when `id` may be a VM of any name in the cluster that a look-up begun at `asked` has missed.
     ///
     /// A launch whose reply was lost may have any id, and a caller can have that id from a listing.
-    pub fn hidden_until(
+    pub async fn any_hidden_until(
         &self,
         scope: &Scope,
         id: &str,
-        name: Option<&str>,
         asked: Instant,
-    ) -> Option<Instant> {
-        let named = key(scope, name.unwrap_or_default());
-        let may_be = |(key, record): (&Key, &Record)| {
-            let launch = record.memory.unsettled(asked)?;
-            let fits = match (&launch.instance_id, name) {
-                (Some(known), _) => known == id,
-                (None, Some(_)) => *key == named,
-                (None, None) => key.starts_with(&*named),
-            };
-            fits.then_some(launch.until)
+        deadline: Instant,
+    ) -> Result<Option<Instant>, Error> {
+        let on_disk = match &self.journal {
+            Some(journal) => in_time(deadline, "read", journal.read_cluster(scope)).await?,
+            None => Vec::new(),
         };
-        self.records.lock().by_name.iter().filter_map(may_be).max()
+        let (records, cluster) = (self.records.lock(), key(scope, ""));
+        let in_cluster = records.by_name.iter().filter(|(key, _)| key.starts_with(&*cluster));
+        let launches = in_cluster.filter_map(|(_, record)| record.memory.latest()).chain(&on_disk);
+        let hidden = launches.filter(|launch| launch.until > asked && launch.may_have_launched(id));
+        Ok(hidden.map(|launch| launch.until).max())
     }
 
     /// Settles the launch of `instance`, if it is dead.
-    pub fn saw(&self, scope: &Scope, instance: &Instance) {
+    pub async fn saw(&self, scope: &Scope, instance: &Instance, deadline: Instant) {
         if !instance.is_live() {
-            self.open(scope, &instance.vm.name).saw(instance);
+            // If the journal fails, the launch stays in it, which only makes its name wait.
+            let entry = self.open(scope, &instance.vm.name);
+            let _ = entry.update(std::slice::from_ref(instance), deadline).await;
         }
     }
+
+    /// The launches of this process whose VMs EC2 may still hide.
+    pub(super) fn own_unsettled(&self) -> Vec<(Launched, Unsettled)> {
+        let (records, now) = (self.records.lock(), Instant::now());
+        let own = |it: &Record| Some((it.launched.clone()?, it.memory.unsettled(now)?.clone()));
+        records.by_name.values().filter_map(own).collect()
+    }
+}
+
+async fn in_time<T>(
+    deadline: Instant,
+    verb: &str,
+    operation: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let too_slow = |_| journal::failure(verb, &io::Error::other("the disk does not answer"));
+    timeout_at(deadline, operation).await.map_err(too_slow)?
 }
 
 impl Record {
@@ -127,9 +175,33 @@ impl Entry {
         self.with(|record| f(&record.memory))
     }
 
-    /// Settles the name's launch, if `instance` is its VM and is dead.
-    pub fn saw(&self, instance: &Instance) {
-        self.with(|record| record.memory.saw(instance));
+    async fn lock_file(&self) -> OwnedMutexGuard<Contents> {
+        self.with(|record| Arc::clone(&record.on_disk)).lock_owned().await
+    }
+
+    /// Takes in what the journal has of the name, and settles its launch if `dead` has that launch's VM.
+    pub async fn update(&self, dead: &[Instance], deadline: Instant) -> Result<(), Error> {
+        let settle = || self.with(|record| dead.iter().any(|instance| record.memory.saw(instance)));
+        let Some(journal) = &self.ledger.journal else {
+            settle();
+            return Ok(());
+        };
+        let update = async {
+            let mut on_disk = self.lock_file().await;
+            let stored = journal.read(&self.file).await?;
+            if stored.contents != *on_disk {
+                *on_disk = stored.contents;
+                if let Some(launch) = stored.launch {
+                    self.with(|record| record.memory.adopt(launch));
+                }
+            }
+            // A launch that is under way may have written the file anew, and will write it again.
+            if settle() && !self.is_launching() {
+                let _ = journal.write(&self.file, &mut on_disk, None, false).await;
+            }
+            Ok(())
+        };
+        in_time(deadline, "read", update).await
     }
 
     /// Whether a launch is waiting to be sent, or is on its way.
@@ -144,7 +216,7 @@ impl Entry {
             return Err(Error::new(Reason::Overloaded, "the driver has too many recent launches"));
         }
         let held = self.with(|record| Arc::clone(&record.launch_lock).try_lock_owned().ok());
-        let entry = || self.ledger.open_key(Arc::clone(&self.key));
+        let entry = || self.ledger.open_key(Arc::clone(&self.key), Arc::clone(&self.file));
         Ok(held.map(|held| LaunchLock { entry: entry(), _held: held }))
     }
 
@@ -171,10 +243,47 @@ impl LaunchLock {
         &self.entry
     }
 
-    /// Records EC2's answer to a send of `token`, in a call that began at `began`.
-    pub fn record(&self, token: Token, answer: &LaunchAnswer, began: Instant) {
-        let window = self.entry.ledger.window;
+    /// Writes to the journal that `launch` is about to be sent. It may be sent only if this returns true.
+    /// False means that another driver has launched under the name since this one chose its token.
+    pub(super) async fn announce(
+        &self,
+        launch: &Unsettled,
+        launched: Launched,
+        deadline: Instant,
+    ) -> Result<bool, Error> {
+        let entry = &self.entry;
+        entry.with(|record| record.launched = Some(launched));
+        let Some(journal) = &entry.ledger.journal else { return Ok(true) };
+        let write = async {
+            let mut on_disk = entry.lock_file().await;
+            let earlier = entry.read(|memory| memory.unsettled(Instant::now()).cloned());
+            if earlier.as_ref().is_some_and(|earlier| earlier.token != launch.token) {
+                return Ok(false);
+            }
+            let until = earlier.map_or(launch.until, |earlier| earlier.until.max(launch.until));
+            let launch = Unsettled { until, ..launch.clone() };
+            journal.write(&entry.file, &mut on_disk, Some(&launch), true).await
+        };
+        in_time(deadline, "write", write).await
+    }
+
+    /// Records EC2's answer to a send of `launch`.
+    pub(super) async fn record(
+        &self,
+        launch: &Unsettled,
+        answer: &LaunchAnswer,
+        deadline: Instant,
+    ) {
+        let Entry { ledger, file, .. } = &self.entry;
         self.entry
-            .with(|record| record.memory.record(token, answer, began, Instant::now(), window));
+            .with(|record| record.memory.record(launch, answer, Instant::now(), ledger.window));
+        let Some(journal) = &ledger.journal else { return };
+        // If this write is lost, the announcement stands: the launch counts as unanswered, which is safe.
+        let write = async {
+            let mut on_disk = self.entry.lock_file().await;
+            let latest = self.entry.read(|memory| memory.latest().cloned());
+            journal.write(file, &mut on_disk, latest.as_ref(), false).await
+        };
+        let _ = in_time(deadline, "write", write).await;
     }
 }

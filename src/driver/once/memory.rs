@@ -1,11 +1,14 @@
 //! What a driver remembers of one name's launches, for as long as EC2 may hide their VMs.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
 use super::token::{SpecHash, Token};
-use crate::ec2::{Instance, LaunchAnswer};
+use crate::{
+    ec2::{Instance, LaunchAnswer},
+    v1::Choice,
+};
 
 /// The visibility window: how long after a create began its VM may still be hidden.
 ///
@@ -33,7 +36,7 @@ pub(in crate::driver) struct Memory {
 
 /// A launch that made a VM or may have. It is settled when that VM shows dead, or when a look-up
 /// that began after `until` has found nothing.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::driver) struct Unsettled {
     pub token: Token,
     pub until: Instant,
@@ -41,6 +44,30 @@ pub(in crate::driver) struct Unsettled {
     pub can_be_repeated: bool,
     /// `None` if the latest send that was not refused got no answer.
     pub instance_id: Option<String>,
+    /// What the driver filled the spec in with, if the create had choices.
+    pub choice: Option<Box<Choice>>,
+    /// The create that sent it, if its caller said when that began.
+    pub create: Option<CreateTimes>,
+}
+
+/// One create call, as its caller knows it. Both times are by the caller's clock.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::driver) struct CreateTimes {
+    pub start: SystemTime,
+    /// The start of the caller's latest create before it whose outcome this driver does not know.
+    pub earlier: Option<SystemTime>,
+}
+
+impl Unsettled {
+    /// A launch that this driver cannot repeat, and can only wait for.
+    pub fn unknown(token: Token, until: Instant) -> Self {
+        Self { token, until, can_be_repeated: false, instance_id: None, choice: None, create: None }
+    }
+
+    /// Whether its VM may be the one with this id. If its reply was lost, it may have any id.
+    pub fn may_have_launched(&self, id: &str) -> bool {
+        self.instance_id.as_ref().is_none_or(|known| known == id)
+    }
 }
 
 impl Memory {
@@ -60,23 +87,38 @@ impl Memory {
         self.unsettled(now).is_none() && self.spent.iter().all(|(_, until)| *until <= now)
     }
 
-    /// Records the answer that came `now` for `token`, in a call that began at `began`.
+    /// The latest launch that has not been seen to end, even if its window has passed.
+    pub fn latest(&self) -> Option<&Unsettled> {
+        self.unsettled.as_ref()
+    }
+
+    /// Takes in a launch from the journal, which an earlier process or another driver has sent.
+    pub fn adopt(&mut self, launch: Unsettled) {
+        if self.unsettled.as_ref().is_none_or(|own| own.until < launch.until) {
+            self.unsettled = Some(launch);
+        }
+    }
+
+    /// Records the answer that came `now` to a send. `sent` is the launch as it stands with no answer.
     pub fn record(
         &mut self,
-        token: Token,
+        sent: &Unsettled,
         answer: &LaunchAnswer,
-        began: Instant,
         now: Instant,
         window: Window,
     ) {
+        let token = sent.token;
         // EC2 may have acted at any time up to its answer, so a slow send extends the window.
-        let until = (began + window.0).max(now + window.time_to_show());
+        let until = sent.until.max(now + window.time_to_show());
+        let launched = |instance_id| Some(Unsettled { until, instance_id, ..sent.clone() });
         match answer {
             // One look-up can show a new VM and the next miss it, so even a known one is unsettled.
-            LaunchAnswer::Live(instance) => self.launched(token, until, Some(instance.id())),
+            LaunchAnswer::Live(instance) => {
+                self.unsettled = launched(Some(instance.id().to_owned()))
+            }
             // An id from an earlier answer does not hold for this send. If that VM has died unseen and
             // EC2 has forgotten the token, the same token has now launched another.
-            LaunchAnswer::Unknown(_) => self.launched(token, until, None),
+            LaunchAnswer::Unknown(_) => self.unsettled = launched(None),
             LaunchAnswer::Dead(_) => {
                 self.unsettled.take_if(|launch| launch.token == token);
                 self.spend(token, now, now + window.0);
@@ -85,8 +127,7 @@ impl Memory {
             // none, but the token stays useless to us: so it counts as spent for a window after that.
             LaunchAnswer::Mismatch => {
                 let until = now + window.0;
-                self.unsettled =
-                    Some(Unsettled { token, until, can_be_repeated: false, instance_id: None });
+                self.unsettled = Some(Unsettled::unknown(token, until));
                 self.spend(token, now, until + window.0);
             }
             // This send launched nothing, and an earlier one stays as unsettled as it was.
@@ -94,18 +135,13 @@ impl Memory {
         }
     }
 
-    /// Settles the launch, if `instance` is its VM and is dead.
-    pub fn saw(&mut self, instance: &Instance) {
+    /// Settles the launch, if `instance` is its VM and is dead. Returns whether it did.
+    pub fn saw(&mut self, instance: &Instance) -> bool {
         let is_its_vm = |launch: &Unsettled| match &launch.instance_id {
             Some(id) => id == instance.id(),
             None => Token::of(instance) == Some(launch.token),
         };
-        self.unsettled.take_if(|launch| !instance.is_live() && is_its_vm(launch));
-    }
-
-    fn launched(&mut self, token: Token, until: Instant, instance_id: Option<&str>) {
-        let instance_id = instance_id.map(str::to_owned);
-        self.unsettled = Some(Unsettled { token, until, can_be_repeated: true, instance_id });
+        self.unsettled.take_if(|launch| !instance.is_live() && is_its_vm(launch)).is_some()
     }
 
     fn spend(&mut self, token: Token, now: Instant, until: Instant) {

@@ -7,7 +7,7 @@
 mod board;
 mod polls;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     StreamExt,
@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep_until};
 use super::vms::ends_the_watch;
 use crate::{
     Error, Reason,
-    driver::{Driver, scope::Scope},
+    driver::{Driver, capacity::CapacityErrors, scope::Scope},
     ec2::Instance,
     v1::{Notice, WatchNoticesRequest, WatchNoticesResponse},
 };
@@ -35,6 +35,7 @@ const MAX_MESSAGE_BYTES: usize = 2 << 20;
 struct Watcher {
     scope: Scope,
     subscription: Subscription,
+    capacity_errors: Arc<CapacityErrors>,
     sent: Option<WatchNoticesResponse>,
     /// Whether every poll that the scope needs has been answered once.
     was_complete: bool,
@@ -49,8 +50,14 @@ impl Driver {
         let scope = self.enter(request.scope)?;
         let subscription = self.notice_pollers.subscribe(&scope, &self.clients);
         let first_message_due = Instant::now() + FIRST_MESSAGE_TIMEOUT;
-        let watcher =
-            Watcher { scope, subscription, sent: None, was_complete: false, first_message_due };
+        let watcher = Watcher {
+            scope,
+            subscription,
+            capacity_errors: Arc::clone(&self.capacity_errors),
+            sent: None,
+            was_complete: false,
+            first_message_due,
+        };
         let messages = stream::try_unfold(watcher, |mut watcher| async move {
             let message = watcher.next().await?;
             Ok(Some((message, watcher)))
@@ -62,7 +69,10 @@ impl Driver {
 impl Watcher {
     async fn next(&mut self) -> Result<WatchNoticesResponse, Error> {
         loop {
-            let View { notices, mut errors, is_complete } = self.subscription.view(&self.scope);
+            let View { notices, interrupted, mut errors, is_complete } =
+                self.subscription.view(&self.scope);
+            // A controller replaces a spot VM as soon as it hears the notice, while the VM still runs.
+            interrupted.iter().for_each(|vm| self.capacity_errors.reclaimed(&self.scope, vm));
             if let Some(denial) = errors.iter().find(|error| ends_the_watch(error)) {
                 return Err(denial.clone());
             }

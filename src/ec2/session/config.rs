@@ -8,6 +8,7 @@ use aws_config::{ConfigLoader, Region, SdkConfig, retry::RetryConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_ec2::config::SharedHttpClient;
 use aws_smithy_async::time::SharedTimeSource;
+use aws_types::service_config::ServiceConfigKey;
 
 use super::{
     credentials::{cache::Cache, own::OwnCredentials},
@@ -32,6 +33,18 @@ pub async fn load() -> Result<SdkConfig, Error> {
     let own = Cache::new(own, SharedTimeSource::default());
     let own = SharedCredentialsProvider::new(own);
     Ok(config.into_builder().credentials_provider(own).build())
+}
+
+/// Where calls to EC2 go: the URL that the environment or a profile sets, or an empty string for AWS.
+pub fn endpoint(config: &SdkConfig) -> String {
+    let key = ServiceConfigKey::builder()
+        .service_id("EC2")
+        .env("AWS_ENDPOINT_URL")
+        .profile("endpoint_url");
+    let for_ec2 =
+        config.service_config().zip(key.build().ok()).and_then(|(it, key)| it.load_config(key));
+    let url = for_ec2.as_deref().or(config.endpoint_url()).unwrap_or_default();
+    url.trim_end_matches('/').to_owned()
 }
 
 fn loader(http: &SharedHttpClient) -> ConfigLoader {

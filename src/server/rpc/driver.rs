@@ -3,7 +3,7 @@
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Status};
 
-use super::{Answer, Service, callers_time, note_created, open, relay};
+use super::{Answer, Service, open, relay};
 use crate::{
     manifest,
     v1::{driver_service_server::DriverService, *},
@@ -12,20 +12,22 @@ use crate::{
 #[tonic::async_trait]
 impl DriverService for Service {
     async fn create_vm(&self, request: Request<CreateVmRequest>) -> Answer<CreateVmResponse> {
-        let driver = self.driver.with_callers_time(callers_time(&request));
         let (call, request, deadline) = open(request);
         self.admit(&call, &request.scope, &request.name)?;
-        let result = driver.create(request, deadline).await;
-        note_created(&call, result.as_ref().map(|response| &response.vm));
+        let result = self.driver.create(request, deadline).await;
+        let provider_id = match &result {
+            Ok(response) => response.vm.as_ref().map(|vm| vm.provider_id.as_str()),
+            Err(error) => error.metadata("provider_id"),
+        };
+        call.note("provider_id", provider_id.unwrap_or_default());
         self.answer(&call, result)
     }
 
     async fn get_vm(&self, request: Request<GetVmRequest>) -> Answer<GetVmResponse> {
-        let driver = self.driver.with_callers_time(callers_time(&request));
         let (call, request, deadline) = open(request);
         call.note("provider_id", &request.provider_id);
         self.admit(&call, &request.scope, &request.name)?;
-        self.answer(&call, driver.get(request, deadline).await)
+        self.answer(&call, self.driver.get(request, deadline).await)
     }
 
     async fn list_vms(&self, request: Request<ListVmsRequest>) -> Answer<ListVmsResponse> {
@@ -35,11 +37,10 @@ impl DriverService for Service {
     }
 
     async fn delete_vm(&self, request: Request<DeleteVmRequest>) -> Answer<DeleteVmResponse> {
-        let driver = self.driver.with_callers_time(callers_time(&request));
         let (call, request, deadline) = open(request);
         call.note("provider_id", &request.provider_id);
         self.admit(&call, &request.scope, &request.name)?;
-        let result = driver.delete(request, deadline).await;
+        let result = self.driver.delete(request, deadline).await;
         if let Ok([vm]) = result.as_ref().map(|response| &response.vms[..]) {
             call.note("provider_id", &vm.provider_id);
         }

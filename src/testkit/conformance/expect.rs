@@ -125,15 +125,8 @@ impl Display for Shown<'_> {
 }
 
 /// The RPCs that a driver may leave out. Their cases are then skipped.
-const OPTIONAL: [&str; 7] = [
-    "ValidateVm",
-    "WatchVms",
-    "ResolveSpec",
-    "CreateChosenVm",
-    "ConvertSpecs",
-    "DiagnoseVm",
-    "WatchNotices",
-];
+const OPTIONAL: [&str; 6] =
+    ["ValidateVm", "WatchVms", "ResolveSpec", "ConvertSpecs", "DiagnoseVm", "WatchNotices"];
 /// The start of the reason that is given for such a skip.
 pub(super) const NOT_IMPLEMENTED: &str = "the driver does not implement ";
 

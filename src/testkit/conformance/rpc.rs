@@ -61,8 +61,6 @@ impl Lab {
         delete: driver.delete_vm, "DeleteVm", DeleteVmRequest => DeleteVmResponse;
         validate: driver.validate_vm, "ValidateVm", ValidateVmRequest => ValidateVmResponse;
         resolve: choices.resolve_spec, "ResolveSpec", ResolveSpecRequest => ResolveSpecResponse;
-        create_chosen: choices.create_chosen_vm, "CreateChosenVm",
-            CreateChosenVmRequest => CreateChosenVmResponse;
         convert: driver.convert_specs, "ConvertSpecs", ConvertSpecsRequest => ConvertSpecsResponse;
         diagnose: diagnosis.diagnose_vm, "DiagnoseVm", DiagnoseVmRequest => DiagnoseVmResponse;
     }

@@ -178,7 +178,8 @@ async fn first_choice(
         return Some(spec.clone());
     }
     let (scope, choices) = (Some(scope.clone()), Some(choices.clone()));
-    let request = ResolveSpecRequest { scope, spec: Some(spec.clone()), choices };
+    let request =
+        ResolveSpecRequest { scope, spec: Some(spec.clone()), choices, ..Default::default() };
     let resolved =
         report.ok_or_report("choices", driver.resolve(request, call_deadline()).await)?;
     for cause in &resolved.left_out {

@@ -7,7 +7,10 @@ use super::{
     Step::{Fail, FindDeadVm, Resend, Return, Send, Wait},
     *,
 };
-use crate::{driver::once::memory::Window, v1::VmState};
+use crate::{
+    driver::once::memory::{Unsettled, Window},
+    v1::VmState,
+};
 
 const WINDOW: Window = Window(Duration::from_secs(300));
 /// The second, by EC2's clock, in which the call under test began.
@@ -60,13 +63,19 @@ fn full() -> LaunchAnswer {
     Refused(error(Reason::InsufficientCapacity))
 }
 
+fn sent(token: Token, began: Instant) -> Unsettled {
+    Unsettled { can_be_repeated: true, ..Unsettled::unknown(token, began + WINDOW.0) }
+}
+
 /// Begins a call `later` seconds after earlier calls got `answers`, with a look-up that shows `dead`.
 fn begin(answers: &[(Token, LaunchAnswer)], later: u64, dead: &[Instance]) -> (Attempt, Step) {
     let (mut memory, then) = (Memory::default(), Instant::now());
     for (token, answer) in answers {
-        memory.record(*token, answer, then, then, WINDOW);
+        memory.record(&sent(*token, then), answer, then, WINDOW);
     }
-    dead.iter().for_each(|instance| memory.saw(instance));
+    for instance in dead {
+        memory.saw(instance);
+    }
     let evidence =
         Evidence { asked: then + Duration::from_secs(later), dead, callers_launch: None };
     let began = SystemTime::UNIX_EPOCH + Duration::from_millis(BEGAN as u64 * 1000 + 500);
@@ -113,7 +122,7 @@ fn the_callers_own_last_create_holds_back_any_launch() {
 #[test]
 fn a_slow_answer_extends_the_window() {
     let (mut memory, began) = (Memory::default(), Instant::now());
-    memory.record(ours(0), &lost(), began, began + Duration::from_secs(90), WINDOW);
+    memory.record(&sent(ours(0), began), &lost(), began + Duration::from_secs(90), WINDOW);
     assert_eq!(memory.unsettled(began).unwrap().until - began, Duration::from_secs(330));
 }
 
@@ -121,7 +130,7 @@ fn a_slow_answer_extends_the_window() {
 fn a_send_with_no_answer_may_have_launched_a_vm_of_any_id() {
     let (mut memory, now) = (Memory::default(), Instant::now());
     let mut id_after = |answer| {
-        memory.record(ours(0), &answer, now, now, WINDOW);
+        memory.record(&sent(ours(0), now), &answer, now, WINDOW);
         memory.unsettled(now).unwrap().instance_id.is_some()
     };
     assert_eq!([Live(live(ours(0))), full(), lost()].map(&mut id_after), [true, true, false]);

@@ -2,7 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Error, driver::scope::Scope, ec2::Instance, v1::Notice};
+use crate::{
+    Error,
+    driver::scope::Scope,
+    ec2::Instance,
+    v1::{Notice, Vm},
+};
 
 #[derive(Default)]
 pub(super) struct Board {
@@ -33,6 +38,8 @@ pub(super) struct Polled<T> {
 /// The part of the board that concerns one scope.
 pub(super) struct View {
     pub notices: Vec<Notice>,
+    /// The spot VMs that EC2 is about to take back.
+    pub interrupted: Vec<Vm>,
     pub errors: Vec<Error>,
     /// Whether every poll that the scope needs has an outcome.
     pub is_complete: bool,
@@ -51,7 +58,9 @@ impl Board {
         }
         let flagged = self.interrupted.found.iter().chain(&self.unhealthy.found);
         let in_scope = flagged.filter(|it| scope.contains(&it.instance));
+        let interrupted = self.interrupted.found.iter().filter(|it| scope.contains(&it.instance));
         View {
+            interrupted: interrupted.map(|it| it.instance.vm.clone()).collect(),
             notices: in_scope.flat_map(|it| it.notices.iter().cloned()).collect(),
             errors: outcomes.iter().filter_map(|&outcome| outcome.clone()?.err()).collect(),
             is_complete: outcomes.iter().all(|outcome| outcome.is_some()),

@@ -37,8 +37,8 @@ async fn newest(
     deadline: Instant,
 ) -> Result<Vec<Image>, Error> {
     let pinned = match selector.ssm_parameter.as_str() {
-        "" => None,
-        name => Some(image_in_parameter(ec2, name, deadline).await?),
+        "" => selector.ids.clone(),
+        name => vec![image_in_parameter(ec2, name, deadline).await?],
     };
     let mut query = Query::matching(&selector.filters);
     if !selector.name.is_empty() {
@@ -51,8 +51,8 @@ async fn newest(
             .describe_images()
             .set_owners(owners.clone())
             .set_filters(query.filters())
-            // Whoever put a deprecated image in a parameter still means that one.
-            .include_deprecated(pinned.is_some())
+            // Whoever names a deprecated image by its id still means that one.
+            .include_deprecated(!pinned.is_empty())
             .max_results(PAGE_SIZE)
             .set_next_token(token)
             .send()
@@ -63,10 +63,10 @@ async fn newest(
         let image = Image(raw);
         let wanted = !image.id().is_empty()
             && image.state().is_none_or(|state| state == "available")
-            && pinned.as_ref().is_none_or(|id| id == image.id());
+            && (pinned.is_empty() || pinned.iter().any(|id| id == image.id()));
         let architecture = image.architecture().map(str::to_owned);
         let is_newest = match newest.get(&architecture) {
-            Some(other) => age_order(&image) > age_order(other),
+            Some(other) => rank(&image) > rank(other),
             None => newest.len() < MAX_ARCHITECTURES,
         };
         if wanted && is_newest {
@@ -78,10 +78,12 @@ async fn newest(
     Ok(newest.into_values().collect())
 }
 
+/// EC2 shows a deprecated image to its owner in any case, so those come last here.
+///
 /// Dates are in RFC 3339 and UTC, so they sort as text. The id settles a tie, so that every driver
 /// picks the same image.
-fn age_order(image: &Image) -> (Option<&str>, &str) {
-    (image.0.creation_date(), image.id())
+fn rank(image: &Image) -> (bool, Option<&str>, &str) {
+    (!image.is_deprecated(), image.0.creation_date(), image.id())
 }
 
 async fn image_in_parameter(ec2: &Ec2, name: &str, deadline: Instant) -> Result<String, Error> {

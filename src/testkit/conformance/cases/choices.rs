@@ -33,7 +33,6 @@ cases! {
         => look_up_fails;
     "choices/create":
         "A create with a choice launches it, under the token of the same spec filled in." => create;
-    "choices/contradiction": "A choice that contradicts the spec launches nothing." => contradiction;
     "choices/fall-back":
         "A capacity error is a definite failure; that choice then comes last, and the next launches."
         => fall_back;
@@ -55,7 +54,7 @@ fn request(lab: &Lab, change: impl FnOnce(&mut Choices)) -> ResolveSpecRequest {
         Choices { instance_types: vec![ready::INSTANCE_TYPE.into()], ..ready::choices() };
     change(&mut choices);
     let (scope, spec) = (Some(lab.scope()), Some(VmSpec::default()));
-    ResolveSpecRequest { scope, spec, choices: Some(choices) }
+    ResolveSpecRequest { scope, spec, choices: Some(choices), ..Default::default() }
 }
 
 async fn resolved(lab: &Lab, change: impl FnOnce(&mut Choices)) -> Verdict<Vec<Choice>> {
@@ -75,23 +74,16 @@ fn by_parameter(name: &str) -> Option<ImageSelector> {
     Some(ImageSelector { ssm_parameter: name.into(), ..ImageSelector::default() })
 }
 
-/// The ready-made spec's choice, in zone a or b.
-fn chosen(lab: &Lab, name: &str, zone: char) -> CreateChosenVmRequest {
-    let choice = Choice {
-        image: ready::IMAGE.into(),
-        instance_type: ready::INSTANCE_TYPE.into(),
-        subnet: if zone == 'a' { ready::SUBNET } else { ready::SUBNET_B }.into(),
-        security_groups: vec![ready::SECURITY_GROUP.into()],
-        zone: format!("{}{zone}", ready::REGION),
-        ..Choice::default()
-    };
-    let spec = Some(VmSpec { instance_profile: ready::PROFILE.into(), ..VmSpec::default() });
-    let create = CreateVmRequest { name: name.into(), spec, ..lab.create_request() };
-    CreateChosenVmRequest { create: Some(create), choice: Some(choice) }
+/// A create with one type, and the given zones in order of preference.
+fn in_zones(lab: &Lab, name: &str, zones: &[&str]) -> CreateVmRequest {
+    let ResolveSpecRequest { spec, choices, .. } =
+        request(lab, |it| it.zones = zones.iter().map(|zone| zone.to_string()).collect());
+    let zone_ranks = zones.iter().map(|zone| zone.to_string()).zip(0..).collect();
+    CreateVmRequest { name: name.into(), spec, choices, zone_ranks, ..lab.create_request() }
 }
 
-async fn launched(lab: &Lab, request: CreateChosenVmRequest) -> Verdict<Vm> {
-    present("a VM in the reply to CreateChosenVm", lab.create_chosen(request).await?.vm)
+async fn launched(lab: &Lab, request: CreateVmRequest) -> Verdict<Vm> {
+    present("a VM in the reply to CreateVm", lab.create(request).await?.vm)
 }
 
 async fn exhaust_zone_a(lab: &Lab) -> Verdict {
@@ -271,7 +263,7 @@ async fn look_up_fails(lab: &Lab) -> Verdict {
 
 async fn create(lab: &Lab) -> Verdict {
     lab.configure(|it| it.hide_time = LONG).await?;
-    let vm = launched(lab, chosen(lab, NAME, 'a')).await?;
+    let vm = launched(lab, in_zones(lab, NAME, &ZONES[..1])).await?;
     same("the VM of a plain create", lab.launch().await?.instance_id, vm.instance_id)?;
     let real = lab.only_vm().await?;
     let (image, instance_type) = (&*real.image, &*real.instance_type);
@@ -279,16 +271,9 @@ async fn create(lab: &Lab) -> Verdict {
     same("the groups", real.interfaces[0].security_groups.clone(), [ready::SECURITY_GROUP])
 }
 
-async fn contradiction(lab: &Lab) -> Verdict {
-    let create = Some(lab.create_with(|spec| spec.image = ready::IMAGE_OLD.into()));
-    let request = CreateChosenVmRequest { create, ..chosen(lab, NAME, 'a') };
-    lab.create_chosen(request).await.fails(INVALID.on("choice.image"))?;
-    lab.count_vms(0, 0).await.map(drop)
-}
-
 async fn fall_back(lab: &Lab) -> Verdict {
     exhaust_zone_a(lab).await?;
-    let error = lab.create_chosen(chosen(lab, NAME, 'a')).await.fails(NO_CAPACITY)?;
+    let error = lab.create(in_zones(lab, NAME, &ZONES[..1])).await.fails(NO_CAPACITY)?;
     same("outcome_unknown", error.outcome_unknown, false)?;
 
     let candidates = lab.resolve(request(lab, |_| {})).await?.candidates;
@@ -296,7 +281,7 @@ async fn fall_back(lab: &Lab) -> Verdict {
     same("which candidates were refused lately", refused, [false, false, true])?;
     same("the last one's zone", candidates[2].choice.as_ref().map(|it| &*it.zone), Some(ZONES[0]))?;
 
-    launched(lab, chosen(lab, NAME, 'b')).await?;
+    launched(lab, in_zones(lab, NAME, &ZONES[1..2])).await?;
     same("the VM's zone", lab.only_vm().await?.zone, ZONES[1])
 }
 
@@ -304,7 +289,7 @@ async fn fall_back(lab: &Lab) -> Verdict {
 async fn lose_a_launch(lab: &Lab) -> Verdict {
     lab.configure(|it| it.hide_time = LONG).await?;
     lab.inject(Fault::disconnect("RunInstances").after_acting().forever()).await?;
-    let error = lab.create_chosen(chosen(lab, NAME, 'a')).await.fails(TRANSIENT)?;
+    let error = lab.create(in_zones(lab, NAME, &ZONES[..1])).await.fails(TRANSIENT)?;
     same("outcome_unknown", error.outcome_unknown, true)?;
     Ok(lab.cloud.clear_faults().await?)
 }
@@ -312,9 +297,9 @@ async fn lose_a_launch(lab: &Lab) -> Verdict {
 async fn unknown_outcome(lab: &Lab) -> Verdict {
     let began = SystemTime::now();
     lose_a_launch(lab).await?;
-    let mut elsewhere = chosen(lab, NAME, 'b');
-    elsewhere.create.get_or_insert_default().last_create_time = Some(began.into());
-    lab.create_chosen(elsewhere).await.fails(TRANSIENT)?;
+    let mut elsewhere = in_zones(lab, NAME, &ZONES[1..2]);
+    elsewhere.last_create_time = Some(began.into());
+    lab.create(elsewhere).await.fails(TRANSIENT)?;
     same("the VM's zone", lab.only_vm().await?.zone, ZONES[0])
 }
 
@@ -323,14 +308,14 @@ async fn unknown_outcome(lab: &Lab) -> Verdict {
 async fn hidden_despite_capacity_error(lab: &Lab) -> Verdict {
     lose_a_launch(lab).await?;
     exhaust_zone_a(lab).await?;
-    lab.create_chosen(chosen(lab, "another", 'a')).await.fails(NO_CAPACITY)?;
-    let vm = launched(lab, chosen(lab, NAME, 'a')).await?;
+    lab.create(in_zones(lab, "another", &ZONES[..1])).await.fails(NO_CAPACITY)?;
+    let vm = launched(lab, in_zones(lab, NAME, &ZONES[..1])).await?;
     same("the VM", vm.instance_id, lab.only_vm().await?.id)
 }
 
 async fn plain_create(lab: &Lab) -> Verdict {
     exhaust_zone_a(lab).await?;
-    lab.create_chosen(chosen(lab, "another", 'a')).await.fails(NO_CAPACITY)?;
+    lab.create(in_zones(lab, "another", &ZONES[..1])).await.fails(NO_CAPACITY)?;
     lab.cloud.clear_capacity().await?;
     same("the VM", lab.launch().await?.instance_id, lab.only_vm().await?.id)
 }
@@ -356,7 +341,8 @@ async fn convert(lab: &Lab) -> Verdict {
     let request = ConvertSpecsRequest { manifests: TEMPLATE.into(), variables: [].into() };
     let converted = present("a spec", lab.convert(request).await?.specs.pop())?;
     let ConvertedSpec { spec, choices, .. } = converted;
-    let request = ResolveSpecRequest { scope: Some(lab.scope()), spec, choices };
+    let request =
+        ResolveSpecRequest { scope: Some(lab.scope()), spec, choices, ..Default::default() };
     let candidate = present("a candidate", lab.resolve(request).await?.candidates.pop())?;
     let Choice { subnet, security_groups, .. } = candidate.choice.unwrap_or_default();
     same("the subnet", subnet, ready::SUBNET_B)?;

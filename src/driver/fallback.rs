@@ -1,0 +1,148 @@
+//! A create with choices: tries one candidate after another until EC2 launches one.
+//!
+//! Each candidate is a whole spec with a client token of its own, so EC2 would launch a VM for each.
+//! The rules in `once` prevent that, as for any changed spec: the next candidate is sent only after
+//! EC2 has refused every send of the previous one.
+
+mod refusals;
+mod summary;
+
+use std::sync::Arc;
+
+use super::{
+    Driver,
+    capacity::Needs,
+    choices::{self, Preference},
+    once::{
+        find::{NameLookup, unsettled},
+        launch::Create,
+        ledger::LaunchLock,
+    },
+};
+use crate::{
+    Error,
+    ec2::Instance,
+    v1::{Choice, Choices, PassedOver},
+};
+pub(super) use refusals::UnfinishedRounds;
+use refusals::{Round, depends_on_the_choice};
+
+/// Bounds a response. The first ones say why the best choices were not taken.
+const MAX_PASSED_OVER: usize = 100;
+
+/// What a create may choose from.
+#[derive(Clone, Copy)]
+pub(super) struct Fallback<'a> {
+    pub choices: &'a Choices,
+    pub preference: Preference<'a>,
+}
+
+/// The VM of a create, and how it was chosen if this call chose it.
+#[derive(Default)]
+pub(super) struct Outcome {
+    pub instance: Instance,
+    pub choice: Option<Choice>,
+    pub passed_over: Vec<PassedOver>,
+    pub left_out: Vec<crate::v1::Error>,
+}
+
+impl From<Instance> for Outcome {
+    fn from(instance: Instance) -> Self {
+        Self { instance, ..Self::default() }
+    }
+}
+
+impl Driver {
+    /// Launches the best candidate that EC2 accepts, after `lookup` has shown no live VM.
+    pub(super) async fn launch_with_fallback(
+        &self,
+        call: &Create<'_>,
+        fallback: Fallback<'_>,
+        lock: &Arc<LaunchLock>,
+        lookup: &NameLookup<'_>,
+    ) -> Result<Outcome, Error> {
+        let launch = async |choice: &Choice| {
+            let spec = choices::fill(call.spec, choice)?;
+            let instance = self.launch(&call.with_choice(&spec, choice), lock, lookup).await?;
+            Ok::<_, Error>(Outcome { choice: Some(choice.clone()), ..instance.into() })
+        };
+
+        // While a launch may have a hidden VM, only that launch may be sent. EC2 answers with its VM.
+        if let Some(earlier) = lock.entry().read(|memory| memory.unsettled(lookup.asked).cloned()) {
+            let must_wait = unsettled(call.name, earlier.until);
+            let is_allowed = |choice: &Choice| choices::allow(fallback.choices, choice);
+            let Some(choice) = earlier.choice.as_deref().filter(|choice| is_allowed(choice)) else {
+                return Err(must_wait);
+            };
+            if choices::fill(call.spec, choice).is_err() {
+                return Err(must_wait);
+            }
+            return launch(choice).await.map_err(|error| {
+                if depends_on_the_choice(&error) {
+                    must_wait.with_outcome_unknown(error.outcome_unknown())
+                } else {
+                    error
+                }
+            });
+        }
+        if let Some(until) = lookup.callers_launch {
+            return Err(unsettled(call.name, until));
+        }
+
+        let Fallback { choices, preference } = fallback;
+        let resolved = self.candidates(call.scope, call.spec, choices, preference, call.launch_by);
+        let resolved = resolved.await?;
+        let candidates: Vec<_> =
+            resolved.candidates.into_iter().filter_map(|it| it.choice).collect();
+        let mut round = self.unfinished_rounds.resume(call, choices);
+
+        // Candidates that EC2 has lately refused for any VM come last. Most of them are then refused
+        // from memory, but now and then one is sent to see whether capacity is back.
+        let mut lately_refused = Vec::new();
+        let mut untried = candidates.iter();
+        let mut rechecks = 0;
+        loop {
+            let choice = if let Some(choice) = untried.next() {
+                if round.rules_out(choice) {
+                    continue;
+                }
+                if let Some(error) = self.recent_refusal(call, choice) {
+                    round.note_remembered(choice, error);
+                    lately_refused.push(choice);
+                    continue;
+                }
+                choice
+            } else if let Some(&choice) = lately_refused.get(rechecks) {
+                rechecks += 1;
+                choice
+            } else {
+                return Err(summary::error(&round.finish()));
+            };
+
+            match launch(choice).await {
+                Ok(outcome) => {
+                    let passed_over = passed_over(round, choice);
+                    return Ok(Outcome { passed_over, left_out: resolved.left_out, ..outcome });
+                }
+                Err(error) if !depends_on_the_choice(&error) => return Err(error),
+                // An earlier send of this candidate got no answer, so it may have a hidden VM.
+                Err(error) if error.outcome_unknown() => {
+                    let until = call.began + self.window.0;
+                    return Err(unsettled(call.name, until).with_outcome_unknown(true));
+                }
+                Err(error) => round.note_refusal(choice, error),
+            }
+        }
+    }
+
+    fn recent_refusal(&self, call: &Create<'_>, choice: &Choice) -> Option<Error> {
+        let spec = choices::fill(call.spec, choice).ok()?;
+        self.capacity_errors.recent_refusal(&Needs::of(call.scope, &spec, &choice.zone))
+    }
+}
+
+fn passed_over(round: Round<'_>, launched: &Choice) -> Vec<PassedOver> {
+    let refusals = round.finish().into_iter().filter(|refusal| refusal.choice != *launched);
+    let shown = refusals.take(MAX_PASSED_OVER);
+    shown.map(|it| PassedOver { choice: Some(it.choice), error: Some(it.error.into()) }).collect()
+}
