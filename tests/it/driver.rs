@@ -10,6 +10,7 @@ mod diagnosis;
 mod exactly_once;
 mod finishing;
 mod grace;
+mod journal;
 mod listing;
 mod notices;
 mod request;

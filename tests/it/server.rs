@@ -6,6 +6,7 @@ mod clock;
 mod cloud_replies;
 mod diagnosis;
 mod flags;
+mod journal;
 mod limits;
 mod load;
 mod memory;

@@ -6,7 +6,7 @@
 mod call;
 mod caller;
 mod chaos;
-mod fallback;
+mod disk;
 mod world;
 
 use std::{
@@ -17,36 +17,48 @@ use std::{
 };
 
 use caller::Caller;
-use fallback::{Ladder, Machine};
 use futures::future::try_join_all;
-use world::{Stop, World};
+use world::{Plot, Setup, Stop, World};
 
-/// Callers that create, get and delete at random, with whole specs.
-async fn whole_specs(world: &World) -> Result<(), Stop> {
+const WHOLE_SPECS: Plot = Plot {
+    setups: &[
+        Setup::Journal,
+        Setup::Journal,
+        Setup::SinceLeading,
+        Setup::PreviousCreate,
+        Setup::LatestCreate,
+        Setup::OtherSpecs,
+        Setup::OneDriver,
+        Setup::OneSpec,
+    ],
+    falls_back: false,
+    journal_is_written_late: false,
+};
+const FALLING_BACK: Plot = Plot {
+    setups: &[
+        Setup::Journal,
+        Setup::Journal,
+        Setup::SinceLeading,
+        Setup::PreviousCreate,
+        Setup::LatestCreate,
+        Setup::OneDriver,
+    ],
+    falls_back: true,
+    ..WHOLE_SPECS
+};
+
+/// Callers that create, get and delete at random until the faults stop, and must then succeed.
+async fn history(world: &World) -> Result<(), Stop> {
     let mut callers: Vec<_> = names(world).map(|name| Caller::new(world, name)).collect();
     let calls = try_join_all(callers.iter_mut().map(Caller::wander));
     tokio::select! {
         biased;
         ended = calls => drop(ended?),
         () = chaos::reign(world) => {}
+        () = chaos::shift_capacity(world), if world.plot.falls_back => {}
     }
     chaos::calm(world);
     try_join_all(callers.iter_mut().map(Caller::converge)).await?;
-    world.check_end().await
-}
-
-/// Machines that fall back, while capacity comes and goes.
-async fn falling_back(world: &World, ladder: Ladder) -> Result<(), Stop> {
-    let mut machines: Vec<_> = names(world).map(|name| Machine::new(world, name, ladder)).collect();
-    let calls = try_join_all(machines.iter_mut().map(Machine::wander));
-    tokio::select! {
-        biased;
-        ended = calls => drop(ended?),
-        () = chaos::reign(world) => {}
-        () = chaos::shift_capacity(world) => {}
-    }
-    chaos::calm(world);
-    try_join_all(machines.iter_mut().map(Machine::converge)).await?;
     world.check_end().await
 }
 
@@ -55,17 +67,14 @@ fn names(world: &World) -> impl Iterator<Item = &'static str> {
 }
 
 /// Plays one history under a paused clock, and returns how it ended and what happened in it.
-fn play(
-    seed: u64,
-    history: impl AsyncFn(&World) -> Result<(), Stop>,
-) -> (Result<(), Stop>, String) {
+fn play(seed: u64, plot: Plot) -> (Result<(), Stop>, String) {
     // The driver's jitter comes from this thread's generator.
     fastrand::seed(seed);
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     let _inside = runtime.enter();
 
-    let world = World::new(seed);
+    let world = World::new(seed, plot);
     let ended = panic::catch_unwind(AssertUnwindSafe(|| runtime.block_on(history(&world))));
     (ended.unwrap_or_else(|_| Err(Stop::Broken("a panic".into()))), world.history())
 }
@@ -76,22 +85,34 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn no_history_makes_a_second_vm_or_loses_one() {
-    play_many(whole_specs);
+    play_many(WHOLE_SPECS);
 }
 
 #[test]
 fn no_history_of_falling_back_makes_a_second_vm_or_loses_one() {
-    play_many(async |world: &World| falling_back(world, Ladder::Stored).await);
+    play_many(FALLING_BACK);
 }
 
 #[test]
-fn the_naive_ladder_is_caught_making_a_second_vm() {
-    let naive = async |world: &World| falling_back(world, Ladder::Naive).await;
-    let makes_twins = |seed| matches!(play(seed, naive).0, Err(Stop::Broken(what)) if what.ends_with("two live VMs"));
-    println!("caught by seed {}", (0..1000).find(|&seed| makes_twins(seed)).expect("never caught"));
+fn falling_back_with_neither_a_journal_nor_a_time_is_caught() {
+    catch(Plot { setups: &[Setup::OneSpec], ..FALLING_BACK });
 }
 
-fn play_many(history: impl AsyncFn(&World) -> Result<(), Stop> + Sync) {
+#[test]
+fn a_journal_that_is_written_after_the_send_is_caught() {
+    catch(Plot { setups: &[Setup::Journal], journal_is_written_late: true, ..WHOLE_SPECS });
+}
+
+/// Fails unless some history has a second VM, or one that its caller was told is not there.
+fn catch(plot: Plot) {
+    let is_caught = |seed| {
+        let Err(Stop::Broken(what)) = play(seed, plot).0 else { return false };
+        what.ends_with("two live VMs") || what.ends_with("was told is not there")
+    };
+    println!("caught by seed {}", (0..2000).find(|&seed| is_caught(seed)).expect("never caught"));
+}
+
+fn play_many(plot: Plot) {
     let (first, count) = (setting("SIMULATION_SEED", 0), setting("SIMULATION_HISTORIES", 300));
     let (next, excused) = (AtomicU64::new(0), AtomicU64::new(0));
     let player = || {
@@ -99,7 +120,7 @@ fn play_many(history: impl AsyncFn(&World) -> Result<(), Stop> + Sync) {
             && index < count
         {
             let seed = first + index;
-            match play(seed, &history) {
+            match play(seed, plot) {
                 (Ok(()), _) => {}
                 (Err(Stop::BeyondLimits), _) => drop(excused.fetch_add(1, Relaxed)),
                 (Err(Stop::Broken(what)), history) => {
@@ -123,10 +144,8 @@ fn play_many(history: impl AsyncFn(&World) -> Result<(), Stop> + Sync) {
 
 #[test]
 fn a_seed_replays() {
-    let stored = async |world: &World| falling_back(world, Ladder::Stored).await;
-    for seed in 0..5 {
-        assert_eq!(play(seed, whole_specs).1, play(seed, whole_specs).1);
-        assert_eq!(play(seed, stored).1, play(seed, stored).1);
+    for (seed, plot) in (0..10).zip([WHOLE_SPECS, FALLING_BACK].into_iter().cycle()) {
+        assert_eq!(play(seed, plot).1, play(seed, plot).1);
     }
-    assert_ne!(play(0, whole_specs).1, play(1, whole_specs).1);
+    assert_ne!(play(0, WHOLE_SPECS).1, play(1, WHOLE_SPECS).1);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use vmdriver::{Error, driver::Driver, v1::Scope};
 
-use super::world::{CLUSTER, Skew, Stop, World, ensure};
+use super::world::{CLUSTER, Setup, Stop, World, ensure};
 
 /// `None` if no answer came.
 pub type Answer<T> = Option<Result<T, Error>>;
@@ -25,22 +25,24 @@ pub async fn call<T>(
     what: &str,
     rpc: &impl AsyncFn(Driver, Instant) -> Result<T, Error>,
 ) -> Result<Answer<T>, Stop> {
-    let (index, process) = world.any_driver();
-    let limit = match patient {
-        true => Duration::from_secs(60),
-        false => world.time_up_to(&[1.0, 10.0, 30.0, 100.0]),
+    // A caller that names its previous create makes progress only while it stays with one driver.
+    let (index, process) = if patient && world.setup == Setup::PreviousCreate {
+        (0, world.processes().remove(0))
+    } else {
+        world.any_driver()
     };
+    let limit =
+        if patient { Duration::from_secs(60) } else { world.time_up_to(&[1.0, 10.0, 30.0, 100.0]) };
     let hangs_up = !patient && world.one_in(6);
     let patience = world.time_up_to(&[0.2, 3.0]);
     let deadline = Instant::now() + limit;
 
     world.note(format_args!("{name} -> driver {index}: {what}, within {limit:.1?}"));
-    let callers_time = (world.skew == Skew::All).then(|| world.callers_clock.time());
     let answer = tokio::select! {
         biased;
         () = process.killed.cancelled() => None,
         () = sleep(patience), if hangs_up => None,
-        answer = rpc(process.driver.with_callers_time(callers_time), deadline) => Some(answer),
+        answer = rpc(process.driver.clone(), deadline) => Some(answer),
     };
     let heard = match &answer {
         None => "no answer".to_owned(),

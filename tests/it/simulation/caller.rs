@@ -30,6 +30,8 @@ pub struct Caller<'w> {
     wish: (u8, u8),
     /// For each wish, its latest create that did not definitely fail.
     creates: BTreeMap<(u8, u8), Began>,
+    /// Its latest create, whatever came of it.
+    previous: Option<Began>,
     /// Until when a send of a create that got no answer may still arrive.
     stragglers_until: SystemTime,
     /// A delete got no clear answer, so its termination may still arrive.
@@ -60,6 +62,7 @@ impl<'w> Caller<'w> {
             name,
             wish: (world.pick(&[0, 1, 2]), 0),
             creates: BTreeMap::new(),
+            previous: None,
             stragglers_until: SystemTime::UNIX_EPOCH,
             delete_straggles: false,
             provider_id: None,
@@ -73,7 +76,10 @@ impl<'w> Caller<'w> {
     /// Makes calls at random.
     pub async fn wander(&mut self) -> Result<(), Stop> {
         let world = self.world;
-        if world.setup != Setup::OneDriver && world.one_in(8) {
+        // That release has no journal, so only its own token or a caller's time can guard its launch.
+        let is_guarded =
+            !matches!(world.setup, Setup::Journal | Setup::SinceLeading | Setup::OneDriver);
+        if is_guarded && !world.plot.falls_back && world.one_in(8) {
             self.create_with_the_first_release().await;
         }
         for _ in 0..world.random(|rng| rng.u8(3..10)) {
@@ -141,6 +147,7 @@ impl<'w> Caller<'w> {
         let began =
             Began { at: world.cloud.now(), stamp: world.callers_clock.time(), overlapped: false };
         self.creates.insert(self.wish, began);
+        self.previous = Some(began);
         (self.upgraded, self.told_gone) = (true, false);
         let accepted = first_release::launch(&world.cloud, &self.create_request()).await;
         world.note(format_args!(
@@ -150,23 +157,39 @@ impl<'w> Caller<'w> {
     }
 
     fn create_request(&self) -> CreateVmRequest {
+        let world = self.world;
         let (spec, uid) = (Some(spec(self.wish.0)), format!("uid-{}", self.wish.1));
-        CreateVmRequest { scope: scope(), name: self.name.into(), spec, uid, ..Default::default() }
+        let mut request = CreateVmRequest {
+            scope: scope(),
+            name: self.name.into(),
+            spec,
+            uid,
+            ..Default::default()
+        };
+        if world.plot.falls_back {
+            request.choices = request.spec.as_mut().map(leave_open);
+            request.zone_ranks =
+                ["us-east-1a", "us-east-1b"].map(|zone| (zone.into(), world.pick(&[0, 1]))).into();
+        }
+        request
     }
 
     async fn create(&mut self) -> Result<bool, Stop> {
         let world = self.world;
-        let provider_id = self.provider_id.clone().filter(|_| !self.patient && world.one_in(3));
-        let others =
-            (self.creates.iter()).filter(|(wish, _)| **wish != self.wish || provider_id.is_some());
+        let provider_id = self.maybe_provider_id();
+        let skips_own_spec = world.setup == Setup::OtherSpecs && provider_id.is_none();
+        let others = self.creates.iter().filter(|(wish, _)| !skips_own_spec || **wish != self.wish);
         let latest = others.map(|(_, began)| *began).max_by_key(|began| began.at);
         let request = CreateVmRequest {
             wait: self.patient || world.one_in(3),
             provider_id: provider_id.clone().unwrap_or_default(),
             last_create_time: self.last_create_time(latest),
+            start_time: self.start_time(),
             ..self.create_request()
         };
-        let copies = if !self.patient && world.one_in(6) { 2 } else { 1 };
+        // A start_time stands for one call to one driver.
+        let may_copy = !matches!(world.setup, Setup::PreviousCreate | Setup::LatestCreate);
+        let copies = if may_copy && !self.patient && world.one_in(6) { 2 } else { 1 };
         let at = world.cloud.now();
         let began = Began {
             at,
@@ -193,7 +216,7 @@ impl<'w> Caller<'w> {
                 self.creates.insert(self.wish, began);
                 self.told_gone = false;
             }
-            if let Some(Ok(CreateVmResponse { vm: Some(vm), spec_differs })) = answer {
+            if let Some(Ok(CreateVmResponse { vm: Some(vm), spec_differs, .. })) = answer {
                 let real = self.vms().into_iter().find(|real| real.id == vm.instance_id);
                 let finished =
                     |nic: &mock::Interface| !nic.source_dest_check && nic.ipv6_prefixes.len() == 1;
@@ -208,6 +231,7 @@ impl<'w> Caller<'w> {
                 done = true;
             }
         }
+        self.previous = Some(began);
         self.check().map(|()| done)
     }
 
@@ -235,20 +259,27 @@ impl<'w> Caller<'w> {
         let skew = if self.world.skew == Skew::None { 0 } else { 2 * MAX_SKEW as u64 };
         let doubt_lasts = WINDOW * 2 + Duration::from_secs(skew);
         let recent = |began: Began| self.world.cloud.now() < began.at + doubt_lasts;
-        let in_doubt = self.upgraded || self.latest_create().is_some_and(recent);
+        let doubted = match self.world.setup {
+            // A driver that reads another's launch from their disk does not learn that EC2 refused it.
+            Setup::Journal | Setup::PreviousCreate => self.previous,
+            _ => self.latest_create(),
+        };
+        let has_lost_a_disk =
+            self.world.setup == Setup::SinceLeading && self.world.leading_since.get().is_some();
+        let in_doubt = self.upgraded || has_lost_a_disk || doubted.is_some_and(recent);
         ensure(in_doubt || !error.is(Reason::LaunchUnsettled), "a create waited for no launch")
     }
 
     async fn delete(&mut self) -> Result<bool, Stop> {
-        let provider_id =
-            self.provider_id.clone().filter(|_| !self.patient && self.world.one_in(3));
+        let provider_id = self.maybe_provider_id();
         let request = DeleteVmRequest {
             scope: scope(),
             name: self.name.into(),
             provider_id: provider_id.clone().unwrap_or_default(),
             last_create_time: self.last_create_time(self.latest_create()),
             wait: self.world.one_in(3),
-            allow_foreign: false,
+            start_time: self.start_time(),
+            ..Default::default()
         };
         let what = format!("delete {provider_id:?} wait={}", request.wait);
         let delete =
@@ -262,13 +293,14 @@ impl<'w> Caller<'w> {
     }
 
     async fn get(&mut self) -> Result<bool, Stop> {
-        let provider_id = self.provider_id.clone().filter(|_| self.world.one_in(2));
+        let provider_id = self.maybe_provider_id();
         let request = GetVmRequest {
             scope: scope(),
             name: self.name.into(),
             provider_id: provider_id.clone().unwrap_or_default(),
             last_create_time: self.last_create_time(self.latest_create()),
-            allow_foreign: false,
+            start_time: self.start_time(),
+            ..Default::default()
         };
         let get = async |driver: Driver, deadline| driver.get(request.clone(), deadline).await;
         let answer = self.call(&format!("get {provider_id:?}"), &get).await?;
@@ -304,10 +336,30 @@ impl<'w> Caller<'w> {
         self.creates.values().copied().max_by_key(|began| began.at)
     }
 
-    fn last_create_time(&mut self, began: Option<Began>) -> Option<prost_types::Timestamp> {
-        let began = began.filter(|_| self.world.setup == Setup::Careful)?;
+    fn maybe_provider_id(&self) -> Option<String> {
+        if !self.patient && self.world.one_in(3) { self.provider_id.clone() } else { None }
+    }
+
+    /// `latest` is the latest create that counts and did not definitely fail.
+    fn last_create_time(&mut self, latest: Option<Began>) -> Option<prost_types::Timestamp> {
+        let began = match self.world.setup {
+            Setup::Journal | Setup::OneDriver | Setup::OneSpec => return None,
+            Setup::SinceLeading => return self.world.leading_since.get().map(Into::into),
+            Setup::PreviousCreate => self.previous?,
+            Setup::LatestCreate | Setup::OtherSpecs => latest?,
+        };
         self.overlapped.extend(began.overlapped.then_some(began.at));
         Some(began.stamp.into())
+    }
+
+    fn start_time(&self) -> Option<prost_types::Timestamp> {
+        let now = self.world.callers_clock.time();
+        match (self.world.setup, self.world.skew) {
+            (Setup::PreviousCreate | Setup::LatestCreate, _) => Some(now.into()),
+            // A client library fills it in, just after the caller has read the clock for itself.
+            (_, Skew::All) => Some((now + Duration::from_nanos(1)).into()),
+            _ => None,
+        }
     }
 
     fn hear_gone(&mut self, provider_id: Option<String>) -> Result<(), Stop> {
@@ -353,6 +405,20 @@ impl<'w> Caller<'w> {
         }
         ensure(holds, format_args!("{}: {otherwise}", self.name))
     }
+}
+
+/// Takes the type, and if it can the subnet and market too, out of `spec`, and returns choices for them.
+fn leave_open(spec: &mut VmSpec) -> Choices {
+    spec.instance_type.clear();
+    let instance_types = ready::INSTANCE_TYPES[..2].iter().map(|name| name.to_string()).collect();
+    let mut choices = Choices { instance_types, ..Choices::default() };
+    if !std::mem::take(&mut spec.subnet).is_empty() {
+        choices.subnets = ready::choices().subnets;
+    }
+    if spec.market.take().is_some() {
+        choices.markets = vec!["spot".into(), "on-demand".into()];
+    }
+    choices
 }
 
 fn spec(kind: u8) -> VmSpec {

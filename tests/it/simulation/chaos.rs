@@ -36,7 +36,7 @@ pub fn choose_habits(world: &World) {
 /// Makes trouble until it is dropped.
 pub async fn reign(world: &World) {
     loop {
-        match world.random(|rng| rng.u8(..11)) {
+        match world.random(|rng| rng.u8(..12)) {
             0 | 1 if world.setup != Setup::OneDriver => world.restart_a_driver(),
             2 => end_a_vm(world),
             3 => {
@@ -45,6 +45,11 @@ pub async fn reign(world: &World) {
                 world.cloud.configure(|settings| settings.hide_time = hide_time);
             }
             4 if matches!(world.skew, Skew::Drivers | Skew::All) => set_a_clock(world),
+            5 => {
+                let ((index, process), is_full) = (world.any_driver(), world.one_in(3));
+                world.note(format_args!("driver {index}'s disk is full: {is_full}"));
+                process.disk.set_full(is_full);
+            }
             _ => {
                 let fault = any_fault(world);
                 world.note(format_args!("{fault:?}"));
@@ -55,7 +60,7 @@ pub async fn reign(world: &World) {
     }
 }
 
-/// Lets room come and go until it is dropped. At first there is little.
+/// Lets capacity come and go until it is dropped. At first there is little.
 pub async fn shift_capacity(world: &World) {
     world.cloud.set_capacity(Capacity::none().zone(world.pick(&['a', 'b'])));
     loop {
@@ -70,7 +75,7 @@ pub async fn shift_capacity(world: &World) {
         if world.one_in(4) {
             let code = world.pick(&["VcpuLimitExceeded", "InsufficientFreeAddressesInSubnet"]);
             world.note(code);
-            world.cloud.inject(Fault::error("RunInstances", 400, code, "There is no room"));
+            world.cloud.inject(Fault::error("RunInstances", 400, code, "There is no capacity"));
         }
         sleep(world.time_up_to(&[2.0, 10.0, 100.0])).await;
     }
@@ -78,6 +83,7 @@ pub async fn shift_capacity(world: &World) {
 
 pub fn calm(world: &World) {
     world.note("the faults stop");
+    world.processes().iter().for_each(|process| process.disk.set_full(false));
     world.cloud.clear_faults();
     world.cloud.clear_capacity();
     world.cloud.configure(|settings| settings.hide_time = Duration::ZERO);

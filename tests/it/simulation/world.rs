@@ -1,6 +1,11 @@
 //! The cloud, the drivers and the record of one history.
 
-use std::{cell::RefCell, fmt::Display, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    fmt::Display,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -9,6 +14,7 @@ use vmdriver::{
     testkit::mock::{Cloud, Seed, State, Vm},
 };
 
+use super::disk::{Disk, Mount};
 use crate::wrong_clock::WrongClock;
 
 pub const CLUSTER: &str = "sim";
@@ -20,14 +26,33 @@ pub enum Stop {
     BeyondLimits,
 }
 
-/// The guarantee covers each of these, and no mix of their freedoms.
+/// What a set of histories is about.
+#[derive(Clone, Copy)]
+pub struct Plot {
+    /// Each history has one of these.
+    pub setups: &'static [Setup],
+    /// Whether creates have choices, and capacity comes and goes.
+    pub falls_back: bool,
+    pub journal_is_written_late: bool,
+}
+
+/// The kinds of caller, each with the drivers that it is safe with. Unless it says otherwise, there are
+/// two, each with its own disk, and they are killed now and then and may lose that disk.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Setup {
-    /// Callers send `last_create_time`. Two drivers, which are killed now and then.
-    Careful,
+    /// Callers remember nothing. One driver, or two on one disk, which is never lost.
+    Journal,
+    /// `last_create_time` is when the controller started. It has one driver, and restarts when that loses its disk.
+    SinceLeading,
+    /// `last_create_time` is the `start_time` of the previous create, whatever came of it.
+    PreviousCreate,
+    /// It is the `start_time` of the latest create that did not definitely fail.
+    LatestCreate,
+    /// It is the start of the latest such create with another spec, and there is no `start_time` to match it.
+    OtherSpecs,
     /// Callers remember nothing. One driver, which stays up; EC2 may forget tokens early.
     OneDriver,
-    /// Callers remember nothing, and only create, with one spec. Two drivers, which are killed.
+    /// Callers remember nothing, and only create, with one spec.
     OneSpec,
 }
 
@@ -50,12 +75,16 @@ pub const MAX_SKEW: i64 = 600;
 pub struct Process {
     pub clock: WrongClock,
     pub driver: Driver,
+    pub disk: Disk,
     pub killed: CancellationToken,
 }
 
 pub struct World {
     pub cloud: Cloud,
+    pub plot: Plot,
     pub setup: Setup,
+    /// When a disk was last lost, by the callers' clock.
+    pub leading_since: Cell<Option<SystemTime>>,
     pub skew: Skew,
     pub callers_clock: WrongClock,
     processes: RefCell<Vec<Process>>,
@@ -66,11 +95,10 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, plot: Plot) -> Self {
         let cloud = Cloud::seeded(seed);
         let mut rng = fastrand::Rng::with_seed(seed);
-        let setup =
-            rng.choice([Setup::Careful, Setup::Careful, Setup::OneDriver, Setup::OneSpec]).unwrap();
+        let setup = *rng.choice(plot.setups).unwrap();
         let near_misses = [("web-1", "sim-2"), ("web-1", ""), ("web-10", CLUSTER), ("", CLUSTER)];
         let bystanders = near_misses.into_iter().flat_map(|(name, cluster)| {
             cloud.seed(Seed {
@@ -80,7 +108,11 @@ impl World {
                 ..Seed::default()
             })
         });
-        let drivers = if setup == Setup::OneDriver { 1 } else { 2 };
+        let drivers = match setup {
+            Setup::OneDriver | Setup::SinceLeading => 1,
+            Setup::Journal => rng.usize(1..=2),
+            _ => 2,
+        };
         let skew =
             rng.choice([Skew::None, Skew::None, Skew::Drivers, Skew::Sidecar, Skew::All]).unwrap();
         let world = Self {
@@ -89,7 +121,9 @@ impl World {
             skew,
             callers_clock: WrongClock::new(&cloud, 0),
             cloud,
+            plot,
             setup,
+            leading_since: Cell::new(None),
             rng: RefCell::new(rng),
             began: Instant::now(),
             history: RefCell::new(vec![format!("seed {seed}, {setup:?}, skew: {skew:?}")]),
@@ -101,7 +135,9 @@ impl World {
                 world.callers_clock.seconds_ahead()
             ));
         }
-        world.processes.replace((0..drivers).map(|_| world.start_driver()).collect());
+        let shared = Disk::default();
+        let disk = || if setup == Setup::Journal { shared.clone() } else { Disk::default() };
+        world.processes.replace((0..drivers).map(|_| world.start_driver(disk())).collect());
         super::chaos::choose_habits(&world);
         world
     }
@@ -129,27 +165,43 @@ impl World {
         (index, processes[index].clone())
     }
 
+    pub fn processes(&self) -> Vec<Process> {
+        self.processes.borrow().clone()
+    }
+
     /// Clocks within two seconds of EC2's count as right, so a wrong one is further off than that.
     pub fn any_skew(&self) -> i64 {
         self.pick(&[0, 5, 30, 290, MAX_SKEW]) * self.pick(&[-1, 1])
     }
 
-    fn start_driver(&self) -> Process {
+    fn start_driver(&self, disk: Disk) -> Process {
         let clock = match self.skew {
             Skew::None | Skew::Sidecar => self.callers_clock.clone(),
             Skew::Drivers | Skew::All => WrongClock::new(&self.cloud, self.any_skew()),
         };
-        let config = Config { visibility_window: WINDOW, ..Config::default() };
-        let driver = Driver::new(clock.sdk_config(), config);
-        Process { clock, driver, killed: CancellationToken::new() }
+        let killed = CancellationToken::new();
+        let mount = Mount {
+            disk: disk.clone(),
+            killed: killed.clone(),
+            delay: self.time_up_to(&[0.0, 0.01, 0.2]),
+            writes_after_the_send: self.plot.journal_is_written_late,
+        };
+        let journal = Some(Arc::new(mount) as _);
+        let config = Config { visibility_window: WINDOW, journal, ..Config::default() };
+        Process { driver: Driver::new(clock.sdk_config(), config), clock, disk, killed }
     }
 
-    /// As `kill -9`: its calls end with no answer, and its memory is lost.
+    /// As `kill -9`: its calls end with no answer, and its memory is lost. So may its disk be.
     pub fn restart_a_driver(&self) {
         let (index, process) = self.any_driver();
-        self.note(format_args!("driver {index} is killed"));
+        let loses_disk = self.setup != Setup::Journal && self.one_in(2);
+        self.note(format_args!("driver {index} is killed; loses its disk: {loses_disk}"));
         process.killed.cancel();
-        self.processes.borrow_mut()[index] = self.start_driver();
+        if loses_disk {
+            self.leading_since.set(Some(self.callers_clock.time()));
+        }
+        let disk = if loses_disk { Disk::default() } else { process.disk };
+        self.processes.borrow_mut()[index] = self.start_driver(disk);
     }
 
     pub fn note(&self, event: impl Display) {
