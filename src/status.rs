@@ -35,7 +35,6 @@ mod node;
 mod pool;
 mod types;
 mod update;
-mod used_up;
 
 use std::time::Duration;
 
@@ -47,11 +46,11 @@ pub use choice::{
 };
 pub use condition::{Condition, ConditionStatus};
 pub use controls::PoolControls;
-pub use finding::Finding;
 pub use node::NodeReport;
 pub use pool::{FailedMachine, Member, Pool, PoolStatus, RecentFailure};
 pub use types::{
-    CreateRecord, Failure, LastOperation, MachineStatus, Operation, OperationState, Retry, VmState,
+    CreateRecord, Failure, Finding, LastOperation, MachineStatus, Operation, OperationState, Retry,
+    VmState,
 };
 
 /// The figures that the rules use.

@@ -1,10 +1,12 @@
 //! The rule for which choice a machine creates with next.
 
+mod used_up;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Retry, used_up};
+use super::Retry;
 use crate::{
     Error,
     v1::{self, ErrorCode},

@@ -95,6 +95,11 @@ impl Update<'_> {
         self.status.last_failure = Some(failure);
     }
 
+    pub(super) fn succeed(&mut self, operation: Operation, description: &str) {
+        self.clear_failure(operation);
+        self.set_operation(operation, OperationState::Successful, None, description);
+    }
+
     /// Clears whatever failure stands. Only the operation that failed can be said to recover.
     pub(super) fn clear_failure(&mut self, succeeded: Operation) {
         self.uncounted = 0;

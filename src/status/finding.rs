@@ -1,8 +1,6 @@
 //! Why a Node has not joined, as DiagnoseVm has found it.
 
-use serde::{Deserialize, Serialize};
-
-use super::{failure::code_name, update::Update};
+use super::{Finding, failure::code_name, update::Update};
 use crate::{
     Error,
     error::one_line,
@@ -11,26 +9,6 @@ use crate::{
 
 /// Leaves room for the Node's words and our own in a message of 1,024 bytes.
 const MAX_MESSAGE: usize = 384;
-
-/// The likeliest reason why a VM's Node has not joined.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Finding {
-    /// Who must act.
-    pub code: String,
-    /// The stable name of the cause, such as `VersionSkew`.
-    pub reason: String,
-    /// What was found. It never quotes the VM's console.
-    pub message: String,
-    /// What to do about it.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub remedy: String,
-    /// The part of the request at fault.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub field: String,
-}
 
 impl Finding {
     /// The failure of a Node that never joined, with this finding's code, remedy and field.

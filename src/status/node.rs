@@ -38,24 +38,6 @@ impl NodeReport<'_> {
     }
 }
 
-impl Failure {
-    /// Whether a Node that had joined is not Ready, or is gone.
-    pub(super) fn is_unhealthy_node(&self) -> bool {
-        self.reason == NodeNotReady || self.reason == NodeNotFound
-    }
-
-    /// Whether the VM may be sound, and the fault lies with a Node that has joined.
-    pub(super) fn is_about_joined_node(&self) -> bool {
-        self.is_unhealthy_node() || self.reason == NodeWithoutProviderID
-    }
-
-    /// Whether both are one spell of trouble with the Node, whose own words may change meanwhile.
-    pub(super) fn is_same_node_trouble(&self, other: &Self) -> bool {
-        (self.is_unhealthy_node() && other.is_unhealthy_node())
-            || (self.reason == NodeStartupTimeout && other.reason == NodeStartupTimeout)
-    }
-}
-
 impl Update<'_> {
     /// Records the Node, and fails the machine if none has been Ready in time.
     pub(super) fn node_seen(&mut self, node: Option<NodeReport<'_>>, startup_timeout: Duration) {

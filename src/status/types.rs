@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, ConditionStatus, Finding};
+use super::{Condition, ConditionStatus};
+use crate::ControllerReason::{
+    NodeNotFound, NodeNotReady, NodeStartupTimeout, NodeWithoutProviderID,
+};
 
 /// Stands for the spec of a create that a lost status may have had on record.
 pub(super) const UNKNOWN_SPEC: &str = "unknown";
@@ -129,6 +132,26 @@ pub struct Failure {
     pub died_at_launch: bool,
 }
 
+/// The likeliest reason why a VM's Node has not joined.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Finding {
+    /// Who must act.
+    pub code: String,
+    /// The stable name of the cause, such as `VersionSkew`.
+    pub reason: String,
+    /// What was found. It never quotes the VM's console.
+    pub message: String,
+    /// What to do about it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub remedy: String,
+    /// The part of the request at fault.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub field: String,
+}
+
 /// The start of a create.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
@@ -243,6 +266,22 @@ impl MachineStatus {
 impl Failure {
     pub(super) fn calls_for_replacement(&self) -> bool {
         self.operation == Operation::HealthCheck && !self.is_about_joined_node()
+    }
+
+    /// Whether a Node that had joined is not Ready, or is gone.
+    pub(super) fn is_unhealthy_node(&self) -> bool {
+        self.reason == NodeNotReady || self.reason == NodeNotFound
+    }
+
+    /// Whether the VM may be healthy, and the fault lies with a Node that has joined.
+    pub(super) fn is_about_joined_node(&self) -> bool {
+        self.is_unhealthy_node() || self.reason == NodeWithoutProviderID
+    }
+
+    /// Whether both failures are one problem with the Node, even if its message has changed.
+    pub(super) fn is_same_node_trouble(&self, other: &Self) -> bool {
+        (self.is_unhealthy_node() && other.is_unhealthy_node())
+            || (self.reason == NodeStartupTimeout && other.reason == NodeStartupTimeout)
     }
 }
 

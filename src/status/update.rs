@@ -2,11 +2,7 @@
 
 use std::time::Duration;
 
-use super::{
-    Event, LastOperation, MachineStatus, Moment, Operation,
-    OperationState::{self, Successful},
-    Rules,
-};
+use super::{Event, LastOperation, MachineStatus, Moment, Operation, OperationState, Rules};
 
 /// A [`Step`](super::Step) in the making.
 pub(super) struct Update<'a> {
@@ -19,11 +15,6 @@ pub(super) struct Update<'a> {
 }
 
 impl Update<'_> {
-    pub fn succeed(&mut self, operation: Operation, description: &str) {
-        self.clear_failure(operation);
-        self.set_operation(operation, Successful, None, description);
-    }
-
     pub fn set_operation(
         &mut self,
         operation: Operation,

@@ -1,4 +1,5 @@
-//! How a VmdriverMachine takes part in the common life cycle, and how it is looked up.
+//! How a VmdriverMachine takes part in the common life cycle, and how machines and templates are
+//! looked up.
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use vmdriver::{
 use super::{
     bootstrap,
     contract::{DEPLOYMENT_LABEL, MACHINE_SET_LABEL, cluster_of},
-    kinds::{Initialization, VmdriverMachine, VmdriverMachineStatus},
+    kinds::{Initialization, VmdriverMachine, VmdriverMachineStatus, VmdriverMachineTemplate},
     ready,
 };
 use crate::{
@@ -56,6 +57,25 @@ impl Cached for VmdriverMachine {
             account.map(Term::Account),
         ];
         terms.into_iter().flatten().collect()
+    }
+}
+
+impl Cached for VmdriverMachineTemplate {
+    type Term = Term;
+
+    fn terms(&self) -> Vec<Term> {
+        let secret = self.spec.template.spec.credentials_secret();
+        let secret = secret.map(|name| Term::Secret(Key::beside(self, name)));
+        cluster_of(self).map(Term::Cluster).into_iter().chain(secret).collect()
+    }
+
+    /// A write of its status must not bring another look-up.
+    fn is_news_after(&self, earlier: &Self) -> bool {
+        let but_version = |template: &Self| kube::api::ObjectMeta {
+            resource_version: None,
+            ..template.metadata.clone()
+        };
+        but_version(self) != but_version(earlier)
     }
 }
 

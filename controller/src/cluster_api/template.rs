@@ -13,15 +13,10 @@ use super::{
     capa,
     contract::{self, Cluster},
     kinds::{NodeInfo, VmdriverMachineTemplate},
-    owner::Term,
     ready,
 };
 use crate::{
-    runtime::{
-        api_server::Key,
-        cache::{Cache, Cached},
-        queue::RESYNC,
-    },
+    runtime::{cache::Cache, queue::RESYNC},
     vm::{lifecycle::Services, secrets::Account},
 };
 
@@ -33,25 +28,6 @@ const GPU_RESOURCES: [(&str, &str); 2] = [("NVIDIA", "nvidia.com/gpu"), ("AMD", 
 pub struct Templates {
     pub services: Arc<Services>,
     pub clusters: Cache<Cluster>,
-}
-
-impl Cached for VmdriverMachineTemplate {
-    type Term = Term;
-
-    fn terms(&self) -> Vec<Term> {
-        let secret = self.spec.template.spec.credentials_secret();
-        let secret = secret.map(|name| Term::Secret(Key::beside(self, name)));
-        contract::cluster_of(self).map(Term::Cluster).into_iter().chain(secret).collect()
-    }
-
-    /// A write of its status must not bring another look-up.
-    fn is_news_after(&self, earlier: &Self) -> bool {
-        let but_version = |template: &Self| kube::api::ObjectMeta {
-            resource_version: None,
-            ..template.metadata.clone()
-        };
-        but_version(self) != but_version(earlier)
-    }
 }
 
 impl Templates {

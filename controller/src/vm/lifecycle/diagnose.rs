@@ -8,14 +8,16 @@ use vmdriver::{
     v1,
 };
 
-use super::{owner::VmOwner, record::Record, schedule::Timer};
+use super::{
+    owner::{DIAGNOSED, VmOwner},
+    record::Record,
+    schedule::Timer,
+};
 use crate::runtime::{
     clock::{after, between, in_whole_seconds},
     events::Event,
 };
 
-/// There from the first diagnosis until the Node joins. False if a check could not be made.
-pub(super) const DIAGNOSED: &str = "Diagnosed";
 /// A Node is overdue after half its startup timeout, or after this if that is sooner.
 const OVERDUE: Duration = Duration::from_mins(5);
 /// The failure of a machine whose time is up waits for the answer, so this is well below a minute.

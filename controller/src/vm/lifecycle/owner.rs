@@ -19,6 +19,10 @@ use crate::{
     },
 };
 
+/// The condition that a status has from the first diagnosis until the Node joins. It is False if a
+/// check could not be made.
+pub(super) const DIAGNOSED: &str = "Diagnosed";
+
 /// A kind whose objects each have one VM, under the object's name.
 pub trait VmOwner: Object {
     /// The kind's whole status.

@@ -14,8 +14,7 @@ use vmdriver::{
 };
 
 use super::{
-    diagnose::DIAGNOSED,
-    owner::{VmOwner, VmStatus},
+    owner::{DIAGNOSED, VmOwner, VmStatus},
     schedule::{Attempt, Timer},
     services::Services,
     slots::{Slot, Slots},
