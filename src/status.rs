@@ -136,6 +136,18 @@ pub enum Observation<'a> {
         /// The first of the findings, or `None` if every check was made and found nothing.
         finding: Option<&'a Error>,
     },
+    /// EC2 definitely had no capacity for the choice of the latest `CreateStarted`. Unlike `Failed`,
+    /// this answers the create without failing the machine, since [`next_choice`] decides what follows.
+    ChoiceRefused,
+    /// [`next_choice`] has no choice left. If the machine's last VM died at launch, the failure lasts
+    /// until a VM runs: EC2 may accept the next launch and end that VM too.
+    OutOfChoices {
+        /// The error that `next_choice` gave.
+        error: &'a Error,
+    },
+    /// As `Vm`, for a machine that is being deleted. A live VM is believed even if the status has it as
+    /// terminated, since its Node would otherwise not be drained.
+    VmToDelete(&'a Vm),
 }
 
 /// All that the rules would otherwise have to read from the world.

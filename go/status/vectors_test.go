@@ -114,6 +114,8 @@ func (s step) observation(t *testing.T) (seen status.Observation, spec string) {
 		switch kind {
 		case "created":
 			return status.Created(&vmdriverv1.CreateVmResponse{Vm: message(t, raw, &vmdriverv1.Vm{})}, nil), ""
+		case "vmToDelete":
+			return status.VmToDelete(message(t, raw, &vmdriverv1.Vm{})), ""
 		case "vm":
 			return status.Seen(message(t, raw, &vmdriverv1.Vm{})), ""
 		}
@@ -143,6 +145,10 @@ func (s step) observation(t *testing.T) (seen status.Observation, spec string) {
 				return status.Diagnosed(nil), ""
 			}
 			return status.Diagnosed(vmdriver.FromProto(message(t, value.Error, &vmdriverv1.Error{}))), ""
+		case "choiceRefused":
+			return status.ChoiceRefused(), ""
+		case "outOfChoices":
+			return status.OutOfChoices(vmdriver.FromProto(message(t, value.Error, &vmdriverv1.Error{}))), ""
 		case "deleteStarted":
 			return status.DeleteStarted(), ""
 		case "deleted":

@@ -51,6 +51,9 @@ impl Rules {
                 update.recalled(provider_id, provisioned_at);
             }
             Observation::Diagnosed { finding } => update.diagnosed(finding),
+            Observation::ChoiceRefused => update.status.pending_create = None,
+            Observation::OutOfChoices { error } => update.out_of_choices(error),
+            Observation::VmToDelete(vm) => update.vm_to_delete(vm),
             Observation::DeleteStarted => update.delete_started(),
             Observation::Deleted { gone } => update.deleted(gone),
             Observation::Failed { operation, error } => update.call_failed(operation, error),
@@ -151,6 +154,12 @@ impl Update<'_> {
         }
     }
 
+    fn out_of_choices(&mut self, error: &Error) {
+        self.keep_pending_create();
+        let follows_a_death = self.status.last_failure.as_ref().is_some_and(|f| f.died_at_launch);
+        self.fail(Operation::Create, error, follows_a_death);
+    }
+
     fn vm_vanished(&mut self, error: &Error) {
         if self.status.provider_id.is_none() {
             return;
@@ -226,6 +235,14 @@ impl Update<'_> {
             self.set_operation(Operation::Delete, Processing, None, "Deleting the machine");
         }
         self.status.deleting = true;
+    }
+
+    fn vm_to_delete(&mut self, vm: &Vm) {
+        let is_ours = self.status.provider_id.as_ref() == Some(&vm.provider_id);
+        if is_ours && state_of(vm).is_some_and(|state| !state.is_dead()) {
+            self.status.vm_state.take_if(|state| *state == VmState::Terminated);
+        }
+        self.vm_seen(vm);
     }
 
     fn deleted(&mut self, gone: bool) {

@@ -146,6 +146,11 @@ fn observe(status: &MachineStatus, observation: &Value, moment: Moment) -> Step 
             let finding = value.get("error").map(|it| message::<v1::Error>("Error", it).into());
             apply(Observation::Diagnosed { finding: finding.as_ref() })
         }
+        "choiceRefused" => apply(Observation::ChoiceRefused),
+        "outOfChoices" => apply(Observation::OutOfChoices {
+            error: &Error::from(message::<v1::Error>("Error", &value["error"])),
+        }),
+        "vmToDelete" => apply(Observation::VmToDelete(&message("Vm", value))),
         "deleteStarted" => apply(Observation::DeleteStarted),
         "deleted" => apply(Observation::Deleted { gone: parse(&value["gone"]) }),
         "failed" => apply(Observation::Failed {

@@ -58,7 +58,7 @@ pub async fn prepare_deletion<'a, K: VmOwner>(
     if let (Ok(scope), Some(id)) = (&scope, record.status.provider_id())
         && let Lookup::Found(vm) = services.vms.look_up(&record.owner.account(), scope, id)
     {
-        believe(record, &vm);
+        record.observe(Observation::VmToDelete(&vm));
         if vm.state() == v1::VmState::Terminated {
             record.observe(Observation::Deleted { gone: true });
             return Ok(Deletion::Done);
@@ -80,7 +80,9 @@ pub async fn prepare_deletion<'a, K: VmOwner>(
         || record.status.core.vm_state == Some(VmState::Terminated)
     {
         match termination.get(record).await {
-            Ok(vm) if record.status.provider_id().is_some() => believe(record, &vm),
+            Ok(vm) if record.status.provider_id().is_some() => {
+                record.observe(Observation::VmToDelete(&vm));
+            }
             // A create that was never answered had launched it.
             Ok(vm) => {
                 record.save_outcome(Timer::Delete, Observation::Created(&vm), None).await?;
@@ -172,15 +174,6 @@ impl<'a> Termination<'a> {
         );
         Ok(Deletion::Waiting)
     }
-}
-
-/// Observes `vm`. The rules take a running VM that was thought dead for a stale view, but here that
-/// mistake would skip a drain, and the opposite one costs nothing.
-fn believe<K: VmOwner>(record: &mut Record<'_, K>, vm: &v1::Vm) {
-    if vm.state().is_live() {
-        record.status.core.vm_state.take_if(|state| *state == VmState::Terminated);
-    }
-    record.observe(Observation::Vm(vm));
 }
 
 /// Changes whenever a delete that failed may now succeed.

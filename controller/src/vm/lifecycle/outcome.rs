@@ -48,32 +48,27 @@ impl Outcome {
                 record.status.choice = Choosing::default();
                 (Observation::Created(vm), launched_from)
             }
+            Self::Failed(error, _) if is_out_of_choices(error) => {
+                record.observe(Observation::ChoiceRefused);
+                (Observation::OutOfChoices { error }, &None)
+            }
+            Self::NotSent(error) if is_out_of_choices(error) => {
+                (Observation::OutOfChoices { error }, &None)
+            }
             Self::Failed(error, launched_from) => {
                 (Observation::Failed { operation, error }, launched_from)
             }
             Self::NotSent(error) => (Observation::NotSent { operation, error }, &None),
-            // The machine has not failed, so all that the refusal does is answer its create.
             Self::FellBack => {
-                record.status.core.pending_create = None;
+                record.observe(Observation::ChoiceRefused);
                 return Some(Duration::ZERO);
             }
         };
-        let standing = record.status.core.last_failure.as_ref();
-        let follows_a_death = standing.is_some_and(|failure| failure.died_at_launch);
-        let retry_after = record.apply_outcome(Timer::Create, seen, launched_from.clone());
-        // EC2 has been accepting launches and then ending their VMs. So the next launch that it accepts
-        // must not count as a recovery, which would also start the back-off afresh.
-        if follows_a_death
-            && self.used_up_the_choices()
-            && let Some(failure) = &mut record.status.core.last_failure
-        {
-            failure.died_at_launch = true;
-        }
-        retry_after
+        record.apply_outcome(Timer::Create, seen, launched_from.clone())
     }
+}
 
-    fn used_up_the_choices(&self) -> bool {
-        let (Self::Failed(error, _) | Self::NotSent(error)) = self else { return false };
-        error.is_capacity_error() && error.field() == "choices"
-    }
+/// Whether `error` is the one in which `next_choice` sums up the capacity errors of all choices.
+fn is_out_of_choices(error: &Error) -> bool {
+    error.is_capacity_error() && error.field() == "choices" && !error.outcome_unknown()
 }

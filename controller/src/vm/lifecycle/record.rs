@@ -325,7 +325,10 @@ impl<'a, K: VmOwner> Record<'a, K> {
         }
         match (self.status.provider_id(), seen) {
             (None, _) => (self.status.details, self.launched_from) = (VmDetails::default(), None),
-            (Some(id), Observation::Vm(vm) | Observation::Created(vm)) if id == vm.provider_id => {
+            (
+                Some(id),
+                Observation::Vm(vm) | Observation::VmToDelete(vm) | Observation::Created(vm),
+            ) if id == vm.provider_id => {
                 self.status.details.update(vm);
             }
             _ => {}
