@@ -11,6 +11,7 @@ mod choices;
 mod clock;
 mod cluster_api;
 mod crds;
+mod deletion;
 mod diagnosis;
 mod drain;
 mod harm;

@@ -10,13 +10,13 @@ use prost_reflect::prost::Message;
 use tracing::info;
 use vmdriver::{
     Error, Reason,
-    status::{Observation, Operation, Retry, VmState},
+    status::{Observation, Operation, VmState},
     v1,
 };
 
 use super::{
     follow::{doubt_not_found, node_vouches},
-    owner::{VmOwner, VmStatus},
+    owner::VmOwner,
     record::Record,
     schedule::Timer,
     slots::Slot,
@@ -153,8 +153,7 @@ impl<'a> Termination<'a> {
         record: &mut Record<'_, K>,
         error: &Error,
     ) -> kube::Result<Deletion<'a>> {
-        let cannot_ask = self.scope.is_err() || rules_out_a_vm(&record.status, error);
-        if error.is(Reason::VmNotFound) || (cannot_ask && !record.status.may_have_vm()) {
+        if has_no_vm(record, error) {
             record.observe(Observation::Deleted { gone: true });
             return Ok(Deletion::Done);
         }
@@ -182,13 +181,16 @@ fn inputs(scope: &Result<v1::Scope, Error>, node_is_ready: bool) -> String {
     digest(&[&scope, &[node_is_ready.into()]])
 }
 
-/// For an object whose every create definitely failed: whether its creates did not even get as far as
-/// EC2, so that a look-up which fails with `error` need not hold it back.
-fn rules_out_a_vm(status: &VmStatus, error: &Error) -> bool {
-    let create_stopped_short = status.core.last_failure.as_ref().is_some_and(|failure| {
-        (failure.operation, failure.retry) == (Operation::Create, Retry::Permanent)
-            && failure.cloud_code.is_empty()
-    });
-    let look_up_stopped_short = !error.is_retryable() && error.cloud().is_none();
-    create_stopped_short || look_up_stopped_short || error.code() == v1::ErrorCode::InvalidParameter
+/// Whether the object is known to have no VM, now that a get or a delete has failed with `error`.
+fn has_no_vm<K: VmOwner>(record: &Record<'_, K>, error: &Error) -> bool {
+    if error.is(Reason::VmNotFound) {
+        return true;
+    }
+    // The driver knows of a launch under this name.
+    if error.is(Reason::LaunchUnsettled) || error.is(Reason::VmNotVisible) {
+        return false;
+    }
+    // Each create is recorded before it is sent. If all have definitely failed, nothing was launched,
+    // and a look-up that fails in the same way must not keep the object for ever.
+    !record.status.may_have_vm()
 }

@@ -9,7 +9,10 @@ use sha2::{Digest, Sha256};
 use vmdriver::testkit::mock::{Fault, ready};
 
 use super::OURS;
-use crate::{api_server::text, world::World};
+use crate::{
+    api_server::text,
+    world::{World, key},
+};
 
 fn set_bootstrap(world: &World, name: &str, value: &[u8], format: Option<&str>) {
     let format = format.map(|format| ByteString(format.into()));
@@ -44,7 +47,24 @@ async fn a_machine_that_is_being_deleted_gets_no_vm() {
     world.add_worker("a", json!({}));
     world.patch("machines", "a", json!({ "metadata": { "finalizers": ["hook"] } }));
     world.delete("machines", "a");
-    world.throughout(60, "there is no VM", |world| world.cloud.vms().is_empty()).await;
+    // Its twin shows that the provider runs, and that nothing else keeps such a worker from a VM.
+    world.add_worker("twin", json!({}));
+    world.until_ready_is("twin", "VmRunning").await;
+    world.throughout(60, "only the twin has a VM", |world| world.cloud.vms().len() == 1).await;
+    assert_eq!(world.ready("a")["reason"], "Creating");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_whose_key_never_worked_is_deleted_and_releases_its_secret() {
+    let mut world = World::with_provider(&[]).await;
+    world.patch("secrets", "aws", json!({ "data": key("wrong") }));
+    world.add_worker("a", json!({}));
+    world.until_ready_is("a", "AuthFailure").await;
+    world.delete("secrets", "aws");
+    world.delete(OURS, "a");
+    let all_gone =
+        |world: &World| world.ours("a").is_null() && world.api.get("secrets", "aws").is_none();
+    assert!(world.until("its end", all_gone).await < 5);
 }
 
 #[tokio::test(start_paused = true)]
