@@ -8,5 +8,6 @@ pub mod metrics;
 pub mod notices;
 pub mod secrets;
 pub mod spec;
+pub mod user_data;
 pub mod watch;
 pub mod wiring;

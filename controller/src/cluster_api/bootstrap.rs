@@ -8,7 +8,10 @@ use kube::ResourceExt;
 use vmdriver::{ControllerReason, Error};
 
 use super::contract::Machine;
-use crate::runtime::api_server::{ApiServer, brief};
+use crate::{
+    runtime::api_server::{ApiServer, brief},
+    vm::user_data::check_source,
+};
 
 /// The field of a failure that the bootstrap data is to blame for.
 pub const FIELD: &str = "Machine.spec.bootstrap";
@@ -27,6 +30,7 @@ pub async fn user_data(server: &ApiServer, machine: &Machine) -> Result<Vec<u8>,
         Ok(secret) => secret.ok_or_else(|| unavailable("does not exist"))?,
         Err(error) => return Err(unavailable(&format!("cannot be read: {}", brief(&error)))),
     };
+    check_source(&secret)?;
     let mut data = secret.data.unwrap_or_default();
     let value = data.remove("value").ok_or_else(|| unavailable("has no key value"))?.0;
     fit(value, data.get("format").map(|format| format.0.trim_ascii()))

@@ -106,6 +106,7 @@ impl Secrets {
 
     pub fn user_data(&self, secret: &Key, key: &str) -> Result<Vec<u8>, Error> {
         let secret = self.find(secret, USER_DATA)?;
+        super::user_data::check_source(&secret)?;
         let missing = || invalid(&secret, USER_DATA, &format!("has no key {key}"));
         value(&secret, key).map(<[u8]>::to_vec).ok_or_else(missing)
     }

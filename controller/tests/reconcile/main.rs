@@ -27,4 +27,5 @@ mod restore;
 mod secrets;
 mod storms;
 mod uninstall;
+mod user_data;
 mod world;

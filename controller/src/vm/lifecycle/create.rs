@@ -15,7 +15,7 @@ use super::{
     record::Record,
     schedule::Timer,
 };
-use crate::runtime::digest::digest;
+use crate::{runtime::digest::digest, vm::user_data};
 
 /// What an object asks to have launched.
 pub struct Launch {
@@ -177,11 +177,13 @@ fn request<K: VmOwner>(
     spec: Result<v1::VmSpec, Error>,
 ) -> Result<v1::CreateVmRequest, Error> {
     record.services.secrets.check_held(&record.owner.account())?;
+    let (scope, spec) = (record.scope()?, spec?);
+    user_data::check_contents(&spec.user_data, &scope)?;
     Ok(v1::CreateVmRequest {
-        scope: Some(record.scope()?),
+        scope: Some(scope),
         name: record.owner.name_any(),
         uid: record.owner.uid().unwrap_or_default(),
-        spec: Some(spec?),
+        spec: Some(spec),
         ..v1::CreateVmRequest::default()
     })
 }

@@ -68,6 +68,21 @@ async fn a_worker_whose_key_never_worked_is_deleted_and_releases_its_secret() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_bootstrap_secret_with_credentials_is_refused() {
+    let mut world = World::with_provider(&[]).await;
+    world.add_worker("a", json!({}));
+    world.patch(
+        "secrets",
+        "aws",
+        json!({ "data": { "value": ByteString("#cloud-config".into()) } }),
+    );
+    world.patch("machines", "a", json!({ "spec": { "bootstrap": { "dataSecretName": "aws" } } }));
+    world.until_ready_is("a", "UserDataHoldsCredentials").await;
+    assert_eq!(world.ours("a")["status"]["lastFailure"]["field"], "Machine.spec.bootstrap");
+    assert!(world.cloud.vms().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_drivers_identity_is_only_for_the_namespaces_that_are_allowed_it() {
     let mut world = World::with_provider(&["--own-identity-namespaces=other,testing"]).await;
     world.add_secret("role", json!({ "roleARN": ByteString(ready::ROLE.into()) }));
