@@ -78,3 +78,20 @@ groups:
           severity: warning
         annotations:
           summary: The API server keeps refusing the controller's work on a {{ $labels.kind }}. Its log says why.
+
+      # A new leader reports none until its first search, so both rules look back a few minutes.
+      - alert: VmdriverOrphanedVms
+        expr: max(max_over_time(vmdriver_controller_orphaned_vms[3m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: VMs run that belong to no Machine. The OrphanedVm events on the controller's Lease name them.
+
+      - alert: VmdriverClusterNameShared
+        expr: max(max_over_time(vmdriver_controller_foreign_vms[3m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Another Kubernetes cluster has VMs under this cluster's name. See the ClusterNameShared events on the controller's Lease.

@@ -77,3 +77,18 @@ tests:
           - exp_labels: { pool: stuck, reason: DrainBlocked, severity: warning }
             exp_annotations:
               summary: The pool stuck waits with DrainBlocked. Its condition Blocked names the cause.
+
+  - name: orphans and another cluster's VMs raise alerts through a change of leader, unless they soon go
+    interval: 1m
+    input_series:
+      - { series: 'vmdriver_controller_leader{instance="b"}', values: 1x60 }
+      - { series: 'vmdriver_controller_orphaned_vms{instance="a"}', values: 2x9 stale }
+      - { series: 'vmdriver_controller_orphaned_vms{instance="b"}', values: _x10 0 2x9 0x40 }
+      - { series: 'vmdriver_controller_foreign_vms{instance="b"}', values: 3x5 0x20 1x35 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 18m
+        exp_samples: [{ labels: '{alertname="VmdriverOrphanedVms"}', value: 1 }]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 50m
+        exp_samples: [{ labels: '{alertname="VmdriverClusterNameShared"}', value: 1 }]

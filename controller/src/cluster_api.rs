@@ -2,7 +2,7 @@
 //!
 //! Cluster API scales, rolls, drains and removes Nodes. For each worker it clones a
 //! [`VmdriverMachineTemplate`] into a [`VmdriverMachine`], and this provider gives that one VM, with the
-//! steps in [`common::lifecycle`](crate::vm::lifecycle). It never talks to a workload cluster.
+//! steps in [`vm::lifecycle`](crate::vm::lifecycle). It never talks to a workload cluster.
 
 mod app;
 mod bootstrap;
@@ -13,6 +13,7 @@ mod inherit;
 mod kinds;
 mod machine;
 mod options;
+mod orphans;
 mod owner;
 mod ready;
 mod replacement;

@@ -11,6 +11,7 @@ use super::{
     kinds::{VmdriverMachine, VmdriverMachineTemplate},
     machine::Machines,
     options::Options,
+    orphans,
     owner::Term,
     secrets::{self, CredentialSecrets},
     template::Templates,
@@ -26,6 +27,7 @@ use crate::{
         credentials::Credentials,
         lifecycle::Services,
         metrics::MachineMetrics,
+        orphans::OrphanSearch,
         secrets::{NamesSecrets, Secrets},
         wiring::Wiring,
     },
@@ -71,7 +73,7 @@ impl Options {
 
 /// Spawns all that the leader does. Dropping the tasks ends it as a crash would.
 pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
-    let Leader { server, driver, telemetry, .. } = leader;
+    let Leader { server, driver, telemetry, lease } = leader;
     let caches = Caches::default();
     let queues = Queues::default();
     let policy = secrets::policy(options);
@@ -85,6 +87,14 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
 
     let machines =
         Machines { services: services.clone(), caches: caches.clone(), metrics: metrics.clone() };
+    let search = OrphanSearch::new(
+        services.clone(),
+        caches.infra_machines.clone(),
+        options.orphan_age,
+        &telemetry,
+        lease,
+    );
+    let orphans = orphans::run(search, services.clone(), caches.clone());
     let templates = Templates { services: services.clone(), clusters: caches.clusters.clone() };
     let credentials = Credentials {
         services: services.clone(),
@@ -110,6 +120,7 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
     wiring.reconcile(&queues.infra_machines, &caches.infra_machines, machines, Machines::reconcile);
     wiring.reconcile(&queues.templates, &caches.templates, templates, Templates::reconcile);
     wiring.reconcile(&queues.secrets, &caches.secrets, secrets, CredentialSecrets::reconcile);
+    wiring.run(orphans);
     wiring.publish(metrics);
     wiring.start()
 }

@@ -3,15 +3,21 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 
 use super::{
-    contract::{Cluster, Machine},
+    contract::{Cluster, MOVED_ANNOTATION, Machine},
     kinds::{VmdriverMachine, VmdriverMachineTemplate},
     owner::Term,
 };
 use crate::{
     runtime::{api_server::Key, cache::Cache, queue::Queue},
-    vm::{lifecycle::Services, secrets::Account, watch::News, wiring::Wake},
+    vm::{
+        lifecycle::{Services, VmOwner},
+        secrets::Account,
+        watch::News,
+        wiring::Wake,
+    },
 };
 
 #[derive(Clone, Default)]
@@ -40,10 +46,7 @@ pub struct Waker {
 
 impl Wake for Waker {
     fn accounts(&self) -> Vec<Account> {
-        self.caches.infra_machines.terms(|term| match term {
-            Term::Account(account) => Some(account.clone()),
-            _ => None,
-        })
+        self.caches.infra_machines.terms(Term::account)
     }
 
     fn vms_changed(&self, news: News<'_>) {
@@ -65,6 +68,10 @@ impl Wake for Waker {
 impl Waker {
     pub fn infra_machine_changed(&self, infra_machine: &VmdriverMachine) {
         self.queues.infra_machines.add(Key::of(infra_machine));
+        // Its VM now belongs to another management cluster, and is no orphan.
+        if infra_machine.annotations().contains_key(MOVED_ANNOTATION) {
+            self.services.accounts_to_search.remove(&infra_machine.account());
+        }
         if let Some(secret) = infra_machine.spec.worker.credentials_secret() {
             self.queues.secrets.add(Key::beside(infra_machine, secret));
         }

@@ -21,7 +21,7 @@ const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
 /// Makes any MachineHealthCheck that selects the Machine have it replaced.
 pub const REMEDIATE_ANNOTATION: &str = "cluster.x-k8s.io/remediate-machine";
 /// `clusterctl move` sets it just before it deletes an object that it has copied.
-const MOVED_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+pub const MOVED_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize)]
 #[kube(group = "cluster.x-k8s.io", version = "v1beta2", kind = "Cluster", namespaced)]
@@ -88,6 +88,11 @@ pub struct Reference {
 impl Cluster {
     pub fn has_infrastructure(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.initialization.infrastructure_provisioned)
+    }
+
+    /// Whether it has its infrastructure and is not paused.
+    pub fn is_active(&self) -> bool {
+        self.has_infrastructure() && !self.spec.paused
     }
 }
 

@@ -1,8 +1,10 @@
 //! The provider's command line.
 
+use std::time::Duration;
+
 use clap::{Parser, builder::NonEmptyStringValueParser};
 
-use crate::runtime::options::CommonOptions;
+use crate::runtime::options::{CommonOptions, period};
 
 /// Gives Cluster API's worker Machines their EC2 VMs, through a vmdriver.
 ///
@@ -24,6 +26,11 @@ pub struct Options {
     #[arg(long, env = "VMDRIVER_OWN_IDENTITY_NAMESPACES", value_name = "NAMESPACES")]
     #[arg(value_delimiter = ',')]
     pub own_identity_namespaces: Vec<String>,
+
+    /// How old a VM with no VmdriverMachine must be before it is reported as an orphan
+    #[arg(long, env = "VMDRIVER_ORPHAN_AGE", value_name = "TIME", default_value = "10m")]
+    #[arg(value_parser = period)]
+    pub orphan_age: Duration,
 
     #[command(flatten)]
     pub common: CommonOptions,

@@ -33,6 +33,15 @@ pub enum Term {
     Account(Account),
 }
 
+impl Term {
+    pub fn account(&self) -> Option<Account> {
+        match self {
+            Self::Account(account) => Some(account.clone()),
+            _ => None,
+        }
+    }
+}
+
 impl VmdriverMachine {
     pub(super) fn deployment(&self) -> Option<Key> {
         self.labels().get(DEPLOYMENT_LABEL).map(|name| Key::beside(self, name))

@@ -78,12 +78,15 @@ impl Templates {
         let worker = &template.spec.template.spec;
         let inheritance = capa::inheritance(server, cluster).await?;
         let (region, cluster_name) = inheritance.place(worker);
-        let scope = secrets.scope(&Account {
+        let account = Account {
             namespace: template.namespace().unwrap_or_default(),
             cluster: Some(cluster_name),
             region,
             secret: worker.credentials_secret().map(str::to_owned),
-        })?;
+        };
+        let scope = secrets.scope(&account)?;
+        // A MachineDeployment can have lost all its machines, and their VMs can still run.
+        self.services.accounts_to_search.add(account);
         let (spec, choices) = inheritance.complete(worker)?;
         let request =
             v1::ResolveSpecRequest { scope: Some(scope), spec: Some(spec), choices: Some(choices) };

@@ -30,8 +30,9 @@ use crate::{
         credentials::Credentials,
         lifecycle::Services,
         metrics::MachineMetrics,
+        orphans::OrphanSearch,
         secrets::{NamesSecrets, Secrets},
-        wiring::Wiring,
+        wiring::{Wake, Wiring},
     },
 };
 
@@ -116,16 +117,23 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
         machines: caches.machines.clone(),
         term: MachineTerm::Secret,
     };
+    let search = OrphanSearch::new(
+        services.clone(),
+        caches.machines.clone(),
+        options.orphan_age,
+        &telemetry,
+        lease,
+    );
     let orphans = Orphans {
         services: services.clone(),
-        machines: caches.machines.clone(),
         drainer,
-        age: options.orphan_age,
+        nodes,
+        namespace: machine_namespace(options, &server).to_owned(),
         delete: options.delete_orphans,
-        lease,
     };
 
     let namespace = Some(machine_namespace(options, &server));
+    let watched = waker.clone();
     let mut wiring = Wiring::new(services, telemetry, waker);
     wiring.watch(&caches.machines, Selection::of::<Machine>(namespace), Waker::machine_changed);
     wiring.watch(&caches.pools, Selection::of::<MachinePool>(namespace), Waker::pool_changed);
@@ -135,7 +143,7 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
     wiring.reconcile(&queues.pools, &caches.pools, pools, Pools::reconcile);
     wiring.reconcile(&queues.secrets, &caches.secrets, credentials, Credentials::reconcile);
     wiring.run(dead_nodes);
-    wiring.run(orphans.run());
+    wiring.run(orphans.run(search, move || watched.accounts()));
     if let Some(binding) = machine_binding(options, &server) {
         wiring.run(access::hold_binding(server, binding, move || holds_anything(&caches)));
     }

@@ -8,7 +8,6 @@ use std::{sync::Arc, time::Duration};
 use kube::ResourceExt;
 use tokio::time::sleep;
 use tracing::warn;
-use vmdriver::v1;
 
 use super::{
     api::{Machine, MachineTerm},
@@ -29,8 +28,7 @@ const INTERVAL: Duration = Duration::from_secs(30);
 pub async fn remove(services: Arc<Services>, machines: Cache<Machine>, nodes: Arc<NodeReader>) {
     loop {
         sleep(INTERVAL).await;
-        let terminated = services.vms.select(|vm| vm.state() == v1::VmState::Terminated);
-        for provider_id in terminated.into_keys() {
+        for provider_id in services.vms.terminated() {
             // With no details, only the instance id matches. The address may be another VM's by now.
             let vm = VmIdentity::new(&provider_id, &VmDetails::default(), None, false);
             for node in nodes.cached_of(&vm) {

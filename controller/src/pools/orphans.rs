@@ -1,147 +1,86 @@
-//! VMs that this controller made and that no Machine accounts for.
+//! What the controller does with the VMs that no Machine accounts for.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
+use std::sync::Arc;
+
+use vmdriver::{
+    ControllerReason::{OrphanDeleted, OrphanedVm},
+    v1,
 };
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::ObjectReference;
-use tokio::time::{Instant, sleep};
-use tracing::warn;
-use vmdriver::v1;
-
-use super::{api::Machine, drain::Drainer};
+use super::{
+    api::Machine,
+    drain::Drainer,
+    nodes::{NodeReader, VmIdentity},
+};
 use crate::{
-    runtime::{api_server::brief, cache::Cache, events::Event},
-    vm::lifecycle::Services,
+    runtime::events::Event,
+    vm::{
+        details::VmDetails,
+        lifecycle::Services,
+        orphans::{Orphan, OrphanSearch},
+        secrets::Account,
+    },
 };
-
-/// Often enough to keep the event from expiring.
-const REMIND: Duration = Duration::from_mins(5);
 
 pub struct Orphans {
     pub services: Arc<Services>,
-    pub machines: Cache<Machine>,
     pub drainer: Arc<Drainer>,
-    /// How old a VM must be to count as an orphan.
-    pub age: Duration,
+    pub nodes: Arc<NodeReader>,
+    /// The namespace of the Machines.
+    pub namespace: String,
     /// Whether orphans are terminated, rather than only reported.
     pub delete: bool,
-    /// An orphan has no object of its own, so its events are about this one.
-    pub lease: ObjectReference,
 }
 
 impl Orphans {
-    pub async fn run(self) {
-        let (server, age) = (&self.services.server, self.age);
-        let mut reported = HashMap::<String, (Event, Instant)>::new();
+    /// Searches the accounts that are `in_use` and the driver's own, for ever.
+    pub async fn run(self, mut search: OrphanSearch<Machine>, in_use: impl Fn() -> Vec<Account>) {
+        let drivers_own = Account {
+            namespace: self.namespace.clone(),
+            cluster: None,
+            region: String::new(),
+            secret: None,
+        };
+        // With no details, only a Node that names the VM's id counts.
+        let has_node = |vm: &v1::Vm| {
+            let vm = VmIdentity::new(&vm.provider_id, &VmDetails::default(), None, true);
+            !self.nodes.cached_of(&vm).is_empty()
+        };
         loop {
-            sleep(age.min(Duration::from_mins(1))).await;
-            let now = server.clock.now();
-            let machines = self.machines.all();
-            // By id as well as by name, since anyone can change a VM's Name tag.
-            let held: HashSet<_> =
-                machines.iter().filter_map(|machine| machine.provider_id()).collect();
-            let mut suspects = self.services.vms.select(|vm| !held.contains(&vm.provider_id));
-            suspects.retain(|_, (key, _, vm)| {
-                is_orphan(vm, self.machines.get(key).as_deref(), age, now)
-            });
-            reported.retain(|id, (_, at)| suspects.contains_key(id) || at.elapsed() < 2 * REMIND);
-
-            for (id, (key, scope, vm)) in suspects {
-                let earlier = reported.get(&id);
-                if !self.delete && earlier.is_some_and(|(_, at)| at.elapsed() < REMIND) {
-                    continue;
+            let mut accounts = in_use();
+            accounts.push(drivers_own.clone());
+            for orphan in search.next(accounts, &has_node).await {
+                if !self.delete || !orphan.is_surely_ours {
+                    search.report(&orphan, orphan.warning()).await;
+                } else if search.confirm(&orphan).await {
+                    let event = self.drain_and_terminate(&orphan).await;
+                    search.report(&orphan, event).await;
                 }
-                // The cache alone is not enough to condemn a VM.
-                match server.api::<Machine>(&key.namespace).get_opt(&vm.name).await {
-                    Ok(machine) if is_orphan(&vm, machine.as_ref(), age, now) => {}
-                    Ok(_) => continue,
-                    Err(error) => {
-                        warn!(
-                            provider_id = id,
-                            "cannot tell if it is an orphan: {}",
-                            brief(&error)
-                        );
-                        continue;
-                    }
-                }
-                let mut event = self.deal_with(scope, vm).await;
-                event.first_seen = Some(now);
-                if let Some((earlier, _)) =
-                    earlier.filter(|(earlier, _)| earlier.note == event.note)
-                {
-                    event = Event { count: earlier.count.saturating_add(1), ..earlier.clone() };
-                }
-                event.clone().publish(server, self.lease.clone()).await;
-                reported.insert(id, (event, Instant::now()));
             }
         }
     }
 
-    async fn deal_with(&self, scope: v1::Scope, vm: v1::Vm) -> Event {
-        let orphan = format!("The VM {} ({}) belongs to no Machine", vm.provider_id, vm.name);
-        if !self.delete {
-            let note = format!("{orphan}. Delete it, or run the controller with --delete-orphans.");
-            return Event::warning("OrphanedVm", "Get", note);
-        }
-        if let Err(wait) = self.drainer.drain_orphan(&vm).await {
+    async fn drain_and_terminate(&self, orphan: &Orphan) -> Event {
+        let (vm, described) = (&orphan.vm, orphan.describe());
+        if let Err(wait) = self.drainer.drain_orphan(vm).await {
             let note =
-                format!("{orphan}, and is deleted once its Node is drained: {}", wait.message);
-            return Event::warning("OrphanedVm", "Delete", note);
+                format!("{described}, and is deleted once its Node is drained: {}", wait.message);
+            return Event::warning(OrphanedVm, "Delete", note);
         }
-        let (scope, name, provider_id) = (Some(scope), vm.name, vm.provider_id);
-        let request = v1::DeleteVmRequest { scope, name, provider_id, ..Default::default() };
+        let request = v1::DeleteVmRequest {
+            scope: Some(orphan.scope.clone()),
+            name: vm.name.clone(),
+            provider_id: vm.provider_id.clone(),
+            ..Default::default()
+        };
         match self.services.driver.delete_vm(request).await {
             Ok(_) => {
-                Event::normal("OrphanDeleted", "Delete", format!("{orphan}, and was deleted."))
+                Event::normal(OrphanDeleted, "Delete", format!("{described}, and was deleted."))
             }
-            Err(error) => Event::warning(
-                "OrphanedVm",
-                "Delete",
-                format!("{orphan}, and cannot be deleted: {error}"),
-            ),
+            Err(error) => {
+                let note = format!("{described}, and cannot be deleted: {error}");
+                Event::warning(OrphanedVm, "Delete", note)
+            }
         }
-    }
-}
-
-/// `machine` is the one with the VM's name. While it has no provider id, it may yet adopt the VM.
-fn is_orphan(vm: &v1::Vm, machine: Option<&Machine>, age: Duration, now: Timestamp) -> bool {
-    let cutoff = now.as_second().saturating_sub_unsigned(age.as_secs());
-    let has_another =
-        |machine: &Machine| machine.provider_id().is_some_and(|id| id != vm.provider_id);
-    vm.state().is_live()
-        && !vm.name.is_empty()
-        && vm.launch_time.is_some_and(|launched| launched.seconds <= cutoff)
-        && machine.is_none_or(has_another)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_an_old_live_vm_that_no_machine_can_claim_is_an_orphan() {
-        let mut vm = v1::Vm { name: "a".into(), provider_id: "i-1".into(), ..v1::Vm::default() };
-        vm.set_state(v1::VmState::Running);
-        vm.launch_time = Some(std::time::UNIX_EPOCH.into());
-        let orphan = |vm: &v1::Vm, machine_has: Option<Option<&str>>, now| {
-            let machine = machine_has.map(|id| {
-                let mut machine = Machine::new("a", Default::default());
-                machine.status.get_or_insert_default().vm.core.provider_id = id.map(str::to_owned);
-                machine
-            });
-            let now = Timestamp::from_second(now).unwrap();
-            is_orphan(vm, machine.as_ref(), Duration::from_secs(600), now)
-        };
-        assert!(orphan(&vm, None, 600));
-        assert!(orphan(&vm, Some(Some("i-2")), 600));
-        assert!(!orphan(&vm, None, 599));
-        assert!(!orphan(&vm, Some(None), 600));
-        assert!(!orphan(&vm, Some(Some("i-1")), 600));
-        vm.set_state(v1::VmState::Terminating);
-        assert!(!orphan(&vm, None, 600));
     }
 }

@@ -5,6 +5,7 @@
 //! status before it is sent, so a controller that is killed at any moment loses no VM. The VM's id
 //! is also stored outside the status, so that a restore from a backup loses none either.
 
+mod adopt;
 mod candidates;
 mod choose;
 mod create;

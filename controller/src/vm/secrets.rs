@@ -147,7 +147,7 @@ impl Secrets {
         Err(not_found(message, CREDENTIALS).with_remedy(remedy))
     }
 
-    fn check_own_identity(&self, namespace: &str) -> Result<(), Error> {
+    pub fn check_own_identity(&self, namespace: &str) -> Result<(), Error> {
         let allowed = self.policy.own_identity_in.as_ref();
         if allowed.is_none_or(|allowed| allowed.iter().any(|name| name == namespace)) {
             return Ok(());

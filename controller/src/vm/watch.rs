@@ -2,10 +2,14 @@
 
 mod follower;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 use vmdriver::{Error, client::Client, v1};
 
@@ -13,12 +17,8 @@ use super::{
     notices::VmNotice,
     secrets::{Account, Secrets},
 };
-use crate::runtime::api_server::Key;
 use follower::{Follower, View};
 pub use follower::{Listener, News};
-
-/// A watch outlives its last machine by this much, so that an orphan is still found.
-const LINGER: Duration = Duration::from_hours(1);
 
 #[derive(Default)]
 pub struct VmWatches(Mutex<HashMap<Account, Watch>>);
@@ -36,7 +36,6 @@ pub enum Lookup {
 struct Watch {
     scope: v1::Scope,
     view: Arc<Mutex<View>>,
-    last_needed: Instant,
     task: AbortOnDropHandle<()>,
 }
 
@@ -62,7 +61,7 @@ impl VmWatches {
         })
     }
 
-    /// Why the account's notices cannot be watched: for want of rights, say, or with an older driver.
+    /// Why the account's notices cannot be watched, such as a missing IAM permission.
     pub fn notice_failure(&self, account: &Account) -> Option<Error> {
         self.read(account, |view| view.notice_outage.error.clone())
     }
@@ -77,21 +76,17 @@ impl VmWatches {
         read(&self.0.lock().get(account)?.view.lock())
     }
 
-    /// The VMs that `wanted` picks from every current listing, by provider id. Each comes with
-    /// its namespace and name, and with a scope that reaches it.
-    pub fn select(
-        &self,
-        wanted: impl Fn(&v1::Vm) -> bool,
-    ) -> HashMap<String, (Key, v1::Scope, v1::Vm)> {
-        let mut selected = HashMap::new();
-        for (account, watch) in self.0.lock().iter() {
+    /// The provider ids of the VMs that a current listing shows as terminated.
+    pub fn terminated(&self) -> HashSet<String> {
+        let mut terminated = HashSet::new();
+        for watch in self.0.lock().values() {
             let view = watch.view.lock();
-            for (id, vm) in view.vms.iter().filter(|(_, vm)| view.current && wanted(vm)) {
-                let key = Key::new(&account.namespace, &vm.name);
-                selected.insert(id.clone(), (key, watch.scope.clone(), vm.clone()));
+            if view.current {
+                let dead = view.vms.values().filter(|vm| vm.state() == v1::VmState::Terminated);
+                terminated.extend(dead.map(|vm| vm.provider_id.clone()));
             }
         }
-        selected
+        terminated
     }
 
     /// Starts and stops watches, for ever, as `accounts` come, go and change their credentials.
@@ -103,7 +98,7 @@ impl VmWatches {
         listener: Listener,
     ) {
         loop {
-            self.adjust(accounts(), secrets, |account, scope, view| {
+            self.adjust(accounts().into_iter().collect(), secrets, |account, scope, view| {
                 let (driver, listener) = (driver.clone(), listener.clone());
                 let follower = Follower { driver, listener, account, scope, view };
                 AbortOnDropHandle::new(tokio::spawn(follower.follow()))
@@ -114,7 +109,7 @@ impl VmWatches {
 
     fn adjust(
         &self,
-        needed: Vec<Account>,
+        needed: HashSet<Account>,
         secrets: &Secrets,
         mut spawn: impl FnMut(Account, v1::Scope, Arc<Mutex<View>>) -> AbortOnDropHandle<()>,
     ) {
@@ -126,16 +121,16 @@ impl VmWatches {
             "a watch of VMs has ended"
         );
         watches.retain(|account, watch| {
-            watch.last_needed.elapsed() < LINGER
+            needed.contains(account)
                 && secrets.scope(account).is_ok_and(|scope| scope == watch.scope)
         });
         for account in needed {
-            if let Some(watch) = watches.get_mut(&account) {
-                watch.last_needed = Instant::now();
-            } else if let Ok(scope) = secrets.scope(&account) {
+            if !watches.contains_key(&account)
+                && let Ok(scope) = secrets.scope(&account)
+            {
                 let view = Arc::<Mutex<View>>::default();
                 let task = spawn(account.clone(), scope.clone(), view.clone());
-                watches.insert(account, Watch { scope, view, last_needed: Instant::now(), task });
+                watches.insert(account, Watch { scope, view, task });
             }
         }
     }

@@ -5,6 +5,7 @@
 mod crashes;
 mod inheritance;
 mod life;
+mod orphans;
 mod refusals;
 mod templates;
 mod zones;

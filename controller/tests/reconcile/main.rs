@@ -21,6 +21,7 @@ mod life;
 mod nodes;
 mod notices;
 mod outages;
+mod ownership;
 mod permissions;
 mod repair;
 mod restore;

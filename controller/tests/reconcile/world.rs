@@ -67,6 +67,7 @@ impl World {
             telemetry: Telemetry::new("test"),
             controller: JoinSet::new(),
         };
+        world.add("namespaces", "kube-system", json!({}));
         world.add_secret("aws", key(ready::SECRET));
         world.add_secret("bootstrap", json!({ "userData": ByteString("join".into()) }));
         world.start();

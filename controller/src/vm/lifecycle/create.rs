@@ -8,6 +8,7 @@ use serde_json::json;
 use vmdriver::{Error, Reason, status::Observation, v1};
 
 use super::{
+    adopt::{add_tag, check_may_adopt, recorded_spec},
     candidates::Images,
     choose::Chooser,
     outcome::Outcome,
@@ -91,8 +92,10 @@ async fn choose_and_send<K: VmOwner>(
             next.map_or_else(|error| Outcome::Failed(error, launched_from), |_| Outcome::FellBack)
         }
         Outcome::Found(vm, None) => {
-            let digest_of = |choice: &v1::Choice| spec_digest(&request, Some(choice));
-            match chooser.earlier_choice_of(record, &vm, digest_of).await {
+            let status = &record.status.core;
+            let digest_of = |choice: &v1::Choice| recorded_spec(status, &request, Some(choice));
+            let earlier_choice = chooser.earlier_choice_of(record, &vm, digest_of).await;
+            match earlier_choice {
                 // Only a create with the VM's own choice does the steps that follow its launch.
                 Some(choice) => {
                     record.status.choice.go_back_to(choice.clone());
@@ -112,10 +115,12 @@ async fn find_earlier_vm<K: VmOwner>(record: &Record<'_, K>) -> Result<Option<v1
     if !core.was_lost() || core.provider_id.is_some() || core.pending_create.is_some() {
         return Ok(None);
     }
-    match record.services.driver.get_vm(record.get_request(record.scope()?)).await {
-        Err(error) if error.is(Reason::VmNotFound) => Ok(None),
-        answer => answer.map(|found| found.vm),
-    }
+    let vm = match record.services.driver.get_vm(record.get_request(record.scope()?)).await {
+        Err(error) if error.is(Reason::VmNotFound) => return Ok(None),
+        answer => answer?.vm.unwrap_or_default(),
+    };
+    check_may_adopt(record, &vm).await?;
+    Ok(Some(vm))
 }
 
 async fn send<K: VmOwner>(
@@ -127,10 +132,14 @@ async fn send<K: VmOwner>(
     // A create that carries a provider id only finishes that VM.
     let launches = record.status.provider_id().is_none();
     let launched_from = launches.then(|| record.owner.launch_digest(choice.as_ref()));
-    let spec = spec_digest(&request, choice.as_ref());
+    let spec = recorded_spec(&record.status.core, &request, choice.as_ref());
+    if let Err(error) = add_tag(record, &mut request, &spec).await {
+        return Ok(Outcome::NotSent(error));
+    }
     record.observe(Observation::CreateStarted { spec: &spec });
     // This fails if the cache was behind, so nothing is launched from an old view.
     record.save().await?;
+    services.accounts_to_search.add(record.owner.account());
 
     request.provider_id = record.status.provider_id().unwrap_or_default().to_owned();
     request.last_create_time = record.status.core.last_create_time(Some(&spec));
@@ -145,12 +154,19 @@ async fn send<K: VmOwner>(
             services.driver.create_chosen_vm(request).await.map(|it| (it.vm, it.spec_differs))
         }
     };
-    Ok(match answer.map(|(vm, spec_differs)| (vm.unwrap_or_default(), spec_differs)) {
-        Ok((vm, false)) => Outcome::Launched(vm.into(), launched_from),
-        Ok((vm, true)) if sent_another_spec => Outcome::Found(vm.into(), None),
+    let vm = match answer {
+        Ok((vm, true)) => vm.unwrap_or_default(),
+        Ok((vm, false)) => {
+            return Ok(Outcome::Launched(vm.unwrap_or_default().into(), launched_from));
+        }
+        Err(error) => return Ok(Outcome::Failed(error, launched_from)),
+    };
+    // The name already had a VM from another spec, so this create launched nothing.
+    Ok(match check_may_adopt(record, &vm).await {
+        Err(error) => Outcome::Failed(error, None),
+        Ok(()) if sent_another_spec => Outcome::Found(vm.into(), None),
         // An earlier object of this name launched it.
-        Ok((vm, true)) => Outcome::found(&record.owner, vm),
-        Err(error) => Outcome::Failed(error, launched_from),
+        Ok(()) => Outcome::found(&record.owner, vm),
     })
 }
 
@@ -199,14 +215,4 @@ fn inputs(
     let images = json!(launch.pinned_images).to_string();
     let generation = owner.meta().generation.unwrap_or_default();
     digest(&[&generation.to_be_bytes(), &request, &choices, images.as_bytes()])
-}
-
-/// Differs for each choice, so that the driver hears of a launch that another one may have made.
-/// The uid salts it, since it goes into the status and covers the user data.
-fn spec_digest(request: &v1::CreateVmRequest, choice: Option<&v1::Choice>) -> String {
-    let spec = request.spec.as_ref().map(Message::encode_to_vec).unwrap_or_default();
-    match choice {
-        Some(choice) => digest(&[request.uid.as_bytes(), &spec, &choice.encode_to_vec()]),
-        None => digest(&[request.uid.as_bytes(), &spec]),
-    }
 }

@@ -9,12 +9,14 @@ use kube::ResourceExt;
 use prost_reflect::prost::Message;
 use tracing::info;
 use vmdriver::{
+    ControllerReason::VmOfAnotherCluster,
     Error, Reason,
     status::{Observation, Operation, VmState},
     v1,
 };
 
 use super::{
+    adopt::check_may_adopt,
     follow::{doubt_not_found, node_vouches},
     owner::VmOwner,
     record::Record,
@@ -28,6 +30,8 @@ use crate::{
 
 /// How often a VM on its way out is asked after, should the watch not show it.
 const POLL: Duration = Duration::from_secs(30);
+/// Twice the driver's default visibility window: by then EC2 shows the VM of any launch.
+const SURELY_VISIBLE: Duration = Duration::from_mins(10);
 
 /// Where a deletion stands.
 pub enum Deletion<'a> {
@@ -83,8 +87,11 @@ pub async fn prepare_deletion<'a, K: VmOwner>(
             Ok(vm) if record.status.provider_id().is_some() => {
                 record.observe(Observation::VmToDelete(&vm));
             }
-            // A create that was never answered had launched it.
             Ok(vm) => {
+                if let Err(error) = check_may_adopt(record, &vm).await {
+                    return termination.failed(record, &error).await;
+                }
+                // A create that was never answered had launched it.
                 record.save_outcome(Timer::Delete, Observation::Created(&vm), None).await?;
             }
             Err(error) => return termination.failed(record, &error).await,
@@ -189,6 +196,12 @@ fn has_no_vm<K: VmOwner>(record: &Record<'_, K>, error: &Error) -> bool {
     // The driver knows of a launch under this name.
     if error.is(Reason::LaunchUnsettled) || error.is(Reason::VmNotVisible) {
         return false;
+    }
+    // The name's only live VM is another cluster's. Once ours could no longer be hidden, there is none.
+    if error.reason() == VmOfAnotherCluster {
+        let clock = &record.services.server.clock;
+        let mut creates = record.status.core.creates.iter();
+        return creates.all(|create| clock.since(create.started_at) >= SURELY_VISIBLE);
     }
     // Each create is recorded before it is sent. If all have definitely failed, nothing was launched,
     // and a look-up that fails in the same way must not keep the object for ever.

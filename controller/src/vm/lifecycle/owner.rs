@@ -60,6 +60,12 @@ pub trait VmOwner: Object {
     fn vm_status(&self) -> Option<&VmStatus> {
         self.status().map(AsRef::as_ref)
     }
+
+    /// From the status, or else from the stored VM, which is written first and outlives the status.
+    fn provider_id(&self) -> Option<String> {
+        let in_status = self.vm_status().and_then(VmStatus::provider_id).map(str::to_owned);
+        in_status.or_else(|| Some(self.stored_vm()?.provider_id))
+    }
 }
 
 /// The part of a status that is the same for every kind.

@@ -1,11 +1,11 @@
 //! What the steps of all objects of one kind share.
 
-use vmdriver::{client::Client, status::Rules};
+use vmdriver::{Error, client::Client, status::Rules};
 
 use super::{schedule::Schedule, slots::Slots};
 use crate::{
     runtime::{api_server::ApiServer, queue::Queue},
-    vm::{secrets::Secrets, watch::VmWatches},
+    vm::{accounts::AccountsToSearch, cluster_uid::ClusterUid, secrets::Secrets, watch::VmWatches},
 };
 
 /// How many of the reconciles under way may be creates, and how many deletes. The driver paces
@@ -22,6 +22,8 @@ pub struct Services {
     pub secrets: Secrets,
     pub vms: VmWatches,
     pub schedule: Schedule,
+    pub accounts_to_search: AccountsToSearch,
+    cluster_uid: ClusterUid,
     pub(super) create_slots: Slots,
     pub(super) delete_slots: Slots,
     pub(super) diagnose_slots: Slots,
@@ -45,9 +47,16 @@ impl Services {
             secrets,
             vms: VmWatches::default(),
             schedule: Schedule::default(),
+            accounts_to_search: AccountsToSearch::default(),
+            cluster_uid: ClusterUid::default(),
             create_slots: Slots::new(CALL_SLOTS, queue.clone()),
             delete_slots: Slots::new(CALL_SLOTS, queue.clone()),
             diagnose_slots: Slots::new(DIAGNOSE_SLOTS, queue.clone()),
         }
+    }
+
+    /// The UID that tells this Kubernetes cluster's VMs from another's.
+    pub async fn cluster_uid(&self) -> Result<&str, Error> {
+        self.cluster_uid.get(&self.server).await
     }
 }

@@ -1,0 +1,75 @@
+//! Tags a launch with this cluster's UID, and decides whether a VM that was found by name is the
+//! object's own.
+
+use prost_reflect::prost::Message;
+use vmdriver::{ControllerReason::VmOfAnotherCluster, Error, status::MachineStatus, v1};
+
+use super::{owner::VmOwner, record::Record};
+use crate::{runtime::digest::digest, vm::cluster_uid};
+
+/// In a status's record of a create, this prefix says that the launch had the tag.
+const TAGGED: &str = "tagged-";
+/// A VM has at most 50 tags, and the driver and the controller add five others to the spec's.
+const MAX_SPEC_TAGS: usize = 44;
+
+/// What the status records for a create of `request` with `choice`, before [`add_tag`].
+///
+/// It differs for each choice, so that the driver hears of a launch that another choice may have made.
+/// The object's uid salts it, since it covers the user data.
+pub(super) fn recorded_spec(
+    status: &MachineStatus,
+    request: &v1::CreateVmRequest,
+    choice: Option<&v1::Choice>,
+) -> String {
+    let spec = request.spec.as_ref().map(Message::encode_to_vec).unwrap_or_default();
+    let untagged = match choice {
+        Some(choice) => digest(&[request.uid.as_bytes(), &spec, &choice.encode_to_vec()]),
+        None => digest(&[request.uid.as_bytes(), &spec]),
+    };
+    // Tags are part of the client token, so a create that was sent without the tag is repeated without.
+    let mut sent = status.creates.iter().chain(&status.pending_create);
+    let was_sent_untagged = sent.any(|create| create.spec == untagged);
+    let is_full = request.spec.as_ref().is_some_and(|spec| spec.tags.len() > MAX_SPEC_TAGS);
+    if was_sent_untagged || is_full { untagged } else { format!("{TAGGED}{untagged}") }
+}
+
+/// Adds the cluster's UID to the request's tags, if its [`recorded_spec`] says so.
+pub(super) async fn add_tag<K: VmOwner>(
+    record: &Record<'_, K>,
+    request: &mut v1::CreateVmRequest,
+    recorded_spec: &str,
+) -> Result<(), Error> {
+    if recorded_spec.starts_with(TAGGED) {
+        let uid = record.services.cluster_uid().await?.to_owned();
+        request.spec.get_or_insert_default().tags.insert(cluster_uid::TAG.to_owned(), uid);
+    }
+    Ok(())
+}
+
+/// Fails unless the object may take `vm`, which has its name, as its own.
+pub(super) async fn check_may_adopt<K: VmOwner>(
+    record: &Record<'_, K>,
+    vm: &v1::Vm,
+) -> Result<(), Error> {
+    let status = &record.status.core;
+    // No other cluster has a random name too, so it identifies the VM of a restored object.
+    let has_random_name = record.owner.meta().generate_name.is_some();
+    if status.provider_id.as_ref() == Some(&vm.provider_id)
+        || (status.was_lost() && has_random_name)
+    {
+        return Ok(());
+    }
+    let is_ours = match cluster_uid::of(vm) {
+        Some(uid) => uid == record.services.cluster_uid().await?,
+        // A lost status has such a record too.
+        None => status.creates.iter().any(|create| !create.spec.starts_with(TAGGED)),
+    };
+    if is_ours {
+        return Ok(());
+    }
+    let message = format!(
+        "the VM {} has this machine's name, but is not tagged as launched by this Kubernetes cluster",
+        vm.provider_id
+    );
+    Err(VmOfAnotherCluster.error(message).with_field("name"))
+}
