@@ -95,7 +95,7 @@ impl Machines {
         self.services.secrets.hold(&record.owner.account()).await?;
         if record.status.provider_id().is_some() {
             self.follow(record, owners).await?;
-            replacement::ask_if_due(record, &owners.machine).await?;
+            replacement::ask_if_due(record, &owners.machine, &self.caches.infra_machines).await?;
         }
         if record.status.core.needs_create() && !is_deleting(&*owners.machine) {
             let launch = self.launch(&record.owner, owners).await;

@@ -221,6 +221,32 @@ async fn a_mark_follows_what_aws_announces_and_a_persons_mark_stays() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn machines_that_retire_together_are_marked_one_by_one_while_there_is_time() {
+    let mut world = World::with_provider(&[]).await;
+    for name in ["a", "b", "c"] {
+        world.add_worker(name, json!({}));
+        world.until_ready_is(name, "VmRunning").await;
+        world.report_node(name);
+    }
+    for name in ["a", "b", "c"] {
+        let (code, after) = ("instance-retirement".to_owned(), Duration::from_mins(25));
+        world.cloud.change_vm(&world.vm_id(name), VmChange::Schedule { code, after });
+    }
+    world.until("the first mark", |world| !mark(world, "a").is_null()).await;
+    world.throughout(60, "b waits for a", |world| mark(world, "b").is_null()).await;
+
+    world.add_worker("new", json!({}));
+    world.delete(OURS, "a");
+    world.throughout(60, "b waits for the new Node", |world| mark(world, "b").is_null()).await;
+    world.report_node("new");
+    assert!(world.until("the second mark", |world| !mark(world, "b").is_null()).await < 40);
+
+    // Nothing replaces b, and c waits only until ten minutes before its end.
+    assert!(world.until("the third mark", |world| !mark(world, "c").is_null()).await > 200);
+    assert_eq!(world.live_vms().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_overdue_node_gets_its_diagnosis_and_may_still_join() {
     let mut world = World::with_provider(&[]).await;
     let line = "error execution phase preflight: unable to fetch the kubeadm-config ConfigMap: failed \
