@@ -3,7 +3,7 @@
 //! The rules are pure: they read no clock, draw no random number and do no I/O. A controller tells
 //! [`Rules::machine`] what it observed, writes the status if it changed, publishes the events and
 //! comes back after the delay. [`Rules::pool`] sums up a pool's machines, and [`next_choice`] says how
-//! a machine falls back when EC2 has no room.
+//! a machine falls back when EC2 has no capacity.
 //!
 //! ```
 //! use vmdriver::status::{MachineStatus, Moment, Observation, Operation, Rules};

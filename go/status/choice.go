@@ -17,7 +17,7 @@ const maxRefusals = 64
 type ChoiceStatus struct {
 	// Current is the choice that creates are sent with.
 	Current *StoredChoice `json:"current,omitempty"`
-	// Refused holds the choices that had no room in this round. A round ends when none is left to try.
+	// Refused holds the choices that had no capacity in this round. A round ends when none is left to try.
 	Refused []RefusedChoice `json:"refused,omitempty"`
 }
 
@@ -31,7 +31,7 @@ type StoredChoice struct {
 	Zone           string   `json:"zone,omitempty"`
 }
 
-// RefusedChoice is a choice that had no room, and what it met.
+// RefusedChoice is a choice that had no capacity, and what it met.
 type RefusedChoice struct {
 	InstanceType string `json:"instanceType"`
 	Subnet       string `json:"subnet"`
@@ -48,7 +48,7 @@ type RefusedChoice struct {
 // gives an error.
 //
 //   - The stored choice is kept while the outcome of its create is unknown.
-//   - After a definite lack of room it moves on: to the zone with the fewest of the pool's other
+//   - After a definite capacity error it moves on: to the zone with the fewest of the pool's other
 //     machines, and there to the first of the candidates.
 //   - Any other failure is returned, since another choice would not cure it.
 //   - When no choice is left, the error says what each one met, and the next attempt starts afresh.
@@ -92,7 +92,7 @@ func NeedsCandidates(stored ChoiceStatus, failure error) bool {
 	return !e.OutcomeUnknown && (IsLackOfRoom(e) || blamesTheSpec)
 }
 
-// IsLackOfRoom says whether EC2 had no room for the VM, so that another type, zone or market may succeed.
+// IsLackOfRoom says whether EC2 had no capacity for the VM, so that another type, zone or market may succeed.
 func IsLackOfRoom(err error) bool {
 	if err == nil {
 		return false

@@ -35,7 +35,7 @@ func (f *Failure) continueFrom(earlier *Failure, uncounted int32) {
 	f.Count = add(add(earlier.Count, uncounted), 1)
 	if f.hasCauseOf(earlier) {
 		f.DiedAtLaunch = f.DiedAtLaunch || earlier.DiedAtLaunch
-		// A restarted driver grants a new grace to a fault that has used its own up.
+		// A restarted driver starts the grace period again, and so reports the fault as retryable.
 		if earlier.Retry == Permanent && f.Code != codeTransient {
 			f.Retry = Permanent
 		}
@@ -70,7 +70,7 @@ func (u *update) fail(operation Operation, err *vmdriver.Error, diedAtLaunch boo
 }
 
 func (u *update) record(failure Failure, retryAfter time.Duration) {
-	standing := u.LastFailure
+	current := u.LastFailure
 	u.linkToHistory(&failure)
 
 	lasted := u.moment.since(failure.FirstSeen)
@@ -78,9 +78,9 @@ func (u *update) record(failure Failure, retryAfter time.Duration) {
 	failure.Warned = failure.Warned || warns
 	u.requeueAfter = u.delay(&failure, retryAfter, lasted)
 
-	repeats := failure.hasCauseOf(standing) && failure.Retry == standing.Retry &&
-		failure.Warned == standing.Warned && failure.DiedAtLaunch == standing.DiedAtLaunch
-	if repeats && u.moment.since(standing.LastSeen) < u.rules.RefreshInterval {
+	repeats := failure.hasCauseOf(current) && failure.Retry == current.Retry &&
+		failure.Warned == current.Warned && failure.DiedAtLaunch == current.DiedAtLaunch
+	if repeats && u.moment.since(current.LastSeen) < u.rules.RefreshInterval {
 		u.uncounted = add(u.uncounted, 1)
 		return
 	}
@@ -89,16 +89,16 @@ func (u *update) record(failure Failure, retryAfter time.Duration) {
 	if warns {
 		u.events = append(u.events, Event{"Warning", failure.Reason, failure.Operation, failure.note(), failure.FirstSeen, failure.Count})
 	}
-	u.stand(failure)
+	u.setFailure(failure)
 }
 
-// stand makes failure the one that stands.
-func (u *update) stand(failure Failure) {
+// setFailure makes failure the current one.
+func (u *update) setFailure(failure Failure) {
 	u.setOperation(failure.Operation, StateFailed, failure.Code, failure.Reason+": "+failure.Message)
 	u.LastFailure = &failure
 }
 
-// clearFailure clears whatever stands. Only the operation that failed can be said to recover.
+// clearFailure clears the current failure. There is a Recovered event only if the same operation had failed.
 func (u *update) clearFailure(succeeded Operation) {
 	u.uncounted = 0
 	for _, failure := range []*Failure{take(&u.InterruptedFailure), take(&u.LastFailure)} {
@@ -111,16 +111,16 @@ func (u *update) clearFailure(succeeded Operation) {
 
 func (u *update) linkToHistory(failure *Failure) {
 	interrupted := take(&u.InterruptedFailure)
-	switch standing := u.LastFailure; {
+	switch current := u.LastFailure; {
 	case !u.failed(failure.Operation):
-	case failure.hasCauseOf(standing), failure.isSameNodeTrouble(standing), failure.Code == codeTransient && standing.Code == codeTransient:
-		// Two transient causes that take turns must still back off, and warn.
-		failure.continueFrom(standing, u.uncounted)
+	case failure.hasCauseOf(current), failure.isSameNodeTrouble(current), failure.Code == codeTransient && current.Code == codeTransient:
+		// Two transient causes that alternate must still back off, and warn.
+		failure.continueFrom(current, u.uncounted)
 		u.InterruptedFailure = interrupted
 	case failure.Code == codeTransient:
 		// Throttling or a driver's restart does not show that the fault is gone.
-		u.InterruptedFailure = copyOf(standing)
-		u.InterruptedFailure.Count = add(standing.Count, u.uncounted)
+		u.InterruptedFailure = copyOf(current)
+		u.InterruptedFailure.Count = add(current.Count, u.uncounted)
 	case failure.hasCauseOf(interrupted):
 		failure.continueFrom(interrupted, 0)
 	}
@@ -144,7 +144,7 @@ func (u *update) delay(failure *Failure, asked, lasted time.Duration) time.Durat
 		return time.Duration(wait-jitter(wait/10)) * time.Millisecond
 	}
 	asked = cmp.Or(max(asked, 0), time.Second)
-	// Leaves room for the jitter, so that machines stay spread once they reach the limit.
+	// Stop short of the limit by the jitter's share, so that machines stay spread once they reach the limit.
 	wait := min(asked.Milliseconds()+lasted.Milliseconds(), u.rules.MaxBackoff.Milliseconds()/6*5)
 	return max(time.Duration(wait+jitter(wait/5))*time.Millisecond, asked)
 }

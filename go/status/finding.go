@@ -7,7 +7,7 @@ import (
 	vmdriverv1 "vmdriver.invalid/vmdriver/api/v1"
 )
 
-// Leaves room for the Node's words and our own in a message of 1,024 bytes.
+// A failure's message has 1,024 bytes, and must also hold the Node's message and our own text.
 const maxFindingMessage = 384
 
 // Finding is the likeliest reason why a VM's Node has not joined.

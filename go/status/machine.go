@@ -16,7 +16,7 @@ const (
 	reasonVmTerminated = "VmTerminated"
 	// Whichever spec comes next, the latest create with another spec is one of the last two.
 	specsKept = 2
-	// Stands for the spec of a create that a lost status may have had on record.
+	// The spec that is recorded after a status was lost, when any spec may have been sent.
 	unknownSpec = "unknown"
 )
 
@@ -97,7 +97,7 @@ func (u *update) created(vm *vmdriverv1.Vm) {
 	u.adopt(vm.GetProviderId())
 	if u.InterruptedFailure != nil && u.InterruptedFailure.DiedAtLaunch {
 		u.uncounted = 0
-		u.stand(*take(&u.InterruptedFailure))
+		u.setFailure(*take(&u.InterruptedFailure))
 	}
 	awaitsRunning := u.LastFailure != nil && u.LastFailure.DiedAtLaunch
 	if !awaitsRunning && !u.failed(OperationHealthCheck) {

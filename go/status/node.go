@@ -16,7 +16,7 @@ const (
 	reasonNodeNotFound          = "NodeNotFound"
 	reasonNodeWithoutProviderID = "NodeWithoutProviderID"
 	nodeDeleted                 = "the Node was deleted"
-	// Leaves room for our own words in a message of 1,024 bytes.
+	// A failure's message has 1,024 bytes, and must also hold our own text.
 	maxNodeMessage = 512
 )
 

@@ -39,7 +39,7 @@ type PoolStatus struct {
 	// cannot be looked at has not.
 	FailedReplicas int32 `json:"failedReplicas"`
 	// FailedMachines has up to 20 machines on which a failure stands, a failed look included: the
-	// commonest cause first, and every cause that there is room for.
+	// commonest cause first, and as many causes as possible.
 	FailedMachines []FailedMachine `json:"failedMachines,omitempty"`
 	// RecentFailures has the last 10 causes of the past day, newest first, whether or not they still stand.
 	RecentFailures []RecentFailure `json:"recentFailures,omitempty"`

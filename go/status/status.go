@@ -110,7 +110,7 @@ type Event struct {
 	Count int32
 }
 
-// SpecHash stands for what a request launches, for [CreateStarted] and [MachineStatus.LastCreateTime].
+// SpecHash is a hash of what a request launches, for [CreateStarted] and [MachineStatus.LastCreateTime].
 // Should protobuf's encoding change between builds, a repeat only waits as a changed spec does.
 func SpecHash(request *vmdriverv1.CreateVmRequest) string {
 	// A request that cannot be encoded cannot be sent either.

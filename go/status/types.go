@@ -34,7 +34,7 @@ type MachineStatus struct {
 	LastOperation *LastOperation `json:"lastOperation,omitempty"`
 	// LastFailure is the failure that stands, until its operation succeeds.
 	LastFailure *Failure `json:"lastFailure,omitempty"`
-	// InterruptedFailure may still stand behind the TRANSIENT one in LastFailure.
+	// InterruptedFailure is an earlier failure that the TRANSIENT one in LastFailure may be hiding.
 	InterruptedFailure *Failure `json:"interruptedFailure,omitempty"`
 	// PendingCreate is the create that has been started and not answered.
 	PendingCreate *CreateRecord `json:"pendingCreate,omitempty"`
@@ -88,7 +88,7 @@ type Failure struct {
 
 // CreateRecord is the start of a create.
 type CreateRecord struct {
-	// Spec stands for the spec that was sent.
+	// Spec is a hash of the spec that was sent.
 	Spec      string      `json:"spec"`
 	StartedAt metav1.Time `json:"startedAt,omitzero"`
 }

@@ -13,13 +13,13 @@ import (
 )
 
 const (
-	// How often the driver lets a create through to see whether room is back.
+	// How often the driver lets a create through to see whether capacity is back.
 	recheckEvery = 30 * time.Second
-	// Leaves room in an error's 1,024 bytes to say how much was left out.
+	// An error's message has 1,024 bytes, and must also say how much was left out.
 	maxUsedUpBytes = 960
 )
 
-// The reasons that show a lack of room, and for each whether nobody has to act on it.
+// The reasons of capacity errors, and for each whether nobody has to act on it.
 var passesByItself = map[string]bool{
 	"InsufficientCapacity":     true,
 	"InsufficientSpotCapacity": true,
@@ -39,7 +39,7 @@ func usedUp(refusals []RefusedChoice) *vmdriver.Error {
 			Message: "choices: there is no candidate to choose from", Remedy: "Correct the field that the error names.",
 		}
 	}
-	// While any choice may get room by itself, nobody has to act.
+	// While any choice may get capacity by itself, nobody has to act.
 	leading := slices.MinFunc(refusals, func(a, b RefusedChoice) int {
 		rank := map[bool]int{true: 0, false: 1}
 		return cmp.Or(rank[passesByItself[a.Reason]]-rank[passesByItself[b.Reason]], cmp.Compare(a.Reason, b.Reason))

@@ -25,7 +25,7 @@ pub struct ChoiceStatus {
     /// The choice that creates are sent with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub current: Option<StoredChoice>,
-    /// The choices that had no room in this round. A round ends when none is left to try.
+    /// The choices that had no capacity in this round. A round ends when none is left to try.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused: Vec<RefusedChoice>,
 }
@@ -56,7 +56,7 @@ pub struct StoredChoice {
     pub zone: String,
 }
 
-/// A choice that had no room. Its image and groups are left out, since room does not depend on them.
+/// A choice that had no capacity. Its image and groups are left out, since capacity does not depend on them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
@@ -92,7 +92,7 @@ pub struct NextChoice {
 /// gives an error.
 ///
 /// - The stored choice is kept while the outcome of its create is unknown.
-/// - After a definite lack of room it moves on: to the zone with the fewest of the pool's other
+/// - After a definite capacity error it moves on: to the zone with the fewest of the pool's other
 ///   machines, by `machines_by_zone`, and there to the first of the `candidates`.
 /// - Any other failure is returned, since another choice would not cure it.
 /// - When no choice is left, the error says what each one met, and the next attempt starts afresh.
@@ -164,7 +164,9 @@ impl ChoiceStatus {
         let best = open.min_by_key(|(choice, refusal)| {
             (refusal.is_some(), machines_by_zone.get(&choice.zone).copied().unwrap_or_default())
         });
-        if let Some(&(choice, _)) = best.filter(|_| self.refused.len() < MAX_REFUSALS) {
+        if self.refused.len() < MAX_REFUSALS
+            && let Some(&(choice, _)) = best
+        {
             self.current = Some(choice.clone().into());
             return Ok(choice.clone());
         }

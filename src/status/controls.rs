@@ -84,8 +84,9 @@ impl PoolStatus {
 
 /// Nodes that never join count too: they are more evidence of a cause outside the machines.
 fn is_unhealthy(member: &Member<'_>) -> bool {
-    let failure = member.status.last_failure.as_ref().filter(|_| !member.deleting);
-    failure.is_some_and(|f| f.is_unhealthy_node() || f.reason == NodeStartupTimeout)
+    let failure = member.status.last_failure.as_ref();
+    !member.deleting
+        && failure.is_some_and(|f| f.is_unhealthy_node() || f.reason == NodeStartupTimeout)
 }
 
 fn repair_allowed(unhealthy: usize, limit: u32, moment: Moment) -> Condition {

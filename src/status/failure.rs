@@ -11,7 +11,7 @@ use crate::{
 
 const TRANSIENT: &str = "TRANSIENT";
 const MAX_NOTE_BYTES: usize = 1024;
-/// For a retryable error that names no delay.
+/// The delay after a retryable error that names none.
 const DEFAULT_RETRY: Duration = Duration::from_secs(1);
 
 impl Failure {
@@ -36,7 +36,7 @@ impl Failure {
         self.warned = earlier.warned;
         if self.has_cause_of(earlier) {
             self.died_at_launch |= earlier.died_at_launch;
-            // A restarted driver grants a new grace to a fault that has used its own up.
+            // A restarted driver starts the grace period again, and so reports the fault as retryable.
             if earlier.retry == Retry::Permanent && !self.is_transient() {
                 self.retry = Retry::Permanent;
             }
@@ -54,8 +54,8 @@ impl Update<'_> {
     }
 
     fn record(&mut self, mut failure: Failure, retry_after: Option<Duration>) {
-        let standing = self.status.last_failure.take();
-        self.link_to_history(&mut failure, standing.as_ref());
+        let current = self.status.last_failure.take();
+        self.link_to_history(&mut failure, current.as_ref());
 
         let lasted = self.moment.since(failure.first_seen);
         let warns = failure.is_urgent() || lasted >= self.rules.warn_after;
@@ -63,13 +63,13 @@ impl Update<'_> {
         self.retry_after = Some(self.delay(&failure, retry_after, lasted));
 
         let verdict = |f: &Failure| (f.retry, f.warned, f.died_at_launch);
-        if let Some(standing) = standing
-            && standing.has_cause_of(&failure)
-            && verdict(&standing) == verdict(&failure)
-            && self.moment.since(standing.last_seen) < self.rules.refresh_interval
+        if let Some(current) = current
+            && current.has_cause_of(&failure)
+            && verdict(&current) == verdict(&failure)
+            && self.moment.since(current.last_seen) < self.rules.refresh_interval
         {
             self.uncounted = self.uncounted.saturating_add(1);
-            self.status.last_failure = Some(standing);
+            self.status.last_failure = Some(current);
             return;
         }
 
@@ -84,11 +84,11 @@ impl Update<'_> {
                 count: failure.count,
             });
         }
-        self.stand(failure);
+        self.set_failure(failure);
     }
 
-    /// Makes `failure` the one that stands.
-    pub(super) fn stand(&mut self, failure: Failure) {
+    /// Makes `failure` the current one.
+    pub(super) fn set_failure(&mut self, failure: Failure) {
         let description = format!("{}: {}", failure.reason, failure.message);
         let code = Some(failure.code.clone());
         self.set_operation(failure.operation, OperationState::Failed, code, &description);
@@ -100,7 +100,7 @@ impl Update<'_> {
         self.set_operation(operation, OperationState::Successful, None, description);
     }
 
-    /// Clears whatever failure stands. Only the operation that failed can be said to recover.
+    /// Clears the current failure. There is a `Recovered` event only if the same operation had failed.
     pub(super) fn clear_failure(&mut self, succeeded: Operation) {
         self.uncounted = 0;
         let cleared = [self.status.interrupted_failure.take(), self.status.last_failure.take()];
@@ -118,7 +118,8 @@ impl Update<'_> {
     }
 
     fn first_sight(&self, operation: Operation, error: &Error, died_at_launch: bool) -> Failure {
-        let finding = self.status.finding.as_ref().filter(|_| error.reason() == NodeStartupTimeout);
+        let is_timeout = error.reason() == NodeStartupTimeout;
+        let finding = if is_timeout { self.status.finding.as_ref() } else { None };
         let cloud = error.cloud().cloned().unwrap_or_default();
         Failure {
             operation,
@@ -139,22 +140,20 @@ impl Update<'_> {
         }
     }
 
-    fn link_to_history(&mut self, failure: &mut Failure, standing: Option<&Failure>) {
+    fn link_to_history(&mut self, failure: &mut Failure, current: Option<&Failure>) {
         let interrupted = self.status.interrupted_failure.take();
-        let Some(standing) = standing.filter(|f| f.operation == failure.operation) else { return };
+        let Some(current) = current.filter(|f| f.operation == failure.operation) else { return };
 
-        // Two transient causes that take turns must still back off, and warn.
-        let both_transient = standing.is_transient() && failure.is_transient();
-        if standing.has_cause_of(failure)
-            || both_transient
-            || standing.is_same_node_trouble(failure)
+        // Two transient causes that alternate must still back off, and warn.
+        let both_transient = current.is_transient() && failure.is_transient();
+        if current.has_cause_of(failure) || both_transient || current.is_same_node_trouble(failure)
         {
-            failure.continue_from(standing, self.uncounted);
+            failure.continue_from(current, self.uncounted);
             self.status.interrupted_failure = interrupted;
         } else if failure.is_transient() {
             // Throttling or a driver's restart does not show that the fault is gone.
-            let count = standing.count.saturating_add(self.uncounted);
-            self.status.interrupted_failure = Some(Failure { count, ..standing.clone() });
+            let count = current.count.saturating_add(self.uncounted);
+            self.status.interrupted_failure = Some(Failure { count, ..current.clone() });
         } else if let Some(resumed) = interrupted.filter(|f| f.has_cause_of(failure)) {
             failure.continue_from(&resumed, 0);
         }
@@ -173,7 +172,7 @@ impl Update<'_> {
             return Duration::from_millis(wait - jitter(wait / 10));
         }
         let asked = asked.filter(|asked| !asked.is_zero()).unwrap_or(DEFAULT_RETRY);
-        // Leaves room for the jitter, so that machines stay spread once they reach the limit.
+        // Stop short of the limit by the jitter's share, so that machines stay spread once they reach it.
         let wait = millis(asked.saturating_add(lasted)).min(millis(self.rules.max_backoff) / 6 * 5);
         Duration::from_millis(wait + jitter(wait / 5)).max(asked)
     }
@@ -188,7 +187,7 @@ pub(super) fn code_name(code: ErrorCode) -> &'static str {
     }
 }
 
-/// The message gives way to the remedy, since the status has it in full.
+/// An event's note. If it is too long the message is cut, not the remedy: the status has both in full.
 fn note(failure: &Failure) -> String {
     let cut = |text: &str, limit: usize| text[..text.floor_char_boundary(limit)].to_owned();
     let remedy = match failure.remedy.as_str() {

@@ -7,13 +7,13 @@ use crate::{
     v1::ErrorCode::{FailedDependency, InvalidParameter, Unauthorized},
 };
 
-/// Leaves room for the Node's words and our own in a message of 1,024 bytes.
+/// A failure's message has 1,024 bytes, and must also hold the Node's message and our own text.
 const MAX_MESSAGE: usize = 384;
 
 impl Finding {
     /// The failure of a Node that never joined, with this finding's code, remedy and field.
     pub(super) fn blamed_for(&self, failure: &Error) -> Error {
-        // Never TRANSIENT: that would say that nobody has to act on a Node that stays away.
+        // The code is never TRANSIENT, since someone has to act on a Node that does not join.
         let named = |&code: &_| code_name(code) == self.code;
         let code = [Unauthorized, InvalidParameter].into_iter().find(named);
         let remedy = if self.remedy.is_empty() { failure.remedy() } else { &self.remedy };
@@ -26,7 +26,11 @@ impl Finding {
 impl Update<'_> {
     pub(super) fn diagnosed(&mut self, finding: Option<&Error>) {
         let awaits_node = self.status.provider_id.is_some() && self.status.joined_at.is_none();
-        self.status.finding = finding.filter(|_| awaits_node).map(|finding| Finding {
+        if !awaits_node {
+            self.status.finding = None;
+            return;
+        }
+        self.status.finding = finding.map(|finding| Finding {
             code: code_name(finding.code()).to_owned(),
             reason: finding.reason().to_owned(),
             message: one_line(finding.message(), MAX_MESSAGE),

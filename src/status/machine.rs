@@ -112,7 +112,7 @@ impl Update<'_> {
         self.adopt(&vm.provider_id);
         if let Some(death) = self.status.interrupted_failure.take_if(|f| f.died_at_launch) {
             self.uncounted = 0;
-            self.stand(death);
+            self.set_failure(death);
         }
         let outlasts = |f: &Failure| f.died_at_launch || f.operation == Operation::HealthCheck;
         if !self.status.last_failure.as_ref().is_some_and(outlasts) {
@@ -143,9 +143,9 @@ impl Update<'_> {
                 _ => self.vm_vanished(error),
             };
         }
-        let standing = self.status.last_failure.as_ref().map(|failure| failure.operation);
-        if operation == Operation::Get && standing.is_some_and(|other| other != operation) {
-            // A failed look must not hide what is known to be wrong.
+        let current = self.status.last_failure.as_ref().map(|failure| failure.operation);
+        if operation == Operation::Get && current.is_some_and(|other| other != operation) {
+            // A failed look-up must not hide what is known to be wrong.
             self.retry_after = Some(self.rules.max_backoff);
         } else {
             // The VM died while the create waited for it.
@@ -169,9 +169,9 @@ impl Update<'_> {
             return;
         }
         // EC2 forgets a dead VM after an hour, and the cause of its death must outlive that.
-        match self.status.last_failure.clone().filter(|_| before.is_some_and(VmState::is_dead)) {
-            Some(death) => self.fail_again(death),
-            None => self.fail(Operation::HealthCheck, error, false),
+        match self.status.last_failure.clone() {
+            Some(death) if before.is_some_and(VmState::is_dead) => self.fail_again(death),
+            _ => self.fail(Operation::HealthCheck, error, false),
         }
     }
 
@@ -181,8 +181,8 @@ impl Update<'_> {
         }
         let before = self.status.vm_state;
         // A VM that was only missed, say through another account's credentials, can turn up again.
-        let standing = self.status.last_failure.as_ref();
-        let missed = standing.is_some_and(|f| f.reason == Reason::VmNotFound.as_str());
+        let current = self.status.last_failure.as_ref();
+        let missed = current.is_some_and(|f| f.reason == Reason::VmNotFound.as_str());
         let is_news =
             |&state: &VmState| (missed && state != VmState::Pending) || !is_stale(before, state);
         let Some(state) = state_of(vm).filter(is_news) else { return };

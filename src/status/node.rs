@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub(super) const DELETED: &str = "the Node was deleted";
-/// Leaves room for our own words in a message of 1,024 bytes.
+/// A failure's message has 1,024 bytes, and must also hold our own text.
 const MAX_NODE_MESSAGE: usize = 512;
 
 /// What a Node says of itself. Start from the default, and set the fields.
@@ -54,9 +54,9 @@ impl Update<'_> {
         if self.status.deleting {
             return;
         }
-        let standing = self.status.last_failure.as_ref();
-        let timed_out = standing.is_some_and(|f| f.reason == NodeStartupTimeout);
-        let other_cause = !timed_out && standing.is_some_and(|f| f.operation != Operation::Get);
+        let current = self.status.last_failure.as_ref();
+        let timed_out = current.is_some_and(|f| f.reason == NodeStartupTimeout);
+        let other_cause = !timed_out && current.is_some_and(|f| f.operation != Operation::Get);
         let waited = self.moment.since(provisioned_at);
         if self.status.joined_at.is_some() {
             if timed_out {
@@ -78,10 +78,10 @@ impl Update<'_> {
         if self.status.deleting || self.status.joined_at.is_none() {
             return;
         }
-        let standing = self.status.last_failure.as_ref();
-        let about_node = standing.is_some_and(Failure::is_about_joined_node);
+        let current = self.status.last_failure.as_ref();
+        let about_node = current.is_some_and(Failure::is_about_joined_node);
         // A dead VM is the cause of its Node's trouble, and must not be hidden behind it.
-        let may_fail = about_node || standing.is_none_or(|f| f.operation == Operation::Get);
+        let may_fail = about_node || current.is_none_or(|f| f.operation == Operation::Get);
         match trouble(node, self.status.node_message.as_deref()) {
             Some(error) if may_fail => self.fail(Operation::HealthCheck, &error, false),
             None if about_node => self.succeed(Operation::HealthCheck, "The Node is Ready"),

@@ -59,11 +59,11 @@ pub struct PoolStatus {
     /// Machines that have failed, those being deleted included. One that cannot be looked at has not.
     #[serde(default)]
     pub failed_replicas: u32,
-    /// Up to 20 machines on which a failure stands, a failed look included: the commonest cause
-    /// first, and every cause that there is room for.
+    /// Up to 20 machines that have a failure, a failed look-up included. The commonest cause comes
+    /// first, and as many causes as possible are listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed_machines: Vec<FailedMachine>,
-    /// The last 10 causes of the past day, newest first, whether or not they still stand.
+    /// The last 10 causes of the past day, newest first, whether or not they still apply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recent_failures: Vec<RecentFailure>,
     /// `Available`, `MachinesReady`, `RollingOut`, and those that others have set.
@@ -74,7 +74,7 @@ pub struct PoolStatus {
     pub conditions: Vec<Condition>,
 }
 
-/// A machine on which a failure stands.
+/// A machine that has a failure.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
@@ -181,17 +181,18 @@ impl Rules {
     ) -> Vec<RecentFailure> {
         let is_recent = |entry: &RecentFailure| moment.since(entry.last_seen) < RECENT;
         let mut causes: Vec<_> = previous.iter().filter(|e| is_recent(e)).cloned().collect();
-        let mut standing: Vec<_> = members.iter().filter_map(|m| m.recent()).collect();
-        standing.retain(is_recent);
-        standing.sort_by_key(|entry| Reverse(entry.last_seen));
-        for (index, seen) in standing.iter().enumerate() {
+        let mut current: Vec<_> = members.iter().filter_map(|m| m.recent()).collect();
+        current.retain(is_recent);
+        current.sort_by_key(|entry| Reverse(entry.last_seen));
+        for (index, seen) in current.iter().enumerate() {
             let Some(entry) = causes.iter_mut().find(|entry| entry.cause() == seen.cause()) else {
                 causes.push(seen.clone());
                 continue;
             };
             let first_seen = entry.machine.first_seen.min(seen.machine.first_seen);
-            // Only a cause's latest sighting speaks for it, and only with news or once a minute.
-            let latest = standing[..index].iter().all(|newer| newer.cause() != seen.cause());
+            // Update the entry from the newest machine with this cause, if its verdict has changed or a
+            // minute has passed.
+            let latest = current[..index].iter().all(|newer| newer.cause() != seen.cause());
             let due = Moment::at(seen.last_seen).since(entry.last_seen) >= self.refresh_interval;
             let news =
                 seen.last_seen >= entry.last_seen && seen.machine.retry != entry.machine.retry;
@@ -230,9 +231,9 @@ impl<'a> Member<'a> {
 
     /// The name of the finding that its `Ready` condition tells of, or else an empty string.
     fn finding(&self) -> &'a str {
-        match self.failure().filter(|_| self.is_broken()) {
-            Some(failure) => &failure.finding,
-            None => self.status.finding.as_ref().map_or("", |finding| &finding.reason),
+        match self.failure() {
+            Some(failure) if self.is_broken() => &failure.finding,
+            _ => self.status.finding.as_ref().map_or("", |finding| &finding.reason),
         }
     }
 
@@ -282,8 +283,8 @@ fn failed_machines<'a>(members: &[&'a Member<'a>]) -> Vec<FailedMachine> {
     for (index, group) in groups.iter().enumerate() {
         // A common cause must not crowd out a rare one.
         let later_groups = groups.len() - index - 1;
-        let room = MAX_FAILED_MACHINES.saturating_sub(listed.len() + later_groups).max(1);
-        listed.extend(group.members.iter().take(room).filter_map(|member| member.failed()));
+        let limit = MAX_FAILED_MACHINES.saturating_sub(listed.len() + later_groups).max(1);
+        listed.extend(group.members.iter().take(limit).filter_map(|member| member.failed()));
     }
     listed.truncate(MAX_FAILED_MACHINES);
     listed

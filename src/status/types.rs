@@ -8,7 +8,7 @@ use crate::ControllerReason::{
     NodeNotFound, NodeNotReady, NodeStartupTimeout, NodeWithoutProviderID,
 };
 
-/// Stands for the spec of a create that a lost status may have had on record.
+/// The spec that is recorded after a status was lost, when any spec may have been sent.
 pub(super) const UNKNOWN_SPEC: &str = "unknown";
 
 /// The state of one machine. Whatever is unset is left out of its JSON, never written as null.
@@ -47,10 +47,10 @@ pub struct MachineStatus {
     /// What was last done, and how it went.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_operation: Option<LastOperation>,
-    /// The failure that stands, until its operation succeeds.
+    /// The current failure, until its operation succeeds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_failure: Option<Failure>,
-    /// A failure that may still stand behind the TRANSIENT one in `lastFailure`.
+    /// An earlier failure that the TRANSIENT one in `lastFailure` may be hiding.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interrupted_failure: Option<Failure>,
     /// The create that has been started and not answered.
@@ -158,7 +158,7 @@ pub struct Finding {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct CreateRecord {
-    /// Stands for the spec that was sent.
+    /// A hash of the spec that was sent.
     pub spec: String,
     /// When the call began.
     pub started_at: Timestamp,
@@ -251,7 +251,7 @@ impl MachineStatus {
     /// The `last_create_time` for a create of `spec` or, with `None`, for a get or a delete.
     pub fn last_create_time(&self, spec: Option<&str>) -> Option<prost_types::Timestamp> {
         // A create with a provider id launches nothing, and looks for the VM as a get does.
-        let spec = spec.filter(|_| self.provider_id.is_none());
+        let spec = if self.provider_id.is_some() { None } else { spec };
         let records = self.creates.iter().chain(&self.pending_create);
         let others = records.filter(|record| Some(record.spec.as_str()) != spec);
         let seconds = others.map(|record| record.started_at.as_second()).max()?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Event, LastOperation, MachineStatus, Moment, Operation, OperationState, Rules};
 
-/// A [`Step`](super::Step) in the making.
+/// A [`Step`](super::Step) that is being built.
 pub(super) struct Update<'a> {
     pub rules: &'a Rules,
     pub moment: Moment,

@@ -18,9 +18,9 @@ use super::{
 };
 use crate::runtime::api_server::{ApiServer, brief};
 
-/// On an AWSCluster whose network is not CAPA's work. Machines then get none of its groups.
+/// An AWSCluster has this if CAPA does not manage its network. Machines then get none of its groups.
 const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
-/// With the value `secondary`, on a subnet that is for pods alone.
+/// A subnet that is for pods alone has this tag, with the value `secondary`.
 const ASSOCIATION_TAG: &str = "sigs.k8s.io/cluster-api-provider-aws/association";
 /// The kind of identity that stands for CAPA's own credentials. CAPA names it where the user names none.
 const CONTROLLER_IDENTITY: &str = "AWSClusterControllerIdentity";
@@ -133,12 +133,14 @@ pub async fn inheritance(server: &ApiServer, cluster: &Cluster) -> Result<Inheri
 }
 
 impl Subnet {
-    /// `None` if it does not exist yet, or if CAPA would put no machine there unasked.
+    /// The subnet's id, or `None` if it does not exist yet or if CAPA would put no machine there unasked.
     fn id_for_workers(&self) -> Option<String> {
         let is_at_the_edge = matches!(self.zone_type.as_str(), "local-zone" | "wavelength-zone");
         let is_for_pods = self.tags.get(ASSOCIATION_TAG).is_some_and(|value| value == "secondary");
-        let id = [&self.resource_id, &self.id].into_iter().find(|id| id.starts_with("subnet-"));
-        id.filter(|_| !is_at_the_edge && !is_for_pods).cloned()
+        if is_at_the_edge || is_for_pods {
+            return None;
+        }
+        [&self.resource_id, &self.id].into_iter().find(|id| id.starts_with("subnet-")).cloned()
     }
 }
 

@@ -146,7 +146,7 @@ impl Cached for Machine {
         }
     }
 
-    /// Most changes only echo what the provider has reported.
+    /// Most changes only repeat what the provider has reported.
     fn is_news_after(&self, earlier: &Self) -> bool {
         (&self.spec, &self.status, self.labels(), self.annotations())
             != (&earlier.spec, &earlier.status, earlier.labels(), earlier.annotations())

@@ -70,7 +70,7 @@ impl Inheritance {
             choices.security_groups.push(by_id(self.security_groups));
         }
         let lacks_subnet = choices.subnets.is_none() && new.iter().any(|it| it.subnet.is_empty());
-        if let Some(subnets) = self.subnets.filter(|_| lacks_subnet) {
+        if lacks_subnet && let Some(subnets) = self.subnets {
             choices.subnets = Some(subnets.select(new.iter().any(|it| it.public_ip()))?);
         }
         Ok((vm, choices))

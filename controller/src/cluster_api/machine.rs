@@ -73,10 +73,13 @@ impl Machines {
             Record::open(services, (*infra_machine).clone(), !has_finalizer(&*infra_machine));
         let pause = contract::pause(&*infra_machine, cluster.as_deref());
         show_pause(&mut record, pause).await?;
-        match owners.filter(|_| !is_deleting(&*infra_machine)) {
-            _ if pause.is_some() => return Ok(RESYNC),
-            Some(owners) => self.keep(&mut record, &owners).await?,
-            None => delete(&mut record, machine.as_deref()).await?,
+        if pause.is_some() {
+            return Ok(RESYNC);
+        }
+        if is_deleting(&*infra_machine) {
+            delete(&mut record, machine.as_deref()).await?;
+        } else if let Some(owners) = owners {
+            self.keep(&mut record, &owners).await?;
         }
         Ok(record.come_back_in())
     }
@@ -84,7 +87,7 @@ impl Machines {
     async fn keep(&self, record: &mut Record<'_>, owners: &Owners) -> kube::Result<()> {
         if !has_finalizer(&record.owner) {
             let place = self.find_place(record, owners).await;
-            // Before the finalizer, or a crash would leave what looks like a lost status.
+            // The status comes before the finalizer, or a crash would leave what looks like a lost one.
             record.save().await?;
             let Some((region, cluster)) = place else { return Ok(()) };
             // From here on the object alone says where its VM is, so that it can be deleted after its
@@ -105,7 +108,7 @@ impl Machines {
         Ok(())
     }
 
-    /// Its owner, if that names it in turn. A copy of a VmdriverMachine has the original's owner, and must
+    /// The owning Machine, if that refers back to it. A copy of a VmdriverMachine has the original's owner, and must
     /// neither launch with that Machine's bootstrap data nor have that Machine replaced.
     fn machine_of(&self, infra_machine: &VmdriverMachine) -> Option<Arc<Machine>> {
         let machine = self.caches.machines.get(&contract::owner(infra_machine, "Machine")?)?;
@@ -174,7 +177,7 @@ impl Machines {
         let had_joined = record.status.core.joined_at.is_some();
         show_addresses(record).await?;
         let retry_after = lifecycle::follow(record, ready).await;
-        // A move drops the Machine's status too, so that its silence says nothing about the Node.
+        // A move drops the Machine's status too, so a missing Node there proves nothing.
         if name.is_some() || !record.status.core.was_lost() {
             let startup_timeout = record.owner.spec.worker.node_startup_timeout();
             if !ready {
@@ -189,8 +192,9 @@ impl Machines {
         }
         // Cluster API looks for the Node only once it knows that the VM runs.
         let runs = record.status.core.vm_state == Some(VmState::Running);
-        record.save_soon(record.create_began().filter(|_| !runs)).await?;
-        if let Some(saved) = record.owner.vm_status().filter(|_| !had_joined) {
+        let since = if runs { None } else { record.create_began() };
+        record.save_soon(since).await?;
+        if !had_joined && let Some(saved) = record.owner.vm_status() {
             self.metrics.count_join(&saved.core);
         }
         Ok(())

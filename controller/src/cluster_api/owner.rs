@@ -105,8 +105,8 @@ impl VmOwner for VmdriverMachine {
         }
     }
 
-    /// `spec.providerID` is enough. The annotation adds the time of the launch, and gives away a copy
-    /// of another machine, which must not get a second claim on that one's VM.
+    /// `spec.providerID` is enough. The annotation adds the time of the launch. It also shows when
+    /// the object is a copy of another machine, and so must not claim that machine's VM.
     fn stored_vm(&self) -> Option<StoredVm> {
         let provider_id = self.spec.provider_id.clone()?;
         match StoredVm::of(self) {

@@ -24,8 +24,8 @@ static OWN_ID: LazyLock<Regex> = LazyLock::new(|| {
 static WORD: LazyLock<Regex> =
     LazyLock::new(|| Regex::new("[a-zA-Z0-9]+(?:[-.]+[a-zA-Z0-9]+)*").expect("it is valid"));
 
-/// Replaces the status rules' `Ready`. Theirs waits for the Node, which here is Cluster API's business
-/// until it is overdue.
+/// Replaces the status rules' `Ready`. That one waits for the Node, but here Cluster API does so
+/// until the Node is overdue.
 pub fn set(vm: &mut VmStatus, stored: &VmStatus, name: &str, moment: Moment) {
     let (status, reason, message) = verdict(vm, moment);
     let message = without_own_names(&message, name);
@@ -46,16 +46,20 @@ pub fn set(vm: &mut VmStatus, stored: &VmStatus, name: &str, moment: Moment) {
 fn verdict(vm: &VmStatus, moment: Moment) -> (ConditionStatus, String, String) {
     let core = &vm.core;
     let not_ready = |reason: &str, message| (ConditionStatus::False, reason.to_owned(), message);
-    // A look that failed says nothing of the VM. Were it to make machines not Ready, a health check
+    // A failed look-up says nothing about the VM. If it made machines not Ready, a health check
     // could replace a whole healthy pool over an expired key.
     let failed_look = core.last_failure.as_ref().filter(|it| it.operation == Operation::Get);
-    if let Some(failure) = core.last_failure.as_ref().filter(|_| failed_look.is_none()) {
+    if failed_look.is_none()
+        && let Some(failure) = &core.last_failure
+    {
         return not_ready(&failure.reason, describe_failure(failure));
     }
     if core.deleting {
         return not_ready(ControllerReason::Deleting.as_str(), "the VM is being ended".to_owned());
     }
-    if let Some(waiting) = vm.condition("Ready").filter(|_| vm.provider_id().is_none()) {
+    if vm.provider_id().is_none()
+        && let Some(waiting) = vm.condition("Ready")
+    {
         return not_ready(&waiting.reason, waiting.message.clone());
     }
     if let Some((Urgency::Now, it)) = vm.ending(moment.now) {
@@ -91,7 +95,7 @@ fn code_name(code: ErrorCode) -> &'static str {
     code.as_str_name().trim_start_matches("ERROR_CODE_")
 }
 
-/// `lastFailure` and the events keep the whole text.
+/// Removes the machine's name and its ids from `message`. `lastFailure` and the events keep them.
 fn without_own_names(message: &str, name: &str) -> String {
     let unless_name =
         |word: &Captures<'_>| if &word[0] == name { "<machine>" } else { &word[0] }.to_owned();

@@ -33,7 +33,7 @@ impl CredentialSecrets {
         let term = Term::Secret(Key::of(&*secret));
         let is_named = self.caches.infra_machines.any(&term, |_| true)
             || self.caches.templates.any(&term, |_| true);
-        // Left behind by `clusterctl move`, it would leave the moved VMs out of reach.
+        // If `clusterctl move` left the Secret behind, the moved VMs would be out of reach.
         if is_named && !secret.labels().contains_key(MOVE_LABEL) {
             let patch = json!({ "metadata": { "labels": { MOVE_LABEL: "" } } });
             return self.credentials.services.server.patch(&*secret, patch).await.map(|_| RESYNC);

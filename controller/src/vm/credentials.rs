@@ -31,7 +31,8 @@ impl<K: Cached + VmOwner> Credentials<K> {
         if !secrets.is_held(&secret) || self.machines.any(&(self.term)(key.clone()), needs) {
             return Ok(RESYNC);
         }
-        // A create is recorded before `check_held`, so either this sees it or that refuses it.
+        // A create is recorded before `check_held`, so either this listing shows the create or
+        // `check_held` refuses it.
         let listed = server.list::<K>(&key.namespace, ListParams::default()).await?;
         if !listed.iter().any(needs) {
             secrets.set_held(&secret, false).await?;
@@ -40,7 +41,8 @@ impl<K: Cached + VmOwner> Credentials<K> {
     }
 }
 
-/// False only if the status says that every create so far has definitely failed.
+/// Whether the machine may have a VM. It has none only if its status says
+/// that every create so far has definitely failed.
 fn may_have_vm(machine: &impl VmOwner) -> bool {
     machine.vm_status().is_none_or(VmStatus::may_have_vm) || machine.stored_vm().is_some()
 }

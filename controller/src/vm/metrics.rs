@@ -35,8 +35,9 @@ impl<K: Cached> MachineMetrics<K> {
 
     /// Counts the time that the machine took to join, if it has joined and its start is known.
     pub fn count_join(&self, status: &MachineStatus) {
-        let began = status.provisioned_at.filter(|_| !status.was_lost());
-        if let Some((began, joined)) = began.zip(status.joined_at) {
+        if !status.was_lost()
+            && let Some((began, joined)) = status.provisioned_at.zip(status.joined_at)
+        {
             self.join_seconds.observe(between(began, joined).as_secs_f64());
         }
     }
@@ -78,7 +79,7 @@ impl<K: Cached + VmOwner> Collector for MachineMetrics<K> {
         encode(encoder, "machines", "Machines, by what their status says", &machines)?;
         let help = "Machines whose latest VM died before it ran";
         encode(encoder, "machines_died_at_launch", help, &died_at_launch)?;
-        let help = "Machines that a lack of room has kept from their first choice";
+        let help = "Machines that a capacity error has kept from their first choice";
         encode(encoder, "machines_fell_back", help, &fell_back)?;
         let help = "Machines whose Node is overdue for a known cause";
         encode(encoder, "machine_findings", help, &findings)?;

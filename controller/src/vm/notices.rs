@@ -9,7 +9,7 @@ use vmdriver::{Error, Reason, v1};
 
 use crate::runtime::{clock::between, events::Event};
 
-/// An end that is this near leaves no time to wait for a turn in a rollout.
+/// An end that is this near leaves no time to replace the machine within a rollout's limits.
 pub const IMMINENT: Duration = Duration::from_mins(30);
 
 /// Something that AWS has announced or noticed about the VM.
@@ -40,7 +40,7 @@ pub enum Urgency {
 }
 
 impl VmNotice {
-    /// `None` unless it ends the VM.
+    /// How soon the VM's work must move, or `None` if the notice does not end the VM.
     pub fn urgency(&self, now: Timestamp) -> Option<Urgency> {
         let is_distant = self.not_before.is_some_and(|time| between(now, time) > IMMINENT)
             && self.reason != Reason::SpotInterruptionAnnounced.as_str();

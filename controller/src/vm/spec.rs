@@ -21,12 +21,12 @@ static CONTRACT: LazyLock<DescriptorPool> = LazyLock::new(|| {
 static VM_SPEC: LazyLock<MessageDescriptor> = LazyLock::new(|| descriptor("vmdriver.v1.VmSpec"));
 static CHOICES: LazyLock<MessageDescriptor> = LazyLock::new(|| descriptor("vmdriver.v1.Choices"));
 
-/// Kept as JSON, so that one spec which this release cannot read fails its own machine rather than
-/// the listing of all.
+/// A spec is kept as JSON. If this release cannot read one, only its own machine fails, and not the
+/// listing of all machines.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VmSpec(Map<String, Value>);
 
-/// Kept as JSON for the same reason.
+/// Choices are kept as JSON, like a spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Choices(Map<String, Value>);
 

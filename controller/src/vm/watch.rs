@@ -54,7 +54,7 @@ impl VmWatches {
         }
     }
 
-    /// The notices that stand for a VM, or `None` if the driver has not told of the account's.
+    /// The VM's current notices, or `None` if the driver has not yet sent the account's.
     pub fn notices(&self, account: &Account, provider_id: &str) -> Option<Vec<VmNotice>> {
         self.read(account, |view| {
             Some(view.notices.as_ref()?.get(provider_id).cloned().unwrap_or_default())
@@ -114,8 +114,8 @@ impl VmWatches {
         mut spawn: impl FnMut(Account, v1::Scope, Arc<Mutex<View>>) -> AbortOnDropHandle<()>,
     ) {
         let mut watches = self.0.lock();
-        // A follower never returns, so one that has ended has panicked. Its view would pass for
-        // current for ever, and this ends the process instead.
+        // A follower never returns, so one that has ended has panicked. Its view would look
+        // current for ever, so the process ends instead.
         assert!(
             !watches.values().any(|watch| watch.task.is_finished()),
             "a watch of VMs has ended"

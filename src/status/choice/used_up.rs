@@ -8,14 +8,14 @@ use std::{
 use super::{RefusedChoice, Retry};
 use crate::{Error, Reason, v1::ErrorCode};
 
-/// How often the driver lets a create through to see whether room is back.
+/// How often the driver lets a create through to see whether capacity is back.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
-/// Leaves room in an error's 1,024 bytes to say how much was left out.
+/// An error's message has 1,024 bytes, and must also say how much was left out.
 const MAX_MESSAGE_BYTES: usize = 960;
 
 /// Sums up the refusals. Their order makes no difference, so machines with one cause get one message.
 pub(super) fn error(refusals: &[RefusedChoice]) -> Error {
-    // While any choice may get room by itself, nobody has to act.
+    // While any choice may get capacity by itself, nobody has to act.
     let leading = refusals
         .iter()
         .map(|refusal| &refusal.reason)

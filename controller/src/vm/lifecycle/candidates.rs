@@ -36,10 +36,12 @@ pub(super) async fn resolve(
     // Such an image may well have been deregistered since, so any other fault is the likelier cause.
     let doubt = |it: &Error| (it.is(Reason::ImageIncompatible), it.field() == "spec.image");
     let likeliest = failures.into_iter().min_by_key(doubt);
-    match likeliest.filter(|_| candidates.is_empty()) {
-        Some(error) if error.field() == "spec.image" => Err(error.with_field("spec.pinnedImages")),
-        Some(error) => Err(error),
-        None => {
+    match likeliest {
+        Some(error) if candidates.is_empty() && error.field() == "spec.image" => {
+            Err(error.with_field("spec.pinnedImages"))
+        }
+        Some(error) if candidates.is_empty() => Err(error),
+        _ => {
             let rank = |it: &v1::Candidate| it.choice.as_ref().map(|it| preference(request, it));
             candidates.sort_by_key(|it| (it.recent_refusal.is_some(), rank(it)));
             Ok(candidates)

@@ -71,7 +71,7 @@ impl<'a, K: VmOwner> Chooser<'a, K> {
 
     /// The choice that launched `vm`, if an earlier create of this very spec did.
     ///
-    /// That happens when a create gets no answer, its repeat finds no room, and the hidden VM shows
+    /// That happens when a create gets no answer, its repeat finds no capacity, and the hidden VM shows
     /// while the next choice waits. `digest_of` gives what the status records for a create with a choice.
     pub async fn earlier_choice_of(
         &self,
@@ -148,6 +148,6 @@ pub(super) fn fallback_event(choosing: &Choosing) -> Option<Event> {
         }
     };
     let launched = describe(&chosen.market, &chosen.instance_type, &chosen.zone);
-    let note = format!("Launched {launched}, since there was no room for {lacking}");
+    let note = format!("Launched {launched}, since there was no capacity for {lacking}");
     Some(Event::normal(ControllerReason::FellBack, "Create", note))
 }

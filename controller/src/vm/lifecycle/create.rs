@@ -20,15 +20,15 @@ use crate::{runtime::digest::digest, vm::user_data};
 
 /// What an object asks to have launched.
 pub struct Launch {
-    /// With its user data, or else why it or the choices cannot be put together.
+    /// The spec with its user data, or the reason why the spec or the choices cannot be built.
     pub spec: Result<v1::VmSpec, Error>,
-    /// What the spec leaves open. With none, the driver need not have `ChoiceService`.
+    /// What the spec leaves open, if anything.
     pub choices: Option<v1::Choices>,
     /// Unless empty, these stand in for the images that the choices would find.
     pub pinned_images: Images,
 }
 
-/// Sends a create if one is due, and saves how it went. After a choice that had no room, the next
+/// Sends a create if one is due, and saves how it went. After a choice that had no capacity, the next
 /// reconcile sends the next.
 ///
 /// `siblings` gives the objects that this one is spread over zones with. It may be among them.
@@ -108,8 +108,8 @@ async fn choose_and_send<K: VmOwner>(
     })
 }
 
-/// After a lost status, the VM that the object may have had before. A create would find it too, but
-/// needs the user data, and could not tell it from one that an edited spec has missed.
+/// Looks for the VM that the object had before its status was lost. A create would find that VM too,
+/// but it needs the user data, and could not tell whether the spec has been edited since the launch.
 async fn find_earlier_vm<K: VmOwner>(record: &Record<'_, K>) -> Result<Option<v1::Vm>, Error> {
     let core = &record.status.core;
     if !core.was_lost() || core.provider_id.is_some() || core.pending_create.is_some() {
@@ -176,11 +176,11 @@ pub async fn postpone_create<K: VmOwner>(
     launch: Launch,
     wait: Option<Duration>,
 ) -> kube::Result<()> {
-    // Where the dead VM's id is in the spec, its removal makes a new generation. Were that to come
-    // later, it would pass for someone's fix and end the wait.
+    // If the dead VM's id is in the spec, removing it makes a new generation. That must happen now:
+    // later, the new generation would look like someone's fix and end the wait.
     record.store_vm().await?;
-    // Another choice need not wait for room to come back to this one.
-    let wait = wait.filter(|_| record.status.choice.died_of.is_none());
+    // If the VM died for lack of capacity, the next choice can be tried at once.
+    let wait = if record.status.choice.died_of.is_some() { None } else { wait };
     let inputs = inputs(&record.owner, &request(record, launch.spec.clone()), &launch);
     record.postpone(Timer::Create, inputs, wait);
     record.show_next_attempt(wait);
@@ -204,7 +204,7 @@ fn request<K: VmOwner>(
     })
 }
 
-/// Changes whenever someone may have fixed what a create failed on.
+/// A hash that changes whenever someone may have fixed what a create failed on.
 fn inputs(
     owner: &impl VmOwner,
     request: &Result<v1::CreateVmRequest, Error>,

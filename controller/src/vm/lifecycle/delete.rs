@@ -17,7 +17,7 @@ use vmdriver::{
 
 use super::{
     adopt::check_may_adopt,
-    follow::{doubt_not_found, node_vouches},
+    follow::{as_node_without_vm, node_shows_vm_exists},
     owner::VmOwner,
     record::Record,
     schedule::Timer,
@@ -28,7 +28,7 @@ use crate::{
     vm::{details::VmDetails, watch::Lookup},
 };
 
-/// How often a VM on its way out is asked after, should the watch not show it.
+/// How often the driver is asked about a terminating VM that the watch does not show.
 const POLL: Duration = Duration::from_secs(30);
 /// Twice the driver's default visibility window: by then EC2 shows the VM of any launch.
 const SURELY_VISIBLE: Duration = Duration::from_mins(10);
@@ -43,7 +43,7 @@ pub enum Deletion<'a> {
     Due(Termination<'a>),
 }
 
-/// The right to send one delete.
+/// A permit to send one delete.
 pub struct Termination<'a> {
     scope: Result<v1::Scope, Error>,
     node_is_ready: bool,
@@ -78,8 +78,8 @@ pub async fn prepare_deletion<'a, K: VmOwner>(
     };
 
     let termination = Termination { scope, node_is_ready, _slot };
-    // The drain goes by the status. That may not show the VM yet, or may have it for dead only because
-    // a look-up once missed it.
+    // The drain finds the Node through the status. The status may not show the VM yet, or may show it
+    // as terminated only because a look-up once missed it.
     if record.status.details == VmDetails::default()
         || record.status.core.vm_state == Some(VmState::Terminated)
     {
@@ -138,7 +138,7 @@ impl<'a> Termination<'a> {
             ..Default::default()
         };
         let left = record.services.driver.delete_vm(request).await?.vms;
-        if left.is_empty() && node_vouches(&record.status, self.node_is_ready) {
+        if left.is_empty() && node_shows_vm_exists(&record.status, self.node_is_ready) {
             // A VM that has only just ended still shows.
             self.get(record).await?;
         }
@@ -148,8 +148,8 @@ impl<'a> Termination<'a> {
     async fn get<K: VmOwner>(&self, record: &Record<'_, K>) -> Result<v1::Vm, Error> {
         match record.services.driver.get_vm(record.get_request(self.scope.clone()?)).await {
             Ok(found) => Ok(found.vm.unwrap_or_default()),
-            Err(error) if node_vouches(&record.status, self.node_is_ready) => {
-                Err(doubt_not_found(error))
+            Err(error) if node_shows_vm_exists(&record.status, self.node_is_ready) => {
+                Err(as_node_without_vm(error))
             }
             Err(error) => Err(error),
         }
@@ -182,7 +182,7 @@ impl<'a> Termination<'a> {
     }
 }
 
-/// Changes whenever a delete that failed may now succeed.
+/// A hash that changes whenever a delete that failed may now succeed.
 fn inputs(scope: &Result<v1::Scope, Error>, node_is_ready: bool) -> String {
     let scope = scope.as_ref().map_or_else(|e| e.to_string().into(), Message::encode_to_vec);
     digest(&[&scope, &[node_is_ready.into()]])

@@ -23,7 +23,7 @@ const OVERDUE: Duration = Duration::from_mins(5);
 /// The failure of a machine whose time is up waits for the answer, so this is well below a minute.
 const CALL_LIMIT: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_secs(15);
-/// How long after a diagnosis fell due it is tried again, while it fails for a passing cause.
+/// How long after a diagnosis fell due it is tried again, while its failure is retryable.
 const RETRY_FOR: Duration = Duration::from_mins(2);
 
 /// Asks the driver if that is due, and records the answer without saving.
@@ -35,7 +35,10 @@ pub async fn diagnose<K: VmOwner>(record: &mut Record<'_, K>, startup_timeout: D
     let may_still_join = matches!(core.vm_state, Some(VmState::Pending | VmState::Running))
         && core.joined_at.is_none()
         && !core.deleting;
-    let Some(launched) = core.provisioned_at.filter(|_| may_still_join) else { return };
+    if !may_still_join {
+        return;
+    }
+    let Some(launched) = core.provisioned_at else { return };
 
     let now = services.server.clock.now();
     let times = [(startup_timeout / 2).min(OVERDUE), startup_timeout]

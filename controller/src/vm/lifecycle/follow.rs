@@ -20,7 +20,7 @@ use crate::{runtime::digest::digest, vm::watch::Lookup};
 /// often from then on.
 const WATCH_LAG: Duration = Duration::from_secs(30);
 
-/// Observes the VM and its notices, without saving, and returns when the rules would have it looked at again.
+/// Observes the VM and its notices, without saving, and returns when to look again.
 pub async fn follow<K: VmOwner>(
     record: &mut Record<'_, K>,
     node_is_ready: bool,
@@ -44,7 +44,7 @@ pub async fn follow<K: VmOwner>(
     }
 }
 
-/// Not for a dead VM: the driver has no notices of that, and its last ones say why it died.
+/// Copies the VM's notices to the status. A dead VM keeps its last ones, which say why it died.
 fn show_notices<K: VmOwner>(record: &mut Record<'_, K>) {
     let provider_id = record.status.provider_id().unwrap_or_default();
     let Some(notices) = record.services.vms.notices(&record.owner.account(), provider_id) else {
@@ -78,8 +78,8 @@ async fn ask_for_vm<K: VmOwner>(
     let retry_after = match services.driver.get_vm(request).await {
         Ok(response) => record.observe(Observation::Vm(&response.vm.unwrap_or_default())),
         Err(error) => {
-            let vouched_for = node_vouches(&record.status, node_is_ready);
-            let error = if vouched_for { doubt_not_found(error) } else { error };
+            let vm_exists = node_shows_vm_exists(&record.status, node_is_ready);
+            let error = if vm_exists { as_node_without_vm(error) } else { error };
             record.observe(Observation::Failed { operation: Operation::Get, error: &error })
         }
     };
@@ -87,15 +87,15 @@ async fn ask_for_vm<K: VmOwner>(
     retry_after
 }
 
-/// Whether a Ready Node speaks against "no such VM". Another account's credentials give that answer
-/// for every VM, and believing it would replace a healthy pool, undrained, and leave its VMs running.
-pub(super) fn node_vouches(status: &VmStatus, node_is_ready: bool) -> bool {
+/// Whether a Ready Node contradicts the answer "no such VM". Another account's credentials give that
+/// answer for every VM, and believing it would replace a healthy pool, undrained, and leave its VMs running.
+pub(super) fn node_shows_vm_exists(status: &VmStatus, node_is_ready: bool) -> bool {
     node_is_ready
         && !matches!(status.core.vm_state, Some(VmState::Terminating | VmState::Terminated))
 }
 
-/// What to record for a get's `error` where the Node vouches for the VM.
-pub(super) fn doubt_not_found(error: Error) -> Error {
+/// Turns `VmNotFound` into a failure that does not count the VM as gone. Other errors stay as they are.
+pub(super) fn as_node_without_vm(error: Error) -> Error {
     if !error.is(Reason::VmNotFound) {
         return error;
     }

@@ -23,7 +23,7 @@ pub(super) enum Outcome {
     /// A failure can name a VM too, when only a step after the launch has failed.
     Failed(Error, Option<String>),
     NotSent(Error),
-    /// The choice definitely had no room, and there is another to try.
+    /// The choice definitely had no capacity, and there is another to try.
     FellBack,
 }
 
@@ -38,8 +38,9 @@ impl Outcome {
         let operation = Operation::Create;
         let (seen, launched_from) = match self {
             Self::Launched(vm, launched_from) => {
-                let is_new = record.status.provider_id().is_none();
-                if let Some(event) = fallback_event(&record.status.choice).filter(|_| is_new) {
+                if record.status.provider_id().is_none()
+                    && let Some(event) = fallback_event(&record.status.choice)
+                {
                     record.announce(event);
                 }
                 (Observation::Created(vm), launched_from)

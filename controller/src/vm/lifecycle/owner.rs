@@ -39,14 +39,14 @@ pub trait VmOwner: Object {
     /// The merge patch that keeps `vm` there, or with `None` removes what is kept.
     fn store_vm(&self, vm: Option<StoredVm>) -> Value;
 
-    /// Stands for the part of the object that its VM is launched from, with `choice` filled in if it
-    /// has choices. It is stored with the VM.
+    /// A hash of the fields that the object's VM is launched from, with `choice` filled in if it has
+    /// choices. It is stored with the VM.
     fn launch_digest(&self, choice: Option<&v1::Choice>) -> String;
 
     /// The [`launch_digest`](Self::launch_digest) of the create that made the VM, if it is known.
     fn launched_from(&self) -> Option<String>;
 
-    /// The digest to go by for a VM of the object's name whose create is on no record.
+    /// The digest to assume for a VM that has the object's name, but whose create was not recorded.
     fn presume_launched_from(&self, vm: &v1::Vm) -> Option<String>;
 
     /// The status to write: `vm`, and the kind's own fields and conditions that follow from it.
@@ -76,7 +76,7 @@ pub struct VmStatus {
     pub core: MachineStatus,
     #[serde(flatten)]
     pub details: VmDetails,
-    /// For a spec with choices: the one that is in use, and those that had no room.
+    /// For a spec with choices: the one that is in use, and those that had no capacity.
     #[serde(default, skip_serializing_if = "Choosing::is_blank")]
     pub choice: Choosing,
     /// When the driver last answered why the Node has not joined.
@@ -88,7 +88,7 @@ pub struct VmStatus {
     /// When a create or delete that has failed is tried again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_attempt_time: Option<Timestamp>,
-    /// The machine in one word: the failure that stands, or else what it is waiting for.
+    /// The machine in one word: its current failure, or else what it is waiting for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
@@ -99,10 +99,10 @@ pub struct VmStatus {
 pub struct Choosing {
     #[serde(flatten)]
     pub tried: ChoiceStatus,
-    /// Stands for the spec and the choices that these come from.
+    /// A hash of the spec and the choices that these come from.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub made_from: String,
-    /// The lack of room that the current choice's VM died of at launch, until another is chosen.
+    /// The capacity error that ended the current choice's VM at launch, until another is chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub died_of: Option<String>,
     /// A better choice that was not tried, since EC2 had just refused it to another machine.
@@ -111,7 +111,7 @@ pub struct Choosing {
 }
 
 impl Choosing {
-    /// Whether a lack of room has kept the object from its first choice.
+    /// Whether a capacity error has kept the object from its first choice.
     pub fn has_fallen_back(&self) -> bool {
         !self.tried.refused.is_empty() || self.passed_over.is_some()
     }
@@ -148,7 +148,7 @@ impl VmStatus {
         self.core.provider_id.as_deref()
     }
 
-    /// False only if every create so far has definitely failed.
+    /// Whether a VM may exist. It is false only if every create so far has definitely failed.
     pub fn may_have_vm(&self) -> bool {
         self.provider_id().is_some() || self.core.last_create_time(None).is_some()
     }

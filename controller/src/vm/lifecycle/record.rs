@@ -31,18 +31,18 @@ use crate::{
 };
 
 const MAX_CONFLICTS: usize = 20;
-/// How long plain progress may wait for more to share its write.
+/// How long a change that is no failure may stay unwritten, so that later ones can share its write.
 const QUIET: Duration = Duration::from_secs(15);
-/// An object is woken when it is its turn for a slot. This is only in case it is not.
+/// An object is woken when a slot is free for it. This timer is a fallback for a lost wake-up.
 const SLOT_RECHECK: Duration = Duration::from_secs(30);
-/// A sooner attempt is not worth a write that would say nothing else.
+/// If the next attempt is sooner than this, its time alone is not worth a write.
 const WORTH_ANNOUNCING: Duration = Duration::from_secs(10);
 
 pub struct Record<'a, K> {
     pub services: &'a Services,
-    /// As last read or written.
+    /// The object, as it was last read or written.
     pub owner: K,
-    /// As it is to be written.
+    /// The status that the next save writes.
     pub status: VmStatus,
     launched_from: Option<String>,
     events: Vec<Event>,
@@ -68,8 +68,8 @@ impl<'a, K: VmOwner> Record<'a, K> {
         if record.status.condition("Ready").is_none() && (!is_new || stored.is_some()) {
             record.observe(Observation::StatusLost);
         }
-        if let Some(StoredVm { provider_id, provisioned_at, .. }) =
-            stored.filter(|_| record.status.provider_id().is_none())
+        if record.status.provider_id().is_none()
+            && let Some(StoredVm { provider_id, provisioned_at, .. }) = stored
         {
             record.observe(Observation::Recalled { provider_id: &provider_id, provisioned_at });
         }
@@ -147,7 +147,7 @@ impl<'a, K: VmOwner> Record<'a, K> {
     /// changed since it was read.
     pub async fn save(&mut self) -> kube::Result<()> {
         let server = &self.services.server;
-        // First, so that the stored VM is never older than the status.
+        // The stored VM is written first, so that it is never older than the status.
         self.store_vm().await?;
         if self.status.condition("Ready").is_none() {
             self.set_condition("Ready", false, ControllerReason::Creating, "there is no VM yet");
@@ -162,8 +162,8 @@ impl<'a, K: VmOwner> Record<'a, K> {
             let before = self.owner.vm_status().and_then(|status| status.reason.clone());
             self.services.schedule.note_write(&self.owner);
             self.owner = server.patch_status(&self.owner, &full).await?;
-            if let Some(reason) =
-                self.status.reason.as_ref().filter(|_| self.status.reason != before)
+            if self.status.reason != before
+                && let Some(reason) = &self.status.reason
             {
                 let provider_id = self.status.provider_id();
                 info!(machine = self.owner.name_any(), provider_id, "{reason}");
@@ -210,7 +210,8 @@ impl<'a, K: VmOwner> Record<'a, K> {
         let mut conflicts = 0;
         loop {
             let retry_after = change(self);
-            match self.save_soon(self.create_began().filter(|_| timer == Timer::Create)).await {
+            let since = if timer == Timer::Create { self.create_began() } else { None };
+            match self.save_soon(since).await {
                 Err(kube::Error::Api(status))
                     if status.is_conflict() && conflicts < MAX_CONFLICTS =>
                 {
@@ -340,7 +341,7 @@ impl<'a, K: VmOwner> Record<'a, K> {
         (step.retry_after, step.uncounted)
     }
 
-    /// EC2 can accept a launch, and end the VM moments later for lack of room. Its choice has then
+    /// EC2 can accept a launch, and end the VM moments later for lack of capacity. Its choice has then
     /// been refused like any other.
     fn note_death_at_launch(&mut self, seen: Observation<'_>, had_vm: bool) {
         let vm = match seen {

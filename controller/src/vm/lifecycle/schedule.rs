@@ -29,7 +29,7 @@ pub enum Timer {
     Delete,
 }
 
-/// By the object's uid.
+/// Each object's entry, by its uid.
 #[derive(Default)]
 pub struct Schedule(Mutex<HashMap<Option<String>, Entry>>);
 
@@ -38,14 +38,14 @@ struct Entry {
     attempts: HashMap<Timer, Attempt>,
     /// The versions of the object that we have lately written over, and when.
     overwritten: Vec<(Option<String>, Instant)>,
-    /// Set by its latest choice: to that choice's zone, or to `None` if none was left.
+    /// The zone of the object's latest choice, or `Some(None)` if no choice was left.
     chosen_zone: Option<Option<String>>,
 }
 
 /// The latest attempt at a step.
 #[derive(Clone)]
 pub(super) struct Attempt {
-    /// Stands for what the attempt was made from. With other inputs, the next is due at once.
+    /// A hash of the attempt's inputs. With other inputs, the next is due at once.
     pub inputs: String,
     pub next: Instant,
     /// Repeats of its failure that the status does not count yet.
@@ -72,8 +72,8 @@ impl Schedule {
 
     /// Runs `choose` with the number of `siblings` in each zone, and notes the zone that it picks.
     ///
-    /// Many objects can choose before the cache shows any of their choices. They take turns here, and
-    /// so each counts those before it.
+    /// Many objects can choose before the cache shows any of their choices. They choose under one lock
+    /// here, so each counts those before it.
     pub(super) fn choose_zone<K: VmOwner>(
         &self,
         object: &K,
@@ -99,8 +99,8 @@ impl Schedule {
         next
     }
 
-    /// If this version is older than a write of our own: how long to wait for the newer one, which
-    /// brings a reconcile. Acting on this one would only end in a conflict.
+    /// How long to wait, if we have already written over this version of the object. The newer version
+    /// brings a reconcile, and acting on this one would only end in a conflict.
     pub fn wait_for_own_write(&self, object: &impl Resource) -> Option<Duration> {
         let entries = self.0.lock();
         let mut overwritten = entries.get(&object.uid())?.overwritten.iter();

@@ -9,8 +9,8 @@ use crate::{
 };
 
 /// How many of the reconciles under way may be creates, and how many deletes. The driver paces
-/// both, so in a large scale-up they would otherwise leave no room for an object that only has
-/// something to report.
+/// both, so in a large scale-up they would otherwise take every worker, and an object that only has
+/// something to report would wait.
 const CALL_SLOTS: usize = 24;
 /// The Nodes of a whole pool can be overdue at once.
 const DIAGNOSE_SLOTS: usize = 8;

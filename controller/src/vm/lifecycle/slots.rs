@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::runtime::{api_server::Key, queue::Queue};
 
-/// An object that finds no free slot ends its reconcile, and is queued again when it is its turn.
+/// An object that finds no free slot ends its reconcile, and is queued again when one is free for it.
 pub(super) struct Slots {
     state: Mutex<State>,
     queue: Queue,
@@ -15,9 +15,9 @@ pub(super) struct Slots {
 #[derive(Default)]
 struct State {
     free: usize,
-    /// In order of arrival, each once.
-    line: VecDeque<Key>,
-    in_line: HashSet<Key>,
+    /// The objects that wait for a slot, each once, in order of arrival.
+    waiting: VecDeque<Key>,
+    is_waiting: HashSet<Key>,
 }
 
 /// Dropping it frees the slot.
@@ -34,8 +34,8 @@ impl Slots {
             state.free -= 1;
             return Some(Slot(self));
         }
-        if state.in_line.insert(key.clone()) {
-            state.line.push_back(key);
+        if state.is_waiting.insert(key.clone()) {
+            state.waiting.push_back(key);
         }
         None
     }
@@ -45,10 +45,11 @@ impl Drop for Slot<'_> {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         state.free += 1;
-        // One for each free slot, since some that were woken earlier may no longer have wanted theirs.
+        // Wake one object for each free slot, since an object that was woken earlier may not have
+        // taken its slot.
         for _ in 0..state.free {
-            let Some(key) = state.line.pop_front() else { return };
-            state.in_line.remove(&key);
+            let Some(key) = state.waiting.pop_front() else { return };
+            state.is_waiting.remove(&key);
             self.0.queue.add(key);
         }
     }

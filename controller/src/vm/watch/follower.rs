@@ -18,7 +18,7 @@ const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(8);
 const AFTER_REFUSAL: Duration = Duration::from_secs(60);
 /// Machines work without notices, so an account may go without the rights for good.
 const AFTER_REFUSAL_OF_NOTICES: Duration = Duration::from_mins(10);
-/// Bounds a status. Those that end the VM come first.
+/// This bounds the size of a status. Notices that end the VM are kept first.
 const MAX_NOTICES_OF_A_VM: usize = 8;
 
 /// What a watch has learned.
@@ -33,12 +33,12 @@ pub type Listener = Arc<dyn Fn(News<'_>) + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct View {
-    /// By provider id.
+    /// The VMs, by provider id.
     pub vms: HashMap<String, v1::Vm>,
     /// Whether `vms` is a full listing, and the latest poll succeeded.
     pub current: bool,
     pub vm_outage: Outage,
-    /// By provider id. `None` until the driver has first told of them.
+    /// The notices, by provider id. It is `None` until the driver has first sent them.
     pub notices: Option<HashMap<String, Vec<VmNotice>>>,
     pub notice_outage: Outage,
 }
@@ -123,11 +123,11 @@ impl Follower {
     }
 
     fn apply_notices(&self, listed: Vec<v1::Notice>, polled: bool) {
-        let mut standing = HashMap::<_, Vec<VmNotice>>::new();
+        let mut current = HashMap::<_, Vec<VmNotice>>::new();
         for notice in listed {
-            standing.entry(notice.provider_id.clone()).or_default().push(notice.into());
+            current.entry(notice.provider_id.clone()).or_default().push(notice.into());
         }
-        for notices in standing.values_mut() {
+        for notices in current.values_mut() {
             notices.sort_by_key(|it| (!it.ends_vm, it.not_before, it.reason.clone()));
             notices.truncate(MAX_NOTICES_OF_A_VM);
         }
@@ -137,16 +137,16 @@ impl Follower {
         let before = view.notices.take().unwrap_or_default();
         // A poll that failed can add a notice, but does not show that one is over.
         if !polled {
-            if is_first && standing.is_empty() {
+            if is_first && current.is_empty() {
                 return;
             }
-            standing = before.clone().into_iter().chain(standing).collect();
+            current = before.clone().into_iter().chain(current).collect();
         }
-        let ids = before.keys().chain(standing.keys());
-        let changed = ids.filter(|&id| before.get(id) != standing.get(id));
+        let ids = before.keys().chain(current.keys());
+        let changed = ids.filter(|&id| before.get(id) != current.get(id));
         // A VM that is not listed yet wakes its object when it is.
         changed.filter_map(|id| view.vms.get(id)).for_each(|vm| self.wake(&vm.name));
-        view.notices = Some(standing);
+        view.notices = Some(current);
 
         let recovered = polled && mem::take(&mut view.notice_outage).error.is_some();
         if recovered {
@@ -167,7 +167,7 @@ impl Follower {
         self.failed(&mut view.vm_outage, "VMs", error)
     }
 
-    /// Tells of a failure once, and returns when to reconnect unless it is permanent.
+    /// Reports a failure once, and returns when to reconnect unless it is permanent.
     fn failed(&self, outage: &mut Outage, watched: &str, error: Error) -> Option<Duration> {
         let lasted = outage.since.get_or_insert_with(Instant::now).elapsed();
         let wait = error.retry_after().map(|asked| asked + lasted.min(MAX_RECONNECT_DELAY));
