@@ -36,7 +36,7 @@ impl World {
         world
     }
 
-    fn start_provider(&mut self, flags: &[&str]) {
+    pub fn start_provider(&mut self, flags: &[&str]) {
         let options = cluster_api::Options::parse_from([cluster_api::NAME].iter().chain(flags));
         self.telemetry = Telemetry::new("test");
         self.controller = cluster_api::start(&options, self.leader());

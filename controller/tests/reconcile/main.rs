@@ -28,5 +28,6 @@ mod restore;
 mod secrets;
 mod storms;
 mod uninstall;
+mod upgrade;
 mod user_data;
 mod world;

@@ -1,17 +1,14 @@
-//! Objects that have lost their status, their UID or their owner, and objects from release 0.1.0.
+//! Objects that have lost their status, their UID or their owner.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vmdriver::testkit::mock::{Seed, VmChange};
+use vmdriver::testkit::mock::VmChange;
 
 use crate::{
-    api_server::{GUARDED, text},
+    api_server::GUARDED,
     world::{World, condition},
 };
-
-/// A pool of two with its machines, as release 0.1.0 wrote them on a real API server.
-const RELEASED: &str = include_str!("released.json");
 
 /// Makes the objects again as a restore does: with new UIDs and no status.
 pub fn restore(world: &World, resource: &str, objects: &[Value], change: impl Fn(&mut Value)) {
@@ -154,50 +151,4 @@ async fn a_status_that_cannot_be_read_is_built_anew_and_holds_up_nothing() {
     assert_same_pool(&mut world, &names).await;
     assert_eq!(world.events(&names[0]), ["StatusUnreadable"]);
     assert_ne!(world.machine(&names[0])["status"]["joinedAt"], too_late);
-}
-
-/// Stores the release's objects, with a VM on this world's cloud for each machine.
-fn store_released(world: &World) -> Vec<String> {
-    let released: Value = serde_json::from_str(RELEASED).unwrap();
-    let uid =
-        world.api.create("machinepools", released["pool"].clone()).unwrap()["metadata"]["uid"]
-            .take();
-    for mut machine in released["machines"].as_array().unwrap().iter().cloned() {
-        let name = text(&machine["metadata"]["name"]).to_owned();
-        let tags = [("vmdriver.internal/namespace".to_owned(), "test".to_owned())].into();
-        let id = world
-            .cloud
-            .seed(Seed { name, cluster: "demo".into(), tags, by_driver: true, ..Seed::default() })
-            .remove(0);
-        machine["metadata"]["ownerReferences"][0]["uid"] = uid.clone();
-        machine["status"]["providerID"] = json!(format!("aws:///us-east-1a/{id}"));
-        world.api.create("machines", machine).unwrap();
-    }
-    world.names()
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_upgrade_replaces_nothing_and_nor_would_a_rollback() {
-    let mut world = World::new().await;
-    world.stop();
-    let names = store_released(&world);
-    let launched_from = |world: &World| world.machine(&names[0])["status"]["launchedFrom"].take();
-    let released_digest = launched_from(&world);
-    world.pass(1).await;
-    world.start();
-    assert_same_pool(&mut world, &names).await;
-    assert_eq!(launched_from(&world), released_digest);
-    assert_eq!(world.machine(&names[0])["status"]["zone"], "us-east-1a");
-    assert!(world.api.list("events").is_empty());
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_upgrade_together_with_an_edit_that_changes_no_vm_replaces_nothing() {
-    let mut world = World::new().await;
-    world.stop();
-    let names = store_released(&world);
-    world.edit_template(json!({ "vm": { "sourceDestCheck": true } }));
-    world.pass(1).await;
-    world.start();
-    assert_same_pool(&mut world, &names).await;
 }

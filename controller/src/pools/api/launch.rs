@@ -62,9 +62,8 @@ impl MachineSpec {
         }
     }
 
-    /// Stands for the same parts, with region and credentials, exactly as they are written. This is
-    /// `status.launchedFrom`. Release 0.1.0 knows no other digest, and may lead again at any moment
-    /// of a rolling update.
+    /// A hash of the same fields, with region and credentials, exactly as they are written. A Machine
+    /// of the first stored format has no other digest than this, in `status.launchedFrom`.
     pub fn literal_digest(&self) -> String {
         let mut parts = vec![
             json!(self.region),
@@ -85,6 +84,14 @@ impl MachineSpec {
 }
 
 impl Wanted<'_> {
+    /// Whether `other` has the very same values in all the fields that a VM is launched from.
+    pub(super) fn is_written_as(&self, other: &MachineSpec) -> bool {
+        self.spec.vm == other.vm
+            && self.spec.choices == other.choices
+            && self.spec.pinned_images == other.pinned_images
+            && self.spec.user_data_secret_ref == other.user_data_secret_ref
+    }
+
     /// Whether the VM that was launched from `launched_from` is one of those that the spec allows.
     /// A zone that `vm` does not show yet counts as allowed.
     pub fn allows(&self, launched_from: &str, vm: &VmDetails) -> bool {

@@ -155,7 +155,8 @@ pub struct SecretKeyRef {
 pub struct MachineStatus {
     #[serde(flatten)]
     pub vm: VmStatus,
-    /// Stands for the spec that the VM was launched from. Unset if that is not known.
+    /// A hash of the spec that the VM was launched from, as an earlier release stored it. It is removed
+    /// once the annotation `vmdriver.internal/vm` says the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launched_from: Option<String>,
 }

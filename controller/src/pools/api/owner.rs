@@ -3,7 +3,8 @@
 use kube::ResourceExt;
 use serde_json::Value;
 use vmdriver::{
-    status::{Condition, Moment, Operation},
+    ControllerReason::{SpecDiffers, SpecMatches},
+    status::{Condition, ConditionStatus, Moment, Operation},
     v1,
 };
 
@@ -38,22 +39,29 @@ pub enum MachineTerm {
 }
 
 impl Machine {
-    /// From the status, or else from the annotation, which is written first and outlives it.
     pub fn provider_id(&self) -> Option<String> {
-        let in_status = self.vm_status().and_then(VmStatus::provider_id).map(str::to_owned);
-        in_status.or_else(|| Some(self.stored_vm()?.provider_id))
+        VmOwner::provider_id(self)
     }
 
     /// Whether its VM is one that a spec allows. `literal` is that spec's literal digest.
     pub fn has_vm_of(&self, wanted: &Wanted<'_>, literal: &str) -> bool {
+        let Some(status) = &self.status else {
+            return self
+                .launched_from()
+                .is_some_and(|it| wanted.allows(&it, &VmDetails::default()));
+        };
         // This settles nearly every case, with no hashing for each machine.
-        let status = self.status.as_ref();
-        if status.and_then(|status| status.launched_from.as_deref()) == Some(literal) {
+        let has_vm_of_own_spec = status.vm.condition(UP_TO_DATE).is_some_and(|condition| {
+            condition.status == ConditionStatus::True
+                && condition.observed_generation == self.metadata.generation
+        });
+        if has_vm_of_own_spec && wanted.is_written_as(&self.spec) {
             return true;
         }
-        let details = status.map(|status| status.vm.details.clone()).unwrap_or_default();
-        let stored = self.stored_vm().and_then(|vm| vm.launched_from);
-        stored.or_else(|| self.launched_from()).is_some_and(|it| wanted.allows(&it, &details))
+        match self.launched_from() {
+            Some(launched_from) => wanted.allows(&launched_from, &status.vm.details),
+            None => status.launched_from.as_deref() == Some(literal),
+        }
     }
 }
 
@@ -131,21 +139,16 @@ impl VmOwner for Machine {
             Ok(wanted) => wanted.allows(launched_from, &vm.details),
             Err(_) => launched_from == self.spec.launch_digest(None),
         });
-        let literal = self.spec.literal_digest();
-        let (reason, message, launched_from) = match matches {
-            true => ("SpecMatches", "the VM was launched from this spec", Some(literal)),
-            false => (
-                "SpecDiffers",
-                "the VM was launched from another spec; only a new machine gets this one",
-                self.status
-                    .as_ref()
-                    .and_then(|status| status.launched_from.clone())
-                    .filter(|earlier| *earlier != literal),
-            ),
+        let (reason, message) = if matches {
+            (SpecMatches, "the VM was launched from this spec")
+        } else {
+            (SpecDiffers, "the VM was launched from another spec; only a new machine gets this one")
         };
         Condition::new(UP_TO_DATE, matches, reason, message, moment)
             .set_in(&mut vm.core.conditions);
-        MachineStatus { vm, launched_from }
+        // The first stored format's digest stays until the annotation has one.
+        let literal = self.status.as_ref().and_then(|status| status.launched_from.clone());
+        MachineStatus { vm, launched_from: if launched_from.is_some() { None } else { literal } }
     }
 }
 
