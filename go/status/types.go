@@ -151,16 +151,23 @@ func (s *MachineStatus) NeedsCreate() bool {
 
 // NeedsReplacement says whether the VM died after it ran, or its Node never joined.
 func (s *MachineStatus) NeedsReplacement() bool {
-	return s.LastFailure.callsForReplacement()
+	return s.LastFailure.callsForReplacement() && !s.wasStoppedBySomeone()
 }
 
-// UnhealthySince is since when a Node that had joined has been not Ready or gone, or else nil. It
-// may come back, so replace the machine only after a time limit, and see [PoolControls].
+// UnhealthySince is since when a Node that had joined has been not Ready or gone, or someone has had
+// the VM stopped, or else nil. It may come back, so replace the machine only after a time limit, and
+// see [PoolControls].
 func (s *MachineStatus) UnhealthySince() *metav1.Time {
-	if !s.LastFailure.isUnhealthyNode() {
+	if !s.LastFailure.isUnhealthyNode() && !s.wasStoppedBySomeone() {
 		return nil
 	}
 	return new(s.LastFailure.FirstSeen)
+}
+
+// A stopped VM still has its disks. If AWS has stopped it, the failure is TRANSIENT.
+func (s *MachineStatus) wasStoppedBySomeone() bool {
+	isStopped := s.VmState == VmStopping || s.VmState == VmStopped
+	return isStopped && s.LastFailure.callsForReplacement() && s.LastFailure.Code != codeTransient
 }
 
 // WasLost says whether the status was lost, and no create since can have launched anything. Any VM

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Event, Failure, Operation, OperationState, Retry, update::Update};
+use super::{Event, Failure, Operation, OperationState, Retry, types::TRANSIENT, update::Update};
 use crate::{
     ControllerReason::{NodeStartupTimeout, Recovered},
     Error,
     v1::ErrorCode,
 };
 
-const TRANSIENT: &str = "TRANSIENT";
 const MAX_NOTE_BYTES: usize = 1024;
 /// The delay after a retryable error that names none.
 const DEFAULT_RETRY: Duration = Duration::from_secs(1);
@@ -18,10 +17,6 @@ impl Failure {
     fn has_cause_of(&self, other: &Self) -> bool {
         (self.operation, &self.reason, &self.message)
             == (other.operation, &other.reason, &other.message)
-    }
-
-    fn is_transient(&self) -> bool {
-        self.code == TRANSIENT
     }
 
     /// Whether it raises a Warning without waiting to see if it passes.

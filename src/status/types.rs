@@ -10,6 +10,7 @@ use crate::ControllerReason::{
 
 /// The spec that is recorded after a status was lost, when any spec may have been sent.
 pub(super) const UNKNOWN_SPEC: &str = "unknown";
+pub(super) const TRANSIENT: &str = "TRANSIENT";
 
 /// The state of one machine. Whatever is unset is left out of its JSON, never written as null.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -234,12 +235,24 @@ impl MachineStatus {
     /// Whether the VM died after it ran, or its Node never joined: what a new machine may cure.
     pub fn needs_replacement(&self) -> bool {
         self.last_failure.as_ref().is_some_and(Failure::calls_for_replacement)
+            && !self.was_stopped_by_someone()
     }
 
-    /// Since when a Node that had joined has been not Ready or gone. It may come back, so replace
-    /// the machine only after a time limit, and see [`PoolControls`](super::PoolControls).
+    /// Since when a Node that had joined has been not Ready or gone, or someone has had the VM stopped.
+    /// It may come back, so replace the machine only after a time limit, and see
+    /// [`PoolControls`](super::PoolControls).
     pub fn unhealthy_since(&self) -> Option<Timestamp> {
-        self.last_failure.as_ref().filter(|f| f.is_unhealthy_node()).map(|f| f.first_seen)
+        let failure = self.last_failure.as_ref()?;
+        (failure.is_unhealthy_node() || self.was_stopped_by_someone()).then_some(failure.first_seen)
+    }
+
+    /// A stopped VM still has its disks. If AWS has stopped it, the failure is TRANSIENT.
+    fn was_stopped_by_someone(&self) -> bool {
+        matches!(self.vm_state, Some(VmState::Stopping | VmState::Stopped))
+            && self
+                .last_failure
+                .as_ref()
+                .is_some_and(|f| f.calls_for_replacement() && !f.is_transient())
     }
 
     /// Whether the status was lost, and no create since can have launched anything. Any VM that
@@ -264,6 +277,10 @@ impl MachineStatus {
 }
 
 impl Failure {
+    pub(super) fn is_transient(&self) -> bool {
+        self.code == TRANSIENT
+    }
+
     pub(super) fn calls_for_replacement(&self) -> bool {
         self.operation == Operation::HealthCheck && !self.is_about_joined_node()
     }
