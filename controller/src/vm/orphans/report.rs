@@ -31,7 +31,7 @@ struct Counts {
 impl Reporter {
     pub fn new(server: ApiServer, telemetry: &Telemetry, lease: ObjectReference) -> Self {
         let counts = Arc::<Counts>::default();
-        telemetry.add(counts.clone());
+        telemetry.add(Box::new(counts.clone()));
         Self { server, lease, counts, published: HashMap::new() }
     }
 
