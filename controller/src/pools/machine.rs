@@ -170,14 +170,13 @@ impl Machines {
         let (Some(pool), Ok(wanted)) = (machine.pool(), machine.spec.wanted()) else {
             return Vec::new();
         };
-        let (literal, now) = (machine.spec.literal_digest(), self.services.server.clock.now());
+        let now = self.services.server.clock.now();
         let mut siblings = self.machines.find(&MachineTerm::Pool(Key::beside(machine, pool)));
         siblings.retain(|sibling| {
             let is_doomed = sibling.vm_status().is_some_and(|status| {
                 status.core.needs_replacement() || status.ending(now).is_some()
             });
-            let is_outdated =
-                sibling.provider_id().is_some() && !sibling.has_vm_of(&wanted, &literal);
+            let is_outdated = sibling.provider_id().is_some() && !sibling.has_vm_of(&wanted);
             !(is_deleting(&**sibling) || is_doomed || is_outdated)
         });
         siblings

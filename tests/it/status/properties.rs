@@ -7,6 +7,7 @@ use vmdriver::{
     Error, Reason,
     status::{
         MachineStatus, Moment, NodeReport, Observation, Operation, OperationState, Retry, Rules,
+        VmState,
     },
     v1,
 };
@@ -64,8 +65,11 @@ fn any_history_gives_a_consistent_status() {
             if step.events.iter().any(|event| event.warning) {
                 let failure = failure.unwrap();
                 let lasted = now.duration_since(failure.first_seen).as_secs();
-                let is_stopped = matches!(step.status.vm_state, Some(VmState::Stopping | VmState::Stopped));
- let urgent = failure.retry == Retry::Permanent || step.status.needs_replacement() || is_stopped;
+                let is_stopped =
+                    matches!(step.status.vm_state, Some(VmState::Stopping | VmState::Stopped));
+                let urgent = failure.retry == Retry::Permanent
+                    || step.status.needs_replacement()
+                    || is_stopped;
                 assert!(urgent || lasted >= 60, "{context}");
             }
             assert!(step.events.is_empty() || step.status != status, "{context}");

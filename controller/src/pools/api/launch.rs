@@ -64,7 +64,7 @@ impl MachineSpec {
 
     /// A hash of the same fields, with region and credentials, exactly as they are written. A Machine
     /// of the first stored format has no other digest than this, in `status.launchedFrom`.
-    pub fn literal_digest(&self) -> String {
+    pub(super) fn literal_digest(&self) -> String {
         let mut parts = vec![
             json!(self.region),
             json!(self.credentials_secret_ref),
@@ -84,6 +84,10 @@ impl MachineSpec {
 }
 
 impl Wanted<'_> {
+    pub(super) fn has_literal_digest(&self, literal: &str) -> bool {
+        self.spec.literal_digest() == literal
+    }
+
     /// Whether `other` has the very same values in all the fields that a VM is launched from.
     pub(super) fn is_written_as(&self, other: &MachineSpec) -> bool {
         self.spec.vm == other.vm

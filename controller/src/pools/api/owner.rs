@@ -39,12 +39,8 @@ pub enum MachineTerm {
 }
 
 impl Machine {
-    pub fn provider_id(&self) -> Option<String> {
-        VmOwner::provider_id(self)
-    }
-
-    /// Whether its VM is one that a spec allows. `literal` is that spec's literal digest.
-    pub fn has_vm_of(&self, wanted: &Wanted<'_>, literal: &str) -> bool {
+    /// Whether its VM is one that a spec allows.
+    pub fn has_vm_of(&self, wanted: &Wanted<'_>) -> bool {
         let Some(status) = &self.status else {
             return self
                 .launched_from()
@@ -60,7 +56,10 @@ impl Machine {
         }
         match self.launched_from() {
             Some(launched_from) => wanted.allows(&launched_from, &status.vm.details),
-            None => status.launched_from.as_deref() == Some(literal),
+            None => status
+                .launched_from
+                .as_ref()
+                .is_some_and(|literal| wanted.has_literal_digest(literal)),
         }
     }
 }

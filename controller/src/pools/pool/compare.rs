@@ -30,7 +30,6 @@ pub struct Template<'a> {
     spec: &'a MachineSpec,
     /// `None` if the template cannot be read, and so allows no VM.
     wanted: Option<Wanted<'a>>,
-    literal_digest: String,
     account: Account,
     scope: Result<v1::Scope, Error>,
     now: Timestamp,
@@ -79,7 +78,6 @@ impl<'a> Template<'a> {
             pool,
             spec,
             wanted: spec.wanted().ok(),
-            literal_digest: spec.literal_digest(),
             scope: services.secrets.scope(&account),
             account,
             now,
@@ -137,7 +135,7 @@ impl<'a> Template<'a> {
 
     /// Whether the machine's VM is the one that the template asks for.
     fn launched(&self, machine: &Machine) -> bool {
-        self.wanted.as_ref().is_some_and(|it| machine.has_vm_of(it, &self.literal_digest))
+        self.wanted.as_ref().is_some_and(|it| machine.has_vm_of(it))
     }
 
     fn reach(&self, machine: &Machine, provider_id: &str, created: Timestamp) -> Reach {
