@@ -462,7 +462,7 @@ spec:
             description: The state of the VM and its Node.
             properties:
               choice:
-                description: "For a spec with choices: the one that is in use, and those that had no room."
+                description: "For a spec with choices: the one that is in use, and those that had no capacity."
                 properties:
                   current:
                     description: The choice that creates are sent with.
@@ -490,11 +490,11 @@ spec:
                     type: object
                   diedOf:
                     description: >-
-                      The lack of room that the current choice's VM died of at launch, until another
+                      The capacity error that ended the current choice's VM at launch, until another
                       is chosen.
                     type: string
                   madeFrom:
-                    description: Stands for the spec and the choices that these come from.
+                    description: A hash of the spec and the choices that these come from.
                     type: string
                   passedOver:
                     description: >-
@@ -503,12 +503,12 @@ spec:
                     type: string
                   refused:
                     description: >-
-                      The choices that had no room in this round. A round ends when none is left to
-                      try.
+                      The choices that had no capacity in this round. A round ends when none is left
+                      to try.
                     items:
                       description: >-
-                        A choice that had no room. Its image and groups are left out, since room does
-                        not depend on them.
+                        A choice that had no capacity. Its image and groups are left out, since
+                        capacity does not depend on them.
                       properties:
                         instanceType:
                           description: The instance type.
@@ -587,7 +587,7 @@ spec:
                   description: The start of a create.
                   properties:
                     spec:
-                      description: Stands for the spec that was sent.
+                      description: A hash of the spec that was sent.
                       type: string
                     startedAt:
                       description: When the call began.
@@ -635,7 +635,7 @@ spec:
                 description: The VM's instance type.
                 type: string
               interruptedFailure:
-                description: A failure that may still stand behind the TRANSIENT one in `lastFailure`.
+                description: An earlier failure that the TRANSIENT one in `lastFailure` may be hiding.
                 properties:
                   cloudCode:
                     description: The cloud's own error code.
@@ -710,7 +710,7 @@ spec:
                 format: date-time
                 type: string
               lastFailure:
-                description: The failure that stands, until its operation succeeds.
+                description: The current failure, until its operation succeeds.
                 properties:
                   cloudCode:
                     description: The cloud's own error code.
@@ -815,7 +815,9 @@ spec:
                 - type
                 type: object
               launchedFrom:
-                description: Stands for the spec that the VM was launched from. Unset if that is not known.
+                description: >-
+                  A hash of the spec that the VM was launched from, as an earlier release stored
+                  it. It is removed once the annotation `vmdriver.internal/vm` says the same.
                 type: string
               market:
                 description: "`on-demand`, `spot` or another of EC2's markets."
@@ -866,7 +868,7 @@ spec:
                 description: The create that has been started and not answered.
                 properties:
                   spec:
-                    description: Stands for the spec that was sent.
+                    description: A hash of the spec that was sent.
                     type: string
                   startedAt:
                     description: When the call began.
@@ -890,7 +892,7 @@ spec:
                 format: date-time
                 type: string
               reason:
-                description: "The machine in one word: the failure that stands, or else what it is waiting for."
+                description: "The machine in one word: its current failure, or else what it is waiting for."
                 type: string
               vmState:
                 description: A VM's state.
@@ -1532,9 +1534,11 @@ spec:
                 minimum: 0
                 type: integer
               failedMachines:
-                description: "Up to 20 machines on which a failure stands, a failed look included: the commonest cause first, and every cause that there is room for."
+                description: >-
+                  Up to 20 machines that have a failure, a failed look-up included. The commonest
+                  cause comes first, and as many causes as possible are listed.
                 items:
-                  description: A machine on which a failure stands.
+                  description: A machine that has a failure.
                   properties:
                     code:
                       description: Who must act.
@@ -1630,7 +1634,7 @@ spec:
               recentFailures:
                 description: >-
                   The last 10 causes of the past day, newest first, whether or not they still
-                  stand.
+                  apply.
                 items:
                   description: >-
                     A cause, that is an operation, a reason and any finding, which has failed a

@@ -409,7 +409,7 @@ spec:
                   type: object
                 type: array
               choice:
-                description: "For a spec with choices: the one that is in use, and those that had no room."
+                description: "For a spec with choices: the one that is in use, and those that had no capacity."
                 properties:
                   current:
                     description: The choice that creates are sent with.
@@ -437,11 +437,11 @@ spec:
                     type: object
                   diedOf:
                     description: >-
-                      The lack of room that the current choice's VM died of at launch, until another
+                      The capacity error that ended the current choice's VM at launch, until another
                       is chosen.
                     type: string
                   madeFrom:
-                    description: Stands for the spec and the choices that these come from.
+                    description: A hash of the spec and the choices that these come from.
                     type: string
                   passedOver:
                     description: >-
@@ -450,12 +450,12 @@ spec:
                     type: string
                   refused:
                     description: >-
-                      The choices that had no room in this round. A round ends when none is left to
-                      try.
+                      The choices that had no capacity in this round. A round ends when none is left
+                      to try.
                     items:
                       description: >-
-                        A choice that had no room. Its image and groups are left out, since room does
-                        not depend on them.
+                        A choice that had no capacity. Its image and groups are left out, since
+                        capacity does not depend on them.
                       properties:
                         instanceType:
                           description: The instance type.
@@ -534,7 +534,7 @@ spec:
                   description: The start of a create.
                   properties:
                     spec:
-                      description: Stands for the spec that was sent.
+                      description: A hash of the spec that was sent.
                       type: string
                     startedAt:
                       description: When the call began.
@@ -594,7 +594,7 @@ spec:
                 description: The VM's instance type.
                 type: string
               interruptedFailure:
-                description: A failure that may still stand behind the TRANSIENT one in `lastFailure`.
+                description: An earlier failure that the TRANSIENT one in `lastFailure` may be hiding.
                 properties:
                   cloudCode:
                     description: The cloud's own error code.
@@ -674,7 +674,7 @@ spec:
                 format: date-time
                 type: string
               lastFailure:
-                description: The failure that stands, until its operation succeeds.
+                description: The current failure, until its operation succeeds.
                 properties:
                   cloudCode:
                     description: The cloud's own error code.
@@ -827,7 +827,7 @@ spec:
                 description: The create that has been started and not answered.
                 properties:
                   spec:
-                    description: Stands for the spec that was sent.
+                    description: A hash of the spec that was sent.
                     type: string
                   startedAt:
                     description: When the call began.
@@ -851,7 +851,7 @@ spec:
                 format: date-time
                 type: string
               reason:
-                description: "The machine in one word: the failure that stands, or else what it is waiting for."
+                description: "The machine in one word: its current failure, or else what it is waiting for."
                 type: string
               vmState:
                 description: A VM's state.
