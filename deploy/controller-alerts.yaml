@@ -89,7 +89,7 @@ groups:
           summary: VMs run that belong to no Machine. The OrphanedVm events on the controller's Lease name them.
 
       - alert: VmdriverClusterNameShared
-        expr: max(max_over_time(vmdriver_controller_foreign_vms[3m])) > 0
+        expr: max(max_over_time(vmdriver_controller_other_cluster_vms[3m])) > 0
         for: 15m
         labels:
           severity: warning

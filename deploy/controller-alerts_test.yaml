@@ -84,7 +84,7 @@ tests:
       - { series: 'vmdriver_controller_leader{instance="b"}', values: 1x60 }
       - { series: 'vmdriver_controller_orphaned_vms{instance="a"}', values: 2x9 stale }
       - { series: 'vmdriver_controller_orphaned_vms{instance="b"}', values: _x10 0 2x9 0x40 }
-      - { series: 'vmdriver_controller_foreign_vms{instance="b"}', values: 3x5 0x20 1x35 }
+      - { series: 'vmdriver_controller_other_cluster_vms{instance="b"}', values: 3x5 0x20 1x35 }
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 18m

@@ -1,8 +1,8 @@
 //! Finds the live VMs that no object accounts for.
 //!
 //! Such a VM is an *orphan* if this cluster may have launched it, as after a finalizer was removed by
-//! hand. It is *foreign* if another Kubernetes cluster with the same name did. Both kinds are counted
-//! in a metric and reported in events. What else happens to an orphan is up to the program.
+//! hand. Otherwise another Kubernetes cluster with the same name did. Both kinds are counted in a
+//! metric and reported in events. What else happens to an orphan is up to the program.
 
 mod listing;
 mod report;
@@ -63,7 +63,7 @@ pub struct OrphanSearch<K: Cached> {
 #[derive(Default)]
 struct Found {
     orphans: HashSet<String>,
-    foreign: HashSet<String>,
+    of_other_cluster: HashSet<String>,
 }
 
 impl Orphan {
@@ -125,8 +125,9 @@ impl<K: Cached + VmOwner> OrphanSearch<K> {
             }
         }
         let orphaned: HashSet<_> = self.found.values().flat_map(|it| &it.orphans).collect();
-        let foreign: HashSet<_> = self.found.values().flat_map(|it| &it.foreign).collect();
-        self.reporter.set_counts(orphaned.len(), foreign.len());
+        let of_other_cluster: HashSet<_> =
+            self.found.values().flat_map(|it| &it.of_other_cluster).collect();
+        self.reporter.set_counts(orphaned.len(), of_other_cluster.len());
         orphans.into_values().collect()
     }
 
@@ -183,7 +184,7 @@ impl<K: Cached + VmOwner> OrphanSearch<K> {
                 && !inherited.contains(uid)
             {
                 self.reporter.publish(uid, name_clash(&listing.scope.cluster, uid)).await;
-                found.foreign.insert(vm.provider_id);
+                found.of_other_cluster.insert(vm.provider_id);
                 continue;
             }
             must_look_again = true;

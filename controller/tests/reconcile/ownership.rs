@@ -29,6 +29,7 @@ impl World {
             name: name.into(),
             cluster: "demo".into(),
             tags,
+            by_driver: true,
             ..Seed::default()
         });
     }
@@ -59,7 +60,7 @@ async fn another_clusters_vms_are_reported_and_never_adopted_ended_or_swept() {
     world.add_machine("a", json!({}));
     let status = world.until_reason("a", "VmOfAnotherCluster").await;
     assert!(status["providerID"].is_null());
-    world.until("the metric", |world| world.has_metric("foreign_vms 2")).await;
+    world.until("the metric", |world| world.has_metric("other_cluster_vms 2")).await;
 
     world.delete("machines", "a");
     assert!(world.until_gone("a").await < 5);
@@ -93,7 +94,7 @@ async fn a_restore_into_a_new_cluster_keeps_its_vms_and_sweeps_only_with_proof()
     world.until_reason("a", "NodeReady").await;
     world.until("the metric", |world| world.has_metric("orphaned_vms 1")).await;
     world.throughout(60, "both run", |world| world.live_vms().len() == 2).await;
-    assert!(world.has_metric("foreign_vms 0"));
+    assert!(world.has_metric("other_cluster_vms 0"));
 
     world.register_node("b");
     world.until("the orphan's end", |world| world.live_vms().len() == 1).await;
@@ -130,6 +131,20 @@ async fn a_vm_that_names_no_cluster_is_reported_but_neither_adopted_nor_swept() 
     world.until("the metric", |world| world.has_metric("orphaned_vms 1")).await;
     world.delete("machines", "a");
     world.throughout(60, "both run", |world| world.live_vms().len() == 2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_of_a_vm_with_all_its_tags_is_no_orphan() {
+    let mut world = World::new().await;
+    world.flags = SWEEP.into();
+    world.start();
+    world.add_machine("a", json!({}));
+    world.until_reason("a", "NodeReady").await;
+    let mut tags = world.live_vms().remove(0).tags;
+    tags.insert("Name".to_owned(), "copy".to_owned());
+    world.cloud.seed(Seed { tags, ..Seed::default() });
+    world.throughout(60, "both run", |world| world.live_vms().len() == 2).await;
+    assert!(world.has_metric("orphaned_vms 0"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -117,7 +117,7 @@ async fn assert_kept(world: &mut World, resource: &str, vms: &Vms) {
     };
     world.throughout(120, "each machine keeps its VM, and none is added", are_kept).await;
     assert!(world.api.list("events").iter().all(|event| event["reason"] != "StatusUnreadable"));
-    assert!(world.has_metric("orphaned_vms 0") && world.has_metric("foreign_vms 0"));
+    assert!(world.has_metric("orphaned_vms 0") && world.has_metric("other_cluster_vms 0"));
 }
 
 #[tokio::test(start_paused = true)]

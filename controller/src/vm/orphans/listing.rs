@@ -25,7 +25,7 @@ pub(super) struct Lister {
 pub(super) struct Listing {
     pub scope: v1::Scope,
     pub own_uid: String,
-    /// Those that are live and have a name.
+    /// The live VMs that a vmdriver launched. A copy that someone made in the console has our tags too.
     pub vms: Vec<v1::Vm>,
 }
 
@@ -99,7 +99,11 @@ async fn live_vms(driver: &Client, scope: &v1::Scope) -> Result<Vec<v1::Vm>, Err
     // The driver ends a listing whose pages do not.
     loop {
         let page = driver.list_vms(request.clone()).await?;
-        vms.extend(page.vms.into_iter().filter(|vm| vm.state().is_live() && !vm.name.is_empty()));
+        vms.extend(
+            page.vms
+                .into_iter()
+                .filter(|vm| vm.state().is_live() && !vm.foreign && !vm.name.is_empty()),
+        );
         if page.next_page_token.is_empty() {
             return Ok(vms);
         }

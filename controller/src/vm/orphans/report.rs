@@ -25,7 +25,7 @@ pub(super) struct Reporter {
 #[derive(Debug, Default)]
 struct Counts {
     orphaned: Gauge,
-    foreign: Gauge,
+    of_other_cluster: Gauge,
 }
 
 impl Reporter {
@@ -36,9 +36,9 @@ impl Reporter {
     }
 
     /// Ends a search, and forgets the subjects that no longer come up.
-    pub fn set_counts(&mut self, orphaned: usize, foreign: usize) {
+    pub fn set_counts(&mut self, orphaned: usize, of_other_cluster: usize) {
         self.counts.orphaned.set(orphaned.try_into().unwrap_or(i64::MAX));
-        self.counts.foreign.set(foreign.try_into().unwrap_or(i64::MAX));
+        self.counts.of_other_cluster.set(of_other_cluster.try_into().unwrap_or(i64::MAX));
         self.published.retain(|_, (_, at)| at.elapsed() < 2 * REPEAT);
     }
 
@@ -62,6 +62,6 @@ impl Collector for Counts {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         encode(&mut encoder, "orphaned_vms", "Live VMs that belong to no Machine", &self.orphaned)?;
         let help = "Live VMs that another Kubernetes cluster launched under this cluster's name";
-        encode(&mut encoder, "foreign_vms", help, &self.foreign)
+        encode(&mut encoder, "other_cluster_vms", help, &self.of_other_cluster)
     }
 }

@@ -76,7 +76,7 @@ async fn another_management_clusters_vm_is_reported_and_neither_adopted_nor_ende
     world.start_provider(&[QUICK]);
     world.add_worker("a", json!({}));
     world.until_ready_is("a", "VmOfAnotherCluster").await;
-    world.until("the metric", |world| world.has_metric("foreign_vms 1")).await;
+    world.until("the metric", |world| world.has_metric("other_cluster_vms 1")).await;
     world.delete(OURS, "a");
     world.until("its end", |world| world.ours("a").is_null()).await;
     assert_eq!(world.live_vms().len(), 1);
