@@ -62,7 +62,9 @@ async fn a_machine_stays_in_a_public_subnet_that_is_no_longer_a_candidate() {
     let mut world = World::new().await;
     let tagged = |id: &str, assigns_public_ip| {
         let tags = [("pool".to_owned(), "web".to_owned())].into();
-        Resource::Subnet(Subnet { tags, assigns_public_ip, ..Subnet::new(id) })
+        // With more free addresses, the public subnet would come first if it were a candidate.
+        let addresses = if assigns_public_ip { 200 } else { 100 };
+        Resource::Subnet(Subnet { tags, assigns_public_ip, addresses, ..Subnet::new(id) })
     };
     world.cloud.add(tagged(ready::SUBNET_PUBLIC, true));
     let subnets = json!({ "tags": { "pool": "web" } });
