@@ -3,7 +3,7 @@
 //! The rules are pure: they read no clock, draw no random number and do no I/O. A controller tells
 //! [`Rules::machine`] what it observed, writes the status if it changed, publishes the events and
 //! comes back after the delay. [`Rules::pool`] sums up a pool's machines, and [`next_choice`] says how
-//! a machine falls back when EC2 has no room.
+//! a machine falls back when EC2 has no capacity.
 //!
 //! ```
 //! use vmdriver::status::{MachineStatus, Moment, Observation, Operation, Rules};
@@ -35,7 +35,6 @@ mod node;
 mod pool;
 mod types;
 mod update;
-mod used_up;
 
 use std::time::Duration;
 
@@ -47,11 +46,11 @@ pub use choice::{
 };
 pub use condition::{Condition, ConditionStatus};
 pub use controls::PoolControls;
-pub use finding::Finding;
 pub use node::NodeReport;
 pub use pool::{FailedMachine, Member, Pool, PoolStatus, RecentFailure};
 pub use types::{
-    CreateRecord, Failure, LastOperation, MachineStatus, Operation, OperationState, Retry, VmState,
+    CreateRecord, Failure, Finding, LastOperation, MachineStatus, Operation, OperationState, Retry,
+    VmState,
 };
 
 /// The figures that the rules use.
@@ -137,6 +136,18 @@ pub enum Observation<'a> {
         /// The first of the findings, or `None` if every check was made and found nothing.
         finding: Option<&'a Error>,
     },
+    /// EC2 definitely had no capacity for the choice of the latest `CreateStarted`. Unlike `Failed`,
+    /// this answers the create without failing the machine, since [`next_choice`] decides what follows.
+    ChoiceRefused,
+    /// [`next_choice`] has no choice left. If the machine's last VM died at launch, the failure lasts
+    /// until a VM runs: EC2 may accept the next launch and end that VM too.
+    OutOfChoices {
+        /// The error that `next_choice` gave.
+        error: &'a Error,
+    },
+    /// As `Vm`, for a machine that is being deleted. A live VM is believed even if the status has it as
+    /// terminated, since its Node would otherwise not be drained.
+    VmToDelete(&'a Vm),
 }
 
 /// All that the rules would otherwise have to read from the world.

@@ -3,10 +3,14 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, ConditionStatus, Finding};
+use super::{Condition, ConditionStatus};
+use crate::ControllerReason::{
+    NodeNotFound, NodeNotReady, NodeStartupTimeout, NodeWithoutProviderID,
+};
 
-/// Stands for the spec of a create that a lost status may have had on record.
+/// The spec that is recorded after a status was lost, when any spec may have been sent.
 pub(super) const UNKNOWN_SPEC: &str = "unknown";
+pub(super) const TRANSIENT: &str = "TRANSIENT";
 
 /// The state of one machine. Whatever is unset is left out of its JSON, never written as null.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,10 +48,10 @@ pub struct MachineStatus {
     /// What was last done, and how it went.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_operation: Option<LastOperation>,
-    /// The failure that stands, until its operation succeeds.
+    /// The current failure, until its operation succeeds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_failure: Option<Failure>,
-    /// A failure that may still stand behind the TRANSIENT one in `lastFailure`.
+    /// An earlier failure that the TRANSIENT one in `lastFailure` may be hiding.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interrupted_failure: Option<Failure>,
     /// The create that has been started and not answered.
@@ -129,13 +133,33 @@ pub struct Failure {
     pub died_at_launch: bool,
 }
 
+/// The likeliest reason why a VM's Node has not joined.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Finding {
+    /// Who must act.
+    pub code: String,
+    /// The stable name of the cause, such as `VersionSkew`.
+    pub reason: String,
+    /// What was found. It never quotes the VM's console.
+    pub message: String,
+    /// What to do about it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub remedy: String,
+    /// The part of the request at fault.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub field: String,
+}
+
 /// The start of a create.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct CreateRecord {
-    /// Stands for the spec that was sent.
+    /// A hash of the spec that was sent.
     pub spec: String,
     /// When the call began.
     pub started_at: Timestamp,
@@ -211,12 +235,24 @@ impl MachineStatus {
     /// Whether the VM died after it ran, or its Node never joined: what a new machine may cure.
     pub fn needs_replacement(&self) -> bool {
         self.last_failure.as_ref().is_some_and(Failure::calls_for_replacement)
+            && !self.was_stopped_by_someone()
     }
 
-    /// Since when a Node that had joined has been not Ready or gone. It may come back, so replace
-    /// the machine only after a time limit, and see [`PoolControls`](super::PoolControls).
+    /// Since when a Node that had joined has been not Ready or gone, or someone has had the VM stopped.
+    /// It may come back, so replace the machine only after a time limit, and see
+    /// [`PoolControls`](super::PoolControls).
     pub fn unhealthy_since(&self) -> Option<Timestamp> {
-        self.last_failure.as_ref().filter(|f| f.is_unhealthy_node()).map(|f| f.first_seen)
+        let failure = self.last_failure.as_ref()?;
+        (failure.is_unhealthy_node() || self.was_stopped_by_someone()).then_some(failure.first_seen)
+    }
+
+    /// A stopped VM still has its disks. If AWS has stopped it, the failure is TRANSIENT.
+    fn was_stopped_by_someone(&self) -> bool {
+        matches!(self.vm_state, Some(VmState::Stopping | VmState::Stopped))
+            && self
+                .last_failure
+                .as_ref()
+                .is_some_and(|f| f.calls_for_replacement() && !f.is_transient())
     }
 
     /// Whether the status was lost, and no create since can have launched anything. Any VM that
@@ -228,7 +264,7 @@ impl MachineStatus {
     /// The `last_create_time` for a create of `spec` or, with `None`, for a get or a delete.
     pub fn last_create_time(&self, spec: Option<&str>) -> Option<prost_types::Timestamp> {
         // A create with a provider id launches nothing, and looks for the VM as a get does.
-        let spec = spec.filter(|_| self.provider_id.is_none());
+        let spec = if self.provider_id.is_some() { None } else { spec };
         let records = self.creates.iter().chain(&self.pending_create);
         let others = records.filter(|record| Some(record.spec.as_str()) != spec);
         let seconds = others.map(|record| record.started_at.as_second()).max()?;
@@ -241,8 +277,28 @@ impl MachineStatus {
 }
 
 impl Failure {
+    pub(super) fn is_transient(&self) -> bool {
+        self.code == TRANSIENT
+    }
+
     pub(super) fn calls_for_replacement(&self) -> bool {
         self.operation == Operation::HealthCheck && !self.is_about_joined_node()
+    }
+
+    /// Whether a Node that had joined is not Ready, or is gone.
+    pub(super) fn is_unhealthy_node(&self) -> bool {
+        self.reason == NodeNotReady || self.reason == NodeNotFound
+    }
+
+    /// Whether the VM may be healthy, and the fault lies with a Node that has joined.
+    pub(super) fn is_about_joined_node(&self) -> bool {
+        self.is_unhealthy_node() || self.reason == NodeWithoutProviderID
+    }
+
+    /// Whether both failures are one problem with the Node, even if its message has changed.
+    pub(super) fn is_same_node_trouble(&self, other: &Self) -> bool {
+        (self.is_unhealthy_node() && other.is_unhealthy_node())
+            || (self.reason == NodeStartupTimeout && other.reason == NodeStartupTimeout)
     }
 }
 

@@ -2,13 +2,9 @@
 
 use std::time::Duration;
 
-use super::{
-    Event, LastOperation, MachineStatus, Moment, Operation,
-    OperationState::{self, Successful},
-    Rules,
-};
+use super::{Event, LastOperation, MachineStatus, Moment, Operation, OperationState, Rules};
 
-/// A [`Step`](super::Step) in the making.
+/// A [`Step`](super::Step) that is being built.
 pub(super) struct Update<'a> {
     pub rules: &'a Rules,
     pub moment: Moment,
@@ -19,11 +15,6 @@ pub(super) struct Update<'a> {
 }
 
 impl Update<'_> {
-    pub fn succeed(&mut self, operation: Operation, description: &str) {
-        self.clear_failure(operation);
-        self.set_operation(operation, Successful, None, description);
-    }
-
     pub fn set_operation(
         &mut self,
         operation: Operation,

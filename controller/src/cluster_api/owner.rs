@@ -1,4 +1,5 @@
-//! How a VmdriverMachine takes part in the common life cycle, and how it is looked up.
+//! How a VmdriverMachine takes part in the common life cycle, and how machines and templates are
+//! looked up.
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use vmdriver::{
 use super::{
     bootstrap,
     contract::{DEPLOYMENT_LABEL, MACHINE_SET_LABEL, cluster_of},
-    kinds::{Initialization, VmdriverMachine, VmdriverMachineStatus},
+    kinds::{Initialization, VmdriverMachine, VmdriverMachineStatus, VmdriverMachineTemplate},
     ready,
 };
 use crate::{
@@ -30,6 +31,15 @@ pub enum Term {
     Secret(Key),
     MachineSet(Key),
     Account(Account),
+}
+
+impl Term {
+    pub fn account(&self) -> Option<Account> {
+        match self {
+            Self::Account(account) => Some(account.clone()),
+            _ => None,
+        }
+    }
 }
 
 impl VmdriverMachine {
@@ -59,6 +69,25 @@ impl Cached for VmdriverMachine {
     }
 }
 
+impl Cached for VmdriverMachineTemplate {
+    type Term = Term;
+
+    fn terms(&self) -> Vec<Term> {
+        let secret = self.spec.template.spec.credentials_secret();
+        let secret = secret.map(|name| Term::Secret(Key::beside(self, name)));
+        cluster_of(self).map(Term::Cluster).into_iter().chain(secret).collect()
+    }
+
+    /// A write of its status must not bring another look-up.
+    fn is_news_after(&self, earlier: &Self) -> bool {
+        let but_version = |template: &Self| kube::api::ObjectMeta {
+            resource_version: None,
+            ..template.metadata.clone()
+        };
+        but_version(self) != but_version(earlier)
+    }
+}
+
 impl VmOwner for VmdriverMachine {
     type Status = VmdriverMachineStatus;
 
@@ -76,8 +105,8 @@ impl VmOwner for VmdriverMachine {
         }
     }
 
-    /// `spec.providerID` is enough. The annotation adds the time of the launch, and gives away a copy
-    /// of another machine, which must not get a second claim on that one's VM.
+    /// `spec.providerID` is enough. The annotation adds the time of the launch. It also shows when
+    /// the object is a copy of another machine, and so must not claim that machine's VM.
     fn stored_vm(&self) -> Option<StoredVm> {
         let provider_id = self.spec.provider_id.clone()?;
         match StoredVm::of(self) {

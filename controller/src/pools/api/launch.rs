@@ -62,10 +62,9 @@ impl MachineSpec {
         }
     }
 
-    /// Stands for the same parts, with region and credentials, exactly as they are written. This is
-    /// `status.launchedFrom`. Release 0.1.0 knows no other digest, and may lead again at any moment
-    /// of a rolling update.
-    pub fn literal_digest(&self) -> String {
+    /// A hash of the same fields, with region and credentials, exactly as they are written. A Machine
+    /// of the first stored format has no other digest than this, in `status.launchedFrom`.
+    pub(super) fn literal_digest(&self) -> String {
         let mut parts = vec![
             json!(self.region),
             json!(self.credentials_secret_ref),
@@ -85,6 +84,18 @@ impl MachineSpec {
 }
 
 impl Wanted<'_> {
+    pub(super) fn has_literal_digest(&self, literal: &str) -> bool {
+        self.spec.literal_digest() == literal
+    }
+
+    /// Whether `other` has the very same values in all the fields that a VM is launched from.
+    pub(super) fn is_written_as(&self, other: &MachineSpec) -> bool {
+        self.spec.vm == other.vm
+            && self.spec.choices == other.choices
+            && self.spec.pinned_images == other.pinned_images
+            && self.spec.user_data_secret_ref == other.user_data_secret_ref
+    }
+
     /// Whether the VM that was launched from `launched_from` is one of those that the spec allows.
     /// A zone that `vm` does not show yet counts as allowed.
     pub fn allows(&self, launched_from: &str, vm: &VmDetails) -> bool {

@@ -9,14 +9,16 @@ use kube::ResourceExt;
 use prost_reflect::prost::Message;
 use tracing::info;
 use vmdriver::{
+    ControllerReason::VmOfAnotherCluster,
     Error, Reason,
-    status::{Observation, Operation, Retry, VmState},
+    status::{Observation, Operation, VmState},
     v1,
 };
 
 use super::{
-    follow::{doubt_not_found, node_vouches},
-    owner::{VmOwner, VmStatus},
+    adopt::check_may_adopt,
+    follow::{as_node_without_vm, node_shows_vm_exists},
+    owner::VmOwner,
     record::Record,
     schedule::Timer,
     slots::Slot,
@@ -26,8 +28,10 @@ use crate::{
     vm::{details::VmDetails, watch::Lookup},
 };
 
-/// How often a VM on its way out is asked after, should the watch not show it.
+/// How often the driver is asked about a terminating VM that the watch does not show.
 const POLL: Duration = Duration::from_secs(30);
+/// Twice the driver's default visibility window: by then EC2 shows the VM of any launch.
+const SURELY_VISIBLE: Duration = Duration::from_mins(10);
 
 /// Where a deletion stands.
 pub enum Deletion<'a> {
@@ -39,7 +43,7 @@ pub enum Deletion<'a> {
     Due(Termination<'a>),
 }
 
-/// The right to send one delete.
+/// A permit to send one delete.
 pub struct Termination<'a> {
     scope: Result<v1::Scope, Error>,
     node_is_ready: bool,
@@ -58,7 +62,7 @@ pub async fn prepare_deletion<'a, K: VmOwner>(
     if let (Ok(scope), Some(id)) = (&scope, record.status.provider_id())
         && let Lookup::Found(vm) = services.vms.look_up(&record.owner.account(), scope, id)
     {
-        believe(record, &vm);
+        record.observe(Observation::VmToDelete(&vm));
         if vm.state() == v1::VmState::Terminated {
             record.observe(Observation::Deleted { gone: true });
             return Ok(Deletion::Done);
@@ -74,15 +78,20 @@ pub async fn prepare_deletion<'a, K: VmOwner>(
     };
 
     let termination = Termination { scope, node_is_ready, _slot };
-    // The drain goes by the status. That may not show the VM yet, or may have it for dead only because
-    // a look-up once missed it.
+    // The drain finds the Node through the status. The status may not show the VM yet, or may show it
+    // as terminated only because a look-up once missed it.
     if record.status.details == VmDetails::default()
         || record.status.core.vm_state == Some(VmState::Terminated)
     {
         match termination.get(record).await {
-            Ok(vm) if record.status.provider_id().is_some() => believe(record, &vm),
-            // A create that was never answered had launched it.
+            Ok(vm) if record.status.provider_id().is_some() => {
+                record.observe(Observation::VmToDelete(&vm));
+            }
             Ok(vm) => {
+                if let Err(error) = check_may_adopt(record, &vm).await {
+                    return termination.failed(record, &error).await;
+                }
+                // A create that was never answered had launched it.
                 record.save_outcome(Timer::Delete, Observation::Created(&vm), None).await?;
             }
             Err(error) => return termination.failed(record, &error).await,
@@ -129,7 +138,7 @@ impl<'a> Termination<'a> {
             ..Default::default()
         };
         let left = record.services.driver.delete_vm(request).await?.vms;
-        if left.is_empty() && node_vouches(&record.status, self.node_is_ready) {
+        if left.is_empty() && node_shows_vm_exists(&record.status, self.node_is_ready) {
             // A VM that has only just ended still shows.
             self.get(record).await?;
         }
@@ -139,8 +148,8 @@ impl<'a> Termination<'a> {
     async fn get<K: VmOwner>(&self, record: &Record<'_, K>) -> Result<v1::Vm, Error> {
         match record.services.driver.get_vm(record.get_request(self.scope.clone()?)).await {
             Ok(found) => Ok(found.vm.unwrap_or_default()),
-            Err(error) if node_vouches(&record.status, self.node_is_ready) => {
-                Err(doubt_not_found(error))
+            Err(error) if node_shows_vm_exists(&record.status, self.node_is_ready) => {
+                Err(as_node_without_vm(error))
             }
             Err(error) => Err(error),
         }
@@ -151,8 +160,7 @@ impl<'a> Termination<'a> {
         record: &mut Record<'_, K>,
         error: &Error,
     ) -> kube::Result<Deletion<'a>> {
-        let cannot_ask = self.scope.is_err() || rules_out_a_vm(&record.status, error);
-        if error.is(Reason::VmNotFound) || (cannot_ask && !record.status.may_have_vm()) {
+        if has_no_vm(record, error) {
             record.observe(Observation::Deleted { gone: true });
             return Ok(Deletion::Done);
         }
@@ -174,28 +182,28 @@ impl<'a> Termination<'a> {
     }
 }
 
-/// Observes `vm`. The rules take a running VM that was thought dead for a stale view, but here that
-/// mistake would skip a drain, and the opposite one costs nothing.
-fn believe<K: VmOwner>(record: &mut Record<'_, K>, vm: &v1::Vm) {
-    if vm.state().is_live() {
-        record.status.core.vm_state.take_if(|state| *state == VmState::Terminated);
-    }
-    record.observe(Observation::Vm(vm));
-}
-
-/// Changes whenever a delete that failed may now succeed.
+/// A hash that changes whenever a delete that failed may now succeed.
 fn inputs(scope: &Result<v1::Scope, Error>, node_is_ready: bool) -> String {
     let scope = scope.as_ref().map_or_else(|e| e.to_string().into(), Message::encode_to_vec);
     digest(&[&scope, &[node_is_ready.into()]])
 }
 
-/// For an object whose every create definitely failed: whether its creates did not even get as far as
-/// EC2, so that a look-up which fails with `error` need not hold it back.
-fn rules_out_a_vm(status: &VmStatus, error: &Error) -> bool {
-    let create_stopped_short = status.core.last_failure.as_ref().is_some_and(|failure| {
-        (failure.operation, failure.retry) == (Operation::Create, Retry::Permanent)
-            && failure.cloud_code.is_empty()
-    });
-    let look_up_stopped_short = !error.is_retryable() && error.cloud().is_none();
-    create_stopped_short || look_up_stopped_short || error.code() == v1::ErrorCode::InvalidParameter
+/// Whether the object is known to have no VM, now that a get or a delete has failed with `error`.
+fn has_no_vm<K: VmOwner>(record: &Record<'_, K>, error: &Error) -> bool {
+    if error.is(Reason::VmNotFound) {
+        return true;
+    }
+    // The driver knows of a launch under this name.
+    if error.is(Reason::LaunchUnsettled) || error.is(Reason::VmNotVisible) {
+        return false;
+    }
+    // The name's only live VM is another cluster's. Once ours could no longer be hidden, there is none.
+    if error.reason() == VmOfAnotherCluster {
+        let clock = &record.services.server.clock;
+        let mut creates = record.status.core.creates.iter();
+        return creates.all(|create| clock.since(create.started_at) >= SURELY_VISIBLE);
+    }
+    // Each create is recorded before it is sent. If all have definitely failed, nothing was launched,
+    // and a look-up that fails in the same way must not keep the object for ever.
+    !record.status.may_have_vm()
 }

@@ -23,7 +23,7 @@ pub(super) enum Outcome {
     /// A failure can name a VM too, when only a step after the launch has failed.
     Failed(Error, Option<String>),
     NotSent(Error),
-    /// The choice definitely had no room, and there is another to try.
+    /// The choice definitely had no capacity, and there is another to try.
     FellBack,
 }
 
@@ -38,8 +38,9 @@ impl Outcome {
         let operation = Operation::Create;
         let (seen, launched_from) = match self {
             Self::Launched(vm, launched_from) => {
-                let is_new = record.status.provider_id().is_none();
-                if let Some(event) = fallback_event(&record.status.choice).filter(|_| is_new) {
+                if record.status.provider_id().is_none()
+                    && let Some(event) = fallback_event(&record.status.choice)
+                {
                     record.announce(event);
                 }
                 (Observation::Created(vm), launched_from)
@@ -48,32 +49,27 @@ impl Outcome {
                 record.status.choice = Choosing::default();
                 (Observation::Created(vm), launched_from)
             }
+            Self::Failed(error, _) if is_out_of_choices(error) => {
+                record.observe(Observation::ChoiceRefused);
+                (Observation::OutOfChoices { error }, &None)
+            }
+            Self::NotSent(error) if is_out_of_choices(error) => {
+                (Observation::OutOfChoices { error }, &None)
+            }
             Self::Failed(error, launched_from) => {
                 (Observation::Failed { operation, error }, launched_from)
             }
             Self::NotSent(error) => (Observation::NotSent { operation, error }, &None),
-            // The machine has not failed, so all that the refusal does is answer its create.
             Self::FellBack => {
-                record.status.core.pending_create = None;
+                record.observe(Observation::ChoiceRefused);
                 return Some(Duration::ZERO);
             }
         };
-        let standing = record.status.core.last_failure.as_ref();
-        let follows_a_death = standing.is_some_and(|failure| failure.died_at_launch);
-        let retry_after = record.apply_outcome(Timer::Create, seen, launched_from.clone());
-        // EC2 has been accepting launches and then ending their VMs. So the next launch that it accepts
-        // must not count as a recovery, which would also start the back-off afresh.
-        if follows_a_death
-            && self.used_up_the_choices()
-            && let Some(failure) = &mut record.status.core.last_failure
-        {
-            failure.died_at_launch = true;
-        }
-        retry_after
+        record.apply_outcome(Timer::Create, seen, launched_from.clone())
     }
+}
 
-    fn used_up_the_choices(&self) -> bool {
-        let (Self::Failed(error, _) | Self::NotSent(error)) = self else { return false };
-        error.is_capacity_error() && error.field() == "choices"
-    }
+/// Whether `error` is the one in which `next_choice` sums up the capacity errors of all choices.
+fn is_out_of_choices(error: &Error) -> bool {
+    error.is_capacity_error() && error.field() == "choices" && !error.outcome_unknown()
 }
