@@ -1,7 +1,6 @@
 //! A thousand VMs whose best choices have no capacity, and a thousand look-ups of one spec.
 
 use std::{
-    cell::RefCell,
     collections::BTreeMap,
     time::{Duration, SystemTime},
 };
@@ -9,11 +8,9 @@ use std::{
 use futures::future::join_all;
 use tokio::time::sleep;
 use vmdriver::{
-    Error,
     driver::choices::fill,
-    status::{ChoiceStatus, needs_candidates, next_choice},
     testkit::mock::{Capacity, ready},
-    v1::{Candidate, CreateChosenVmRequest, ResolveSpecRequest, VmSpec},
+    v1::{Candidate, CreateVmRequest, ResolveSpecRequest, VmSpec},
 };
 
 use crate::{
@@ -27,7 +24,7 @@ const LATENCY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug)]
 enum Way {
-    /// ResolveSpec, `next_choice` and CreateChosenVm.
+    /// CreateVm with choices, so that the driver falls back.
     Choices,
     /// CreateVm with each candidate in turn, so that every VM meets every capacity error itself.
     PlainCreates,
@@ -65,9 +62,9 @@ async fn run(way: Way, speed: f64) -> Run {
     for name in &ready::INSTANCE_TYPES[..4] {
         rig.control.set_capacity(Capacity::none().instance_type(name)).await.unwrap();
     }
-    let (began, machines_by_zone) = (SystemTime::now(), &RefCell::default());
+    let began = SystemTime::now();
     let launch = async |n| match way {
-        Way::Choices => fall_back(rig, n, machines_by_zone).await,
+        Way::Choices => fall_back(rig, n).await,
         Way::PlainCreates => try_each_candidate(rig, n).await,
     };
     join_all((0..VMS).map(launch)).await;
@@ -90,31 +87,10 @@ async fn run(way: Way, speed: f64) -> Run {
     run
 }
 
-async fn fall_back(rig: &Rig, n: usize, machines_by_zone: &RefCell<BTreeMap<String, u32>>) {
-    let (mut stored, mut failure) = (ChoiceStatus::default(), None::<Error>);
-    loop {
-        let needed = needs_candidates(&stored, failure.as_ref());
-        let candidates = if needed { candidates(rig).await } else { Vec::new() };
-        let next = {
-            let mut zones = machines_by_zone.borrow_mut();
-            let left = stored.current.as_ref().and_then(|it| zones.get_mut(&it.zone));
-            left.into_iter().for_each(|machines| *machines -= 1);
-            let next = next_choice(&stored, failure.take().as_ref(), &candidates, &zones);
-            if let Some(current) = &next.status.current {
-                *zones.entry(current.zone.clone()).or_default() += 1;
-            }
-            next
-        };
-        stored = next.status;
-        match next.create_with {
-            Ok(choice) => {
-                let request =
-                    CreateChosenVmRequest { create: Some(create(n, spec())), choice: Some(choice) };
-                let Err(error) = rig.client.create_chosen_vm(request).await else { return };
-                failure = Some(error);
-            }
-            Err(error) => sleep(error.retry_after().unwrap()).await,
-        }
+async fn fall_back(rig: &Rig, n: usize) {
+    let request = CreateVmRequest { choices: Some(ready::choices()), ..create(n, spec()) };
+    while let Err(error) = rig.client.create_vm(request.clone()).await {
+        sleep(error.retry_after().unwrap()).await;
     }
 }
 
@@ -134,7 +110,7 @@ async fn try_each_candidate(rig: &Rig, n: usize) {
 
 async fn candidates(rig: &Rig) -> Vec<Candidate> {
     let (spec, choices) = (Some(spec()), Some(ready::choices()));
-    let request = ResolveSpecRequest { scope: scope(), spec, choices };
+    let request = ResolveSpecRequest { scope: scope(), spec, choices, ..Default::default() };
     let mut candidates = rig.client.resolve_spec(request).await.unwrap().candidates;
     assert_eq!(candidates.len(), 18);
     // Restore the spec's order, so that plain creates do not profit from what the driver remembers.

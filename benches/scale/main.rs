@@ -8,6 +8,7 @@
 mod baseline;
 mod fallback;
 mod fleet;
+mod journal;
 mod memory;
 #[path = "../../tests/it/process.rs"]
 mod process;
@@ -26,6 +27,7 @@ const PARTS: &[&str] = &[
     "watched",
     "fallback",
     "resolve",
+    "journal",
     "get",
     "watch",
     "list",
@@ -52,6 +54,7 @@ async fn main() -> ExitCode {
             "watched" => rate_limit::watched().await,
             "fallback" => fallback::no_capacity().await,
             "resolve" => fallback::resolve().await,
+            "journal" => journal::cost().await,
             "get" => reads::get().await,
             "watch" => reads::watch().await,
             "list" => reads::list().await,

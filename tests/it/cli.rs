@@ -8,12 +8,13 @@ mod offline;
 mod stored_files;
 mod transports;
 
-use std::{process::Stdio, time::Duration};
+use std::{process::Stdio, sync::Arc, time::Duration};
 
 use serde_json::Value;
+use tempfile::TempDir;
 use tokio::{io::AsyncWriteExt, process::Command};
 use vmdriver::{
-    driver::Driver,
+    driver::{self, Driver, journal::Folder},
     server::{self, Server},
     testkit::mock::Cloud,
 };
@@ -112,6 +113,13 @@ async fn finish(child: tokio::process::Child) -> Ran {
 struct World {
     cloud: Cloud,
     server: Server,
+    journal: TempDir,
+}
+
+fn driver_on(cloud: &Cloud, journal: &TempDir) -> Driver {
+    let journal = Arc::new(Folder::open(journal.path(), "").unwrap());
+    let config = driver::Config { journal: Some(journal), ..Default::default() };
+    Driver::new(cloud.sdk_config_in_memory(), config)
 }
 
 impl World {
@@ -125,14 +133,20 @@ impl World {
             settings.start_time = Duration::from_millis(200);
             settings.end_time = Duration::from_millis(200);
         });
-        let driver = Driver::new(cloud.sdk_config_in_memory(), Default::default());
-        Self { cloud, server: Server::start(driver, config).await.unwrap() }
+        let journal = TempDir::new().unwrap();
+        let server = Server::start(driver_on(&cloud, &journal), config).await.unwrap();
+        Self { cloud, server, journal }
+    }
+
+    /// From now on, commands go to a driver that remembers only what is in the journal.
+    async fn restart_driver(&mut self) {
+        self.server = Server::loopback(driver_on(&self.cloud, &self.journal)).await.unwrap();
     }
 
     /// From now on, commands go to a driver that remembers nothing.
-    async fn restart_driver(&mut self) {
-        let driver = Driver::new(self.cloud.sdk_config_in_memory(), Default::default());
-        self.server = Server::loopback(driver).await.unwrap();
+    async fn move_driver_to_another_host(&mut self) {
+        self.journal = TempDir::new().unwrap();
+        self.restart_driver().await;
     }
 
     fn command(&self, line: &str) -> Command {

@@ -228,7 +228,7 @@ async fn it_skips_the_rpcs_that_a_driver_lacks() {
     assert_eq!((tally.skipped, tally.is_success()), (findings.len(), false));
     assert_eq!(
         report::missing_rpcs(&findings).join(" "),
-        "ConvertSpecs CreateChosenVm DiagnoseVm ResolveSpec ValidateVm WatchNotices"
+        "ConvertSpecs DiagnoseVm ResolveSpec ValidateVm WatchNotices"
     );
 }
 

@@ -10,6 +10,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use tempfile::TempDir;
+
 /// Only a test that fails waits this long.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -49,6 +51,8 @@ pub struct Process {
     address: Option<String>,
     mock_url: Option<String>,
     metrics_url: Option<String>,
+    /// Where a driver keeps its journal, unless the test names a folder.
+    state: Option<TempDir>,
 }
 
 impl Process {
@@ -62,8 +66,11 @@ impl Process {
     }
 
     pub fn serve_as(mut command: Command, args: &[&str], variables: &[(&str, &str)]) -> Self {
-        command.env("VMDRIVER_LISTEN", "127.0.0.1:0").envs(variables.iter().copied());
+        let state = TempDir::new().unwrap();
+        command.env("VMDRIVER_LISTEN", "127.0.0.1:0").env("VMDRIVER_STATE_DIR", state.path());
+        command.envs(variables.iter().copied());
         let mut process = Self::spawn(command.arg("serve").args(args));
+        process.state = Some(state);
         process.wait_for_log("vmdriver listening on ");
         let log = process.log();
         let announced = |what: &str| {
@@ -93,7 +100,7 @@ impl Process {
             collect(child.stdout.take().unwrap(), &log),
             collect(child.stderr.take().unwrap(), &log),
         ];
-        Self { child, log, readers, address: None, mock_url: None, metrics_url: None }
+        Self { child, log, readers, address: None, mock_url: None, metrics_url: None, state: None }
     }
 
     /// The driver's address, as `--driver` takes it.

@@ -156,7 +156,7 @@ async fn an_unknown_outcome_outlives_a_later_refusal() {
     assert!(said.next_line().await.unwrap().unwrap().contains("trying again"));
     world.cloud.deny(ready::KEY_ID, "*");
     world.cloud.clear_faults();
-    assert!(said.next_line().await.unwrap().unwrap().contains("add --last-create-time 20"));
+    assert!(said.next_line().await.unwrap().unwrap().contains("a VM may have been launched"));
     assert_eq!(finish(child).await.exits(3).json()["error"]["outcomeUnknown"], true);
 }
 

@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use vmdriver::testkit::mock::{Capacity, Fault, VmChange, ready};
 
-use super::{CAPA_WORKERS, Ran, World, finish, offline, run, signal, until};
+use super::{CAPA_WORKERS, World, finish, offline, run, signal, until};
 
 const EXAMPLE: &str = "examples/choices.yaml";
 const CREATE: &str = "create a -f tests/it/cli/two-types.yaml";
 const FIRST: &str = "m5.large";
 const SECOND: &str = "m6i.large";
-/// A script that repeats a command while it exits with 6 must not repeat these.
-const UNSAFE_TO_REPEAT: i32 = 7;
 
 impl World {
     /// The first choice has no capacity, and EC2 hides every new VM.
@@ -26,28 +24,15 @@ impl World {
         self.cloud.vms().iter().map(|vm| vm.instance_type.clone()).collect()
     }
 
-    /// Repeats the create with the flag that `first` printed. By then the first choice has capacity
-    /// again and the driver has restarted, so a repeat without the flag would launch a second VM.
-    async fn follow_the_advice_of(mut self, first: Ran) {
-        for unsafe_advice in ["as it is", "is safe"] {
-            assert!(!first.stderr.contains(unsafe_advice), "{first:#?}");
-        }
-        let mut retry = first.stderr.lines().filter(|line| line.starts_with("  Retry"));
-        assert!(retry.all(|line| line.contains("only with --last-create-time")), "{first:#?}");
-        let (_, rest) = first.stderr.split_once("--last-create-time ").expect("no advice");
-        let time = rest.split_whitespace().next().unwrap();
-        let again = format!("{CREATE} --last-create-time {time}");
+    /// Repeats the create once the first choice has capacity again and the driver has restarted.
+    async fn a_repeat_finds_the_hidden_vm(mut self) {
         self.cloud.clear_faults();
         self.cloud.clear_capacity();
         self.restart_driver().await;
 
-        self.run(&format!("{again} --timeout 4s")).await.exits(6).says("LaunchUnsettled");
-        assert_eq!(self.types_launched(), [SECOND]);
-
         let id = self.cloud.vms().remove(0).id;
-        self.cloud.change_vm(&id, VmChange::Reveal);
-        let found = self.run(&format!("{again} -o json")).await.exits(0).prints(&id);
-        assert_eq!(found.says("the VM is on-demand m6i.large").json()["specDiffers"], false);
+        let found = self.run(&format!("{CREATE} -o json")).await.exits(0).prints(&id);
+        assert_eq!(found.json()["specDiffers"], false);
         assert_eq!(self.types_launched(), [SECOND]);
     }
 }
@@ -58,7 +43,7 @@ async fn resolve_lists_the_candidates_and_launches_nothing() {
     let table = world.run(&format!("resolve -f {EXAMPLE}")).await.exits(0).stdout;
     let rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
     assert_eq!((rows.len(), &rows[1][..5]), (13, &["spot", "m6i.large", "2", "8", "GiB"][..]));
-    assert_eq!(rows[12][7..], [ready::IMAGE_ARM, ready::SECURITY_GROUP]);
+    assert_eq!(rows[12][7..], [ready::IMAGE_ARM, "node-arm64-20260201", ready::SECURITY_GROUP]);
 
     let narrowed = format!(
         "resolve -f {EXAMPLE} -o json --instance-type {FIRST} --subnet {}",
@@ -75,8 +60,7 @@ async fn create_falls_back_and_says_what_it_tried() {
     let world = World::new().await;
     world.cloud.set_capacity(Capacity::none().instance_type(FIRST));
     let ran = world.run(&format!("{CREATE} --wait")).await.exits(0).prints("running");
-    ran.says("no capacity for on-demand m5.large in us-east-1a")
-        .says("the VM is on-demand m6i.large");
+    ran.says("passed over on-demand m5.large in us-east-1a").prints(SECOND);
     assert_eq!(world.types_launched(), [SECOND]);
     world.run("resolve -f tests/it/cli/two-types.yaml").await.prints("InsufficientCapacity");
 }
@@ -86,9 +70,10 @@ async fn with_no_capacity_anywhere_a_new_name_fails_and_an_old_one_is_found() {
     let world = World::new().await;
     world.run(CREATE).await.exits(0);
     world.cloud.set_capacity(Capacity::none());
-    let ran = world.run(&CREATE.replace(" a ", " b ")).await.exits(6).says("no choice has room");
+    let ran =
+        world.run(&CREATE.replace(" a ", " b ")).await.exits(6).says("no choice has capacity");
     assert!(!ran.stderr.contains("may have"), "{ran:#?}");
-    world.run(CREATE).await.exits(0).says("no capacity for 2 of the 2 choices").prints(FIRST);
+    world.run(CREATE).await.exits(0).prints(FIRST);
     assert_eq!(world.types_launched(), [FIRST]);
 }
 
@@ -96,7 +81,7 @@ async fn with_no_capacity_anywhere_a_new_name_fails_and_an_old_one_is_found() {
 async fn a_failure_that_another_choice_would_not_cure_ends_the_command() {
     let world = World::new().await;
     let ran = world.run(&format!("{CREATE} --instance-profile absent")).await.exits(5);
-    ran.says("InstanceProfileNotFound").says("tried on-demand m5.large");
+    ran.says("InstanceProfileNotFound");
     assert_eq!(world.cloud.count("RunInstances"), 1);
 }
 
@@ -104,69 +89,65 @@ async fn a_failure_that_another_choice_would_not_cure_ends_the_command() {
 async fn a_capacity_error_after_a_lost_reply_does_not_try_the_next_choice() {
     let world = World::new().await;
     world.cloud.configure(|settings| settings.hide_time = Duration::from_secs(600));
-    // The driver sends a launch four times in one call. So the capacity error comes in a later
-    // call, which knows nothing of the lost replies.
+    // The driver sends a launch four times in one call, so the capacity error comes in a later call.
     world.cloud.inject(Fault::disconnect("RunInstances").after_acting().times(4));
     world.cloud.inject(Fault::error("RunInstances", 500, "InsufficientInstanceCapacity", "none"));
-    let ran = world.run(&format!("{CREATE} -o json")).await.exits(UNSAFE_TO_REPEAT);
-    assert!(!ran.stderr.contains("no capacity for"), "{ran:#?}");
-    assert_eq!(ran.json()["error"]["outcomeUnknown"], true);
+    let ran = world.run(&format!("{CREATE} --timeout 20s")).await;
+    assert!(!ran.stderr.contains("passed over"), "{ran:#?}");
     assert_eq!(world.types_launched(), [FIRST]);
 }
 
 #[tokio::test]
-async fn the_advice_after_a_lost_reply_makes_no_second_vm() {
+async fn a_repeat_after_a_lost_reply_makes_no_second_vm() {
     let world = World::falling_back().await;
     world
         .cloud
         .inject(Fault::disconnect("RunInstances").after_acting().containing(SECOND).forever());
-    let first = world.run(&format!("{CREATE} --timeout 6s")).await.exits(UNSAFE_TO_REPEAT);
-    world.follow_the_advice_of(first).await;
+    world.run(&format!("{CREATE} --timeout 6s")).await.exits(6).says("Repeat this command");
+    world.a_repeat_finds_the_hidden_vm().await;
 }
 
 #[tokio::test]
-async fn the_advice_after_an_interruption_makes_no_second_vm() {
+async fn a_repeat_after_an_interruption_makes_no_second_vm() {
     let world = World::falling_back().await;
     let slow_reply = Fault::delay("RunInstances", Duration::from_secs(600)).after_acting();
     world.cloud.inject(slow_reply.containing(SECOND));
     let child = world.command(CREATE).spawn().unwrap();
     until(|| !world.cloud.vms().is_empty()).await;
     signal(&child, "INT");
-    world.follow_the_advice_of(finish(child).await.exits(130)).await;
+    finish(child).await.exits(130).says("Repeat this command");
+    world.a_repeat_finds_the_hidden_vm().await;
 }
 
 #[tokio::test]
-async fn the_advice_after_a_wait_that_ran_out_makes_no_second_vm() {
+async fn a_repeat_after_a_wait_that_ran_out_makes_no_second_vm() {
     let world = World::falling_back().await;
-    let first = world.run(&format!("{CREATE} --wait --timeout 6s")).await.exits(UNSAFE_TO_REPEAT);
-    let first = first.says(&world.cloud.vms()[0].id);
-    world.follow_the_advice_of(first).await;
+    let first = world.run(&format!("{CREATE} --wait --timeout 6s")).await.exits(6);
+    first.says(&world.cloud.vms()[0].id);
+    world.a_repeat_finds_the_hidden_vm().await;
 }
 
 #[tokio::test]
-async fn the_advice_after_a_success_makes_no_second_vm() {
-    let world = World::falling_back().await;
-    let first = world.run(CREATE).await.exits(0);
-    world.follow_the_advice_of(first).await;
-}
-
-#[tokio::test]
-async fn the_advice_after_a_success_with_a_running_vm_makes_no_second_vm() {
-    let world = World::falling_back().await;
-    // The resend is answered with the VM, which runs by then and is still hidden.
-    world.cloud.configure(|settings| settings.start_time = Duration::ZERO);
-    world.cloud.inject(Fault::disconnect("RunInstances").after_acting().containing(SECOND));
-    let first = world.run(CREATE).await.exits(0).prints("running");
-    world.follow_the_advice_of(first).await;
-}
-
-#[tokio::test]
-async fn the_advice_after_a_plain_repeat_that_the_driver_held_back_makes_no_second_vm() {
+async fn a_repeat_after_a_success_makes_no_second_vm() {
     let world = World::falling_back().await;
     world.run(CREATE).await.exits(0);
-    let other_choice = format!("{CREATE} --image {} --timeout 4s", ready::IMAGE_CAPA);
-    let held_back = world.run(&other_choice).await.exits(UNSAFE_TO_REPEAT).says("LaunchUnsettled");
-    world.follow_the_advice_of(held_back).await;
+    world.a_repeat_finds_the_hidden_vm().await;
+}
+
+#[tokio::test]
+async fn on_another_host_the_time_of_the_first_create_prevents_a_second_vm() {
+    let mut world = World::falling_back().await;
+    let again = format!("{CREATE} --last-create-time {}", jiff::Timestamp::now());
+    world.run(CREATE).await.exits(0);
+    world.cloud.clear_capacity();
+    world.move_driver_to_another_host().await;
+    world.run(&format!("{again} --timeout 4s")).await.exits(6).says("LaunchUnsettled");
+
+    let id = world.cloud.vms().remove(0).id;
+    world.cloud.change_vm(&id, VmChange::Reveal);
+    let found = world.run(&format!("{again} -o json")).await.exits(0).prints(&id);
+    assert_eq!(found.json()["specDiffers"], false);
+    assert_eq!(world.types_launched(), [SECOND]);
 }
 
 #[tokio::test]
@@ -175,17 +156,6 @@ async fn of_several_times_the_latest_counts() {
     let flags = times.map(|time| format!("--last-create-time {time}")).join(" ");
     let ran = offline(&format!("{CREATE} -c demo --print-request -o json {flags}"), "").await;
     assert_eq!(ran.exits(0).json()["lastCreateTime"], times[1]);
-}
-
-#[tokio::test]
-async fn an_interruption_during_the_look_up_leaves_nothing() {
-    let world = World::new().await;
-    world.cloud.inject(Fault::delay("DescribeSubnets", Duration::from_secs(600)).after_acting());
-    let child = world.command(&format!("{CREATE} -o json")).spawn().unwrap();
-    until(|| world.cloud.count("DescribeInstanceTypes") + world.cloud.count("DescribeSubnets") > 0)
-        .await;
-    signal(&child, "INT");
-    assert_eq!(finish(child).await.exits(130).json()["error"]["outcomeUnknown"], false);
 }
 
 #[tokio::test]

@@ -144,7 +144,14 @@ impl DriverService for Front {
     type WatchVmsStream = BoxStream<'static, Result<WatchVmsResponse, Status>>;
 
     async fn create_vm(&self, request: Request<CreateVmRequest>) -> Reply<CreateVmResponse> {
-        self.reply(self.driver().create(request.into_inner(), deadline())).await
+        let mut request = request.into_inner();
+        if self.flaw == Flaw::ChoicesAreUnrelated
+            && let Some(choices) = &request.choices
+        {
+            request.name += &choices.zones.concat();
+            request.last_create_time = None;
+        }
+        self.reply(self.driver().create(request, deadline())).await
     }
 
     async fn get_vm(&self, request: Request<GetVmRequest>) -> Reply<GetVmResponse> {
@@ -196,19 +203,6 @@ impl ChoiceService for Front {
         request: Request<ResolveSpecRequest>,
     ) -> Reply<ResolveSpecResponse> {
         self.reply(self.driver().resolve(request.into_inner(), deadline())).await
-    }
-
-    async fn create_chosen_vm(
-        &self,
-        request: Request<CreateChosenVmRequest>,
-    ) -> Reply<CreateChosenVmResponse> {
-        let mut request = request.into_inner();
-        if self.flaw == Flaw::ChoicesAreUnrelated {
-            let create = request.create.as_mut().unwrap();
-            create.name += &request.choice.as_ref().unwrap().zone;
-            create.last_create_time = None;
-        }
-        self.reply(self.driver().create_chosen(request, deadline())).await
     }
 }
 

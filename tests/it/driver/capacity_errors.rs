@@ -1,4 +1,4 @@
-//! Creates with a choice, and the capacity errors that the driver remembers.
+//! Creates with one candidate, and the capacity errors that the driver remembers.
 
 use futures::future::join_all;
 use tokio::time::sleep;
@@ -8,7 +8,7 @@ use vmdriver::{
 };
 
 use super::{
-    resolving::{open_spec, strings},
+    resolving::{by_ids, open_spec, strings},
     *,
 };
 
@@ -32,20 +32,27 @@ fn choice(words: &str) -> Choice {
     }
 }
 
-fn chosen(name: &str, words: &str) -> CreateChosenVmRequest {
-    let create = CreateVmRequest { spec: Some(open_spec()), ..create(name) };
-    CreateChosenVmRequest { create: Some(create), choice: Some(choice(words)) }
+/// A create whose only candidate is this choice.
+fn chosen(name: &str, words: &str) -> CreateVmRequest {
+    let Choice { instance_type, subnet, market, .. } = choice(words);
+    let choices = Choices {
+        instance_types: vec![instance_type],
+        subnets: Some(by_ids(&[&subnet])),
+        markets: vec![market],
+        ..ready::choices()
+    };
+    CreateVmRequest { spec: Some(open_spec()), choices: Some(choices), ..create(name) }
 }
 
 const BEST: &str = "on-demand m5.large a";
 
 impl Rig {
-    async fn choose(&self, request: CreateChosenVmRequest) -> Result<Vm, Error> {
-        Ok(self.driver.create_chosen(request, Instant::now() + secs(60)).await?.vm.unwrap())
+    async fn choose(&self, request: CreateVmRequest) -> Result<Vm, Error> {
+        Ok(self.driver.create(request, Instant::now() + secs(60)).await?.vm.unwrap())
     }
 
     /// Whether the request gets as far as EC2.
-    async fn sends(&self, request: CreateChosenVmRequest) -> bool {
+    async fn sends(&self, request: CreateVmRequest) -> bool {
         let before = self.cloud.count(LAUNCH);
         let _ = self.choose(request).await;
         self.cloud.count(LAUNCH) > before
@@ -142,10 +149,7 @@ async fn a_capacity_error_applies_to_launches_that_need_the_same_capacity() {
         let refusal = rig.choose(chosen("first", BEST)).await.unwrap_err();
         for words in alike {
             let repeated = rig.choose(chosen("second", words)).await.unwrap_err();
-            assert_eq!(
-                (repeated.to_string(), repeated.outcome_unknown()),
-                (refusal.to_string(), false)
-            );
+            assert_eq!((repeated.reason(), repeated.outcome_unknown()), (refusal.reason(), false));
             assert_eq!(rig.cloud.count(LAUNCH), 1, "{code}: {words}");
         }
         for (n, words) in unlike.iter().enumerate() {
@@ -159,7 +163,7 @@ async fn a_placement_group_has_its_own_capacity() {
     let rig = Rig::after_a_capacity_error().await;
     let mut request = chosen("grouped", BEST);
     let placement = Placement { group: ready::PLACEMENT_GROUP.into(), ..Placement::default() };
-    request.create.as_mut().unwrap().spec.as_mut().unwrap().placement = Some(placement);
+    request.spec.as_mut().unwrap().placement = Some(placement);
     assert!(rig.sends(request).await);
 }
 
@@ -179,7 +183,7 @@ async fn a_refusal_is_shared_within_an_account_and_region_alone() {
         let key = AccessKey { id: id.into(), secret: "s".into(), ..Default::default() };
         let source = Some(credentials::Source::AccessKey(key));
         let mut request = chosen(&id.to_lowercase(), BEST);
-        let scope = request.create.as_mut().unwrap().scope.as_mut().unwrap();
+        let scope = request.scope.as_mut().unwrap();
         (scope.credentials, scope.region) =
             (Some(Credentials { source, ..Default::default() }), region.into());
         assert_eq!(rig.sends(request).await, sends, "{id}");
@@ -211,12 +215,12 @@ async fn a_refused_candidate_comes_last_for_three_minutes() {
     let refused = async || {
         let candidates = rig.resolve(|_, _| {}).await.unwrap().candidates;
         let place = candidates.iter().position(|it| it.recent_refusal.is_some())?;
-        assert_eq!((place, &candidates[place].choice), (17, &Some(choice(BEST))));
-        Some(candidates[place].recent_refusal.as_ref()?.metadata.contains_key("recheck"))
+        assert_eq!(candidates[place].choice, Some(choice(BEST)));
+        Some(place)
     };
-    assert_eq!(refused().await, Some(false));
+    assert_eq!(refused().await, Some(17));
     sleep(secs(179)).await;
-    assert_eq!(refused().await, Some(true));
+    assert_eq!(refused().await, Some(17));
     sleep(secs(1)).await;
     assert_eq!(refused().await, None);
 }

@@ -40,17 +40,18 @@ async fn a_hidden_vm_is_neither_gone_nor_doubled_whichever_clock_is_wrong() {
         let provider_id = first.create(create("web")).await.unwrap().provider_id;
         sleep(secs(10)).await;
 
-        let mut rig = driver_off_by(&first.cloud, driver_off);
-        rig.driver =
-            rig.driver.with_callers_time(caller_tells_its_time.then(|| callers_clock.time()));
+        let rig = driver_off_by(&first.cloud, driver_off);
+        let start_time = caller_tells_its_time.then(|| callers_clock.time().into());
+        let by_name = DeleteVmRequest { start_time, ..delete_after(began) };
         let changed = CreateVmRequest {
             uid: "2".into(),
             last_create_time: Some(began.into()),
+            start_time,
             ..create("web")
         };
         let answers = [
-            reason(rig.delete(DeleteVmRequest { provider_id, ..delete_after(began) }).await),
-            reason(rig.delete(delete_after(began)).await),
+            reason(rig.delete(DeleteVmRequest { provider_id, ..by_name.clone() }).await),
+            reason(rig.delete(by_name).await),
             reason(rig.create(changed).await),
         ];
         let expected = ["VmNotVisible", "LaunchUnsettled", "LaunchUnsettled"];

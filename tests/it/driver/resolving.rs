@@ -16,7 +16,7 @@ fn tagged(key: &str, value: &str) -> Selector {
     Selector { tags: tags(&[(key, value)]), ..Selector::default() }
 }
 
-fn by_ids(ids: &[&str]) -> Selector {
+pub fn by_ids(ids: &[&str]) -> Selector {
     Selector { ids: strings(ids), ..Selector::default() }
 }
 
@@ -31,8 +31,12 @@ impl Rig {
     ) -> Result<ResolveSpecResponse, Error> {
         let (mut spec, mut choices) = (open_spec(), ready::choices());
         change(&mut spec, &mut choices);
-        let request =
-            ResolveSpecRequest { scope: scope(), spec: Some(spec), choices: Some(choices) };
+        let request = ResolveSpecRequest {
+            scope: scope(),
+            spec: Some(spec),
+            choices: Some(choices),
+            ..Default::default()
+        };
         self.driver.resolve(request, soon()).await
     }
 
@@ -47,17 +51,21 @@ impl Rig {
 }
 
 #[tokio::test(start_paused = true)]
-async fn candidates_come_by_market_then_type_then_free_addresses() {
-    let rig = Rig::new();
-    for subnet in [ready::SUBNET, ready::SUBNET, ready::SUBNET_C] {
-        let name = format!("filler-{}", rig.live());
-        rig.create(create_with(&name, |it| it.subnet = subnet.into())).await.unwrap();
-    }
-    let choices = rig.choices(|_, it| {
-        it.instance_types = strings(&["m6i.large", "m5.large", "m6i.large"]);
-        it.markets = strings(&["spot", "on-demand"]);
-    });
-    let choices = choices.await;
+async fn candidates_come_by_market_then_type_then_zone_rank() {
+    let choices = Choices {
+        instance_types: strings(&["m6i.large", "m5.large", "m6i.large"]),
+        markets: strings(&["spot", "on-demand"]),
+        ..ready::choices()
+    };
+    let request = ResolveSpecRequest {
+        scope: scope(),
+        spec: Some(open_spec()),
+        choices: Some(choices),
+        name: "web".into(),
+        zone_ranks: [("us-east-1c".into(), 1), ("us-east-1a".into(), 2)].into(),
+    };
+    let candidates = Rig::new().driver.resolve(request, soon()).await.unwrap().candidates;
+    let choices: Vec<_> = candidates.into_iter().map(|it| it.choice.unwrap()).collect();
     let listed: Vec<_> = choices
         .iter()
         .map(|it| format!("{} {} {}", it.market, it.instance_type, it.zone))
@@ -139,7 +147,8 @@ async fn resolve_validate_and_create_agree_on_the_types_that_an_image_boots_on()
             let create = create_with(name, |spec| spec.instance_type = name.into());
             let spec = create.spec.clone();
 
-            let whole = ResolveSpecRequest { scope: scope(), spec: spec.clone(), choices: None };
+            let whole =
+                ResolveSpecRequest { scope: scope(), spec: spec.clone(), ..Default::default() };
             let refusal = rig.driver.resolve(whole, soon()).await.err();
             assert_eq!(refusal.map(|it| it.message().to_owned()), expected);
             let request = ValidateVmRequest { scope: scope(), name: name.into(), spec };
@@ -220,20 +229,16 @@ async fn a_named_group_of_another_vpc_is_sent_for_ec2_to_judge() {
         vec![tagged("tier", "nodes"), by_ids(&[other])],
     ] {
         let rig = Rig::new();
-        let choice = rig.choices(|_, it| it.security_groups = selectors).await.remove(0);
-        let create = Some(CreateVmRequest { spec: Some(open_spec()), ..create("web") });
-        let request = CreateChosenVmRequest { create, choice: Some(choice) };
-        assert_eq!(
-            reason(rig.driver.create_chosen(request.clone(), soon()).await),
-            "NetworkMismatch"
-        );
+        let choices = Some(Choices { security_groups: selectors, ..ready::choices() });
+        let request = CreateVmRequest { spec: Some(open_spec()), choices, ..create("web") };
+        assert_eq!(reason(rig.create(request.clone()).await), "NetworkMismatch");
 
         rig.cloud.add(Resource::SecurityGroup(SecurityGroup {
             vpc: ready::OTHER_VPC.into(),
             associated_vpcs: strings(&[ready::VPC]),
             ..SecurityGroup::new(other)
         }));
-        rig.driver.create_chosen(request, soon()).await.unwrap();
+        rig.create(request).await.unwrap();
         assert_eq!(rig.cloud.vms()[0].interfaces[0].security_groups.len(), 2);
     }
 }
@@ -277,12 +282,13 @@ async fn a_public_subnet_is_used_only_if_none_is_private_or_a_public_address_is_
         // This private subnet cannot be used, since its VPC lacks the group.
         (&[ready::SUBNET_OTHER_VPC, public], None, &[public]),
     ] {
-        let (subnets, causes) = subnets_and_causes(&rig, |spec, choices| {
+        let (mut subnets, causes) = subnets_and_causes(&rig, |spec, choices| {
             spec.network_interfaces = vec![NetworkInterface { public_ip, ..Default::default() }];
             choices.subnets = Some(by_ids(selected));
             choices.security_groups = vec![by_ids(&[ready::SECURITY_GROUP])];
         })
         .await;
+        subnets.sort();
         assert_eq!(subnets, expected, "{selected:?}");
         assert_eq!(causes.len(), selected.len() - expected.len(), "{causes:?}");
     }
@@ -375,7 +381,7 @@ async fn look_ups_are_shared_and_briefly_kept_but_not_between_identities() {
     let rig = Rig::new();
     rig.cloud.configure(|it| it.latency = secs(1));
     let (spec, choices) = (Some(open_spec()), Some(ready::choices()));
-    let request = ResolveSpecRequest { scope: scope(), spec, choices };
+    let request = ResolveSpecRequest { scope: scope(), spec, choices, ..Default::default() };
     let hasty = rig.driver.resolve(request.clone(), Instant::now() + Duration::from_millis(10));
     let (hasty, patient) = tokio::join!(hasty, join_all((0..200).map(|_| rig.resolve(|_, _| {}))));
     assert_eq!(reason(hasty), "DeadlineExceeded");

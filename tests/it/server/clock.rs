@@ -1,4 +1,4 @@
-//! The caller's clock, as its request header gives it.
+//! The caller's clock, as a request's `start_time` gives it.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -9,22 +9,21 @@ async fn a_last_create_time_is_read_by_the_callers_clock_if_that_is_slow() {
     let rig = Rig::start(&[]).await;
     let slow = Timestamp::now() - SignedDuration::from_mins(10);
     let last_create_time = Some(std::time::SystemTime::from(slow).into());
-    for (header, reason) in [
-        (slow.to_string(), Reason::LaunchUnsettled),
-        (Timestamp::MIN.to_string(), Reason::LaunchUnsettled),
-        (Timestamp::now().to_string(), Reason::VmNotFound),
-        (Timestamp::MAX.to_string(), Reason::VmNotFound),
-        ("noon".to_owned(), Reason::VmNotFound),
+    for (start, reason) in [
+        (Some(slow + SignedDuration::from_secs(1)), Reason::LaunchUnsettled),
+        (Some(Timestamp::MIN), Reason::LaunchUnsettled),
+        (Some(Timestamp::now()), Reason::VmNotFound),
+        (Some(Timestamp::MAX), Reason::VmNotFound),
+        (None, Reason::VmNotFound),
     ] {
         let get = GetVmRequest {
             scope: scope(),
             name: "a".into(),
             last_create_time,
+            start_time: start.map(|time| std::time::SystemTime::from(time).into()),
             ..Default::default()
         };
-        let mut request = tonic::Request::new(get);
-        request.metadata_mut().insert("vmdriver-caller-time", header.parse().unwrap());
-        fails(rig.client().get_vm(request).await, reason);
+        fails(rig.client().get_vm(get).await, reason);
     }
     assert_eq!(rig.metric("vmdriver_clock_skew_seconds"), Some(0));
 }
