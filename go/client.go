@@ -17,9 +17,10 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	vmdriverv1 "vmdriver.invalid/vmdriver/api/v1"
 )
@@ -50,7 +51,7 @@ func Dial(address string, options ...grpc.DialOption) (*Client, error) {
 		grpc.WithDisableServiceConfig(),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 10 * time.Second}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second}),
-		grpc.WithChainUnaryInterceptor(sendCallerTime, typeCallErrors),
+		grpc.WithChainUnaryInterceptor(sendStartTime, typeCallErrors),
 		grpc.WithChainStreamInterceptor(typeStreamErrors),
 	}, options...)...)
 	if err != nil {
@@ -98,12 +99,22 @@ func parseAddress(address string) (target string, err error) {
 	return "", fmt.Errorf("driver address %q: want host:port or unix:///path", address)
 }
 
-// sendCallerTime tells the driver what this host's clock shows, so that it can tell how old a
-// last_create_time is even if that clock is slow.
-func sendCallerTime(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn,
+// sendStartTime fills in start_time where the caller has not. With it the driver can tell how old a
+// last_create_time is, even if this host's clock is slow.
+func sendStartTime(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn,
 	invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-	ctx = metadata.AppendToOutgoingContext(ctx, "vmdriver-caller-time", time.Now().UTC().Format(time.RFC3339Nano))
+	if timed, ok := request.(timedRequest); ok && timed.ProtoReflect().IsValid() && timed.GetStartTime() == nil {
+		// The caller may send its request again, and that call needs a time of its own.
+		clone := proto.Clone(timed).ProtoReflect()
+		clone.Set(clone.Descriptor().Fields().ByName("start_time"), protoreflect.ValueOfMessage(timestamppb.Now().ProtoReflect()))
+		request = clone.Interface()
+	}
 	return invoke(ctx, method, request, reply, conn, options...)
+}
+
+type timedRequest interface {
+	proto.Message
+	GetStartTime() *timestamppb.Timestamp
 }
 
 func typeCallErrors(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn,
@@ -115,7 +126,6 @@ func typeCallErrors(ctx context.Context, method string, request, reply any, conn
 		return nil
 	}
 	mutates := method == vmdriverv1.DriverService_CreateVm_FullMethodName ||
-		method == vmdriverv1.ChoiceService_CreateChosenVm_FullMethodName ||
 		method == vmdriverv1.DriverService_DeleteVm_FullMethodName
 	return fromCall(err, mutates && reached.Addr != nil)
 }

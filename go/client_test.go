@@ -12,8 +12,8 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"vmdriver.invalid/vmdriver"
 	v1 "vmdriver.invalid/vmdriver/api/v1"
@@ -47,22 +47,32 @@ func TestLifeOfAVmOverTCPAndAUnixSocket(t *testing.T) {
 	}
 }
 
-func TestACallSaysWhatTheCallersClockShows(t *testing.T) {
-	var sent []string
-	capture := func(ctx context.Context, _ string, _, _ any, _ *grpc.ClientConn, _ grpc.UnaryInvoker, _ ...grpc.CallOption) error {
-		headers, _ := metadata.FromOutgoingContext(ctx)
-		sent = headers.Get("vmdriver-caller-time")
+func TestACallHasAStartTimeUnlessTheCallerGaveOne(t *testing.T) {
+	var sent *timestamppb.Timestamp
+	capture := func(_ context.Context, _ string, request, _ any, _ *grpc.ClientConn, _ grpc.UnaryInvoker, _ ...grpc.CallOption) error {
+		sent = request.(interface{ GetStartTime() *timestamppb.Timestamp }).GetStartTime()
 		return nil
 	}
-	client, err := vmdriver.Dial("127.0.0.1:9", grpc.WithChainUnaryInterceptor(capture))
-	must(t, err)
-	defer client.Close()
+	client, request := dial(t, "127.0.0.1:9", grpc.WithChainUnaryInterceptor(capture)), create()
 
-	before := time.Now()
-	_, err = client.CreateVm(t.Context(), create())
-	must(t, err)
-	if at, err := time.Parse(time.RFC3339, strings.Join(sent, ",")); err != nil || at.Before(before) || at.After(time.Now()) {
-		t.Errorf("sent %q: %v", sent, err)
+	for name, call := range map[string]func() (any, error){
+		"create": func() (any, error) { return client.CreateVm(t.Context(), request) },
+		"get":    func() (any, error) { return client.GetVm(t.Context(), &v1.GetVmRequest{}) },
+		"delete": func() (any, error) { return client.DeleteVm(t.Context(), &v1.DeleteVmRequest{}) },
+	} {
+		before := time.Now()
+		_, err := call()
+		if err != nil || sent.AsTime().Before(before) || sent.AsTime().After(time.Now()) {
+			t.Errorf("the %s sent %v: %v", name, sent, err)
+		}
+	}
+	if request.StartTime != nil {
+		t.Error("the caller's request was changed")
+	}
+
+	request.StartTime = timestamppb.New(time.Unix(7, 0))
+	if _, err := client.CreateVm(t.Context(), request); err != nil || sent.GetSeconds() != 7 {
+		t.Errorf("sent %v: %v", sent, err)
 	}
 }
 
@@ -138,11 +148,6 @@ func TestACallWithNoAnswerMayHaveActed(t *testing.T) {
 	_, err = impostor(t, hang).GetVm(within(t, 200*time.Millisecond), &v1.GetVmRequest{})
 	if typed(t, err, v1.ErrorCode_ERROR_CODE_TRANSIENT, vmdriver.ReasonDeadlineExceeded).OutcomeUnknown {
 		t.Error("a get changes nothing")
-	}
-
-	_, err = impostor(t, hang).CreateChosenVm(within(t, 200*time.Millisecond), &v1.CreateChosenVmRequest{Create: create()})
-	if !typed(t, err, v1.ErrorCode_ERROR_CODE_TRANSIENT, vmdriver.ReasonDeadlineExceeded).OutcomeUnknown {
-		t.Error("the create with a choice may have arrived")
 	}
 
 	crash := func(ctx context.Context, server *grpc.Server) error { go server.Stop(); <-ctx.Done(); return nil }
@@ -258,15 +263,32 @@ func TestAVmIsDiagnosedAndItsNoticesAreWatched(t *testing.T) {
 	}
 }
 
-func TestAVmIsCreatedFromAResolvedChoice(t *testing.T) {
+func TestACreateFallsBackAndSaysWhy(t *testing.T) {
 	driver := vmdrivertest.Start(t)
+	driver.Control(t, "POST", "faults", `{"action": "RunInstances", "times": null, "containing": "m6i.large", "effect":
+		{"error": {"status": 500, "code": "InsufficientInstanceCapacity", "message": "No capacity."}}}`, nil)
 	request := create()
 	request.Spec.InstanceType = ""
-	choices := &v1.Choices{InstanceTypes: []string{"m6i.large", "m5.large"}}
-	resolved, err := driver.ResolveSpec(t.Context(), &v1.ResolveSpecRequest{Scope: scope, Spec: request.Spec, Choices: choices})
+	request.Choices = &v1.Choices{InstanceTypes: []string{"m6i.large", "m5.large"}}
+	created, err := driver.CreateVm(t.Context(), request)
+	if err != nil || created.Vm.InstanceType != "m5.large" || len(created.PassedOver) != 1 {
+		t.Fatalf("created %v, %v", created, err)
+	}
+	if why := vmdriver.FromProto(created.PassedOver[0].Error); !why.CapacityError {
+		t.Errorf("passed over for %#v", why)
+	}
+}
+
+func TestACreateThatFailsAfterItsLaunchNamesItsVm(t *testing.T) {
+	driver := vmdrivertest.Start(t)
+	driver.Control(t, "POST", "faults", `{"action": "ModifyNetworkInterfaceAttribute", "times": null, "effect":
+		{"error": {"status": 403, "code": "UnauthorizedOperation", "message": "No."}}}`, nil)
+	request := create()
+	request.Spec.SourceDestCheck = new(false)
+	_, failure := driver.CreateVm(t.Context(), request)
+	found, err := driver.GetVm(t.Context(), &v1.GetVmRequest{Scope: scope, Name: request.Name})
 	must(t, err)
-	created, err := driver.CreateChosenVm(t.Context(), &v1.CreateChosenVmRequest{Create: request, Choice: resolved.Candidates[0].Choice})
-	if err != nil || created.Vm.InstanceType != "m6i.large" {
-		t.Errorf("created %v, %v", created, err)
+	if got := typed(t, failure, v1.ErrorCode_ERROR_CODE_UNAUTHORIZED, "AccessDenied"); got.Vm.GetProviderId() != found.Vm.ProviderId || got.CapacityError {
+		t.Errorf("got %#v", got)
 	}
 }

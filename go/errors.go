@@ -47,6 +47,11 @@ type Error struct {
 	Cloud *vmdriverv1.CloudError
 	// Metadata holds the message's variable parts, such as "provider_id".
 	Metadata map[string]string
+	// Vm is the live VM of a create that failed after its launch, and otherwise nil. Store its provider
+	// id, and repeat the create with it.
+	Vm *vmdriverv1.LaunchedVm
+	// CapacityError says that another instance type, zone or market may succeed.
+	CapacityError bool
 
 	cause error
 }
@@ -102,6 +107,8 @@ func FromProto(detail *vmdriverv1.Error) *Error {
 		OutcomeUnknown: detail.OutcomeUnknown,
 		Cloud:          detail.Cloud,
 		Metadata:       detail.Metadata,
+		Vm:             detail.Vm,
+		CapacityError:  detail.CapacityError,
 	}
 	if e.Retryable {
 		e.RetryAfter = cmp.Or(max(detail.RetryAfter.AsDuration(), 0), time.Second)

@@ -34,9 +34,7 @@ func (c cloud) calls(changes object) *calls {
 
 func (c *calls) create() error {
 	response, err := c.provider.CreateMachine(c.t.Context(), &driver.CreateMachineRequest{Machine: c.machine, MachineClass: c.class, Secret: c.secret})
-	if err != nil {
-		c.machine.Status.LastKnownState = response.LastKnownState
-	} else {
+	if err == nil {
 		c.machine.Spec.ProviderID = response.ProviderID
 		c.machine.Labels = map[string]string{v1alpha1.NodeLabelKey: response.NodeName}
 	}
@@ -93,8 +91,7 @@ func (c *calls) alterVms(alter func(method string, vm *vmdriverv1.Vm)) {
 }
 
 func (c *calls) delete() error {
-	response, err := c.provider.DeleteMachine(c.t.Context(), &driver.DeleteMachineRequest{Machine: c.machine, MachineClass: c.class, Secret: c.secret})
-	c.machine.Status.LastKnownState = response.LastKnownState
+	_, err := c.provider.DeleteMachine(c.t.Context(), &driver.DeleteMachineRequest{Machine: c.machine, MachineClass: c.class, Secret: c.secret})
 	return err
 }
 

@@ -20,6 +20,7 @@ import (
 const (
 	clusterTagPrefix = "kubernetes.io/cluster/"
 	roleTagText      = "kubernetes.io/role/"
+	userDataKey      = "userData"
 )
 
 // class is a MachineClass and its Secret in the driver's terms.
@@ -34,7 +35,7 @@ type class struct {
 // readClass has the driver convert the class. It requires only a valid scope, so that a class that
 // can no longer launch VMs still has its existing ones found and deleted.
 func (p provider) readClass(ctx context.Context, source *v1alpha1.MachineClass, secret *corev1.Secret) (*class, error) {
-	p.takeoverTime() // Records the time, if this is the machine controller's first call.
+	p.history.takeover() // Records the time, if this is the machine controller's first call.
 	if source.Provider != "AWS" && source.Provider != "" {
 		return nil, refuse(codes.InvalidArgument, "MachineClass %s is for the provider %q, not AWS", source.Name, source.Provider)
 	}
@@ -68,7 +69,7 @@ func (p provider) readClass(ctx context.Context, source *v1alpha1.MachineClass, 
 	if result.Scope.Credentials, err = readCredentials(secret.Data); err != nil {
 		return nil, err
 	}
-	return &class{source.Name, result.Scope, result.Spec, result.Notes, secret.Data["userData"]}, nil
+	return &class{source.Name, result.Scope, result.Spec, result.Notes, secret.Data[userDataKey]}, nil
 }
 
 // isRoleTag allows text before the role, such as "node.kubernetes.io/role/x", as Gardener does.
@@ -123,7 +124,7 @@ func (c *class) finishRequest(machine *v1alpha1.Machine, vm *vmdriverv1.Vm, scop
 	if err != nil {
 		return nil, err
 	}
-	request.Scope, request.ProviderId, request.LastCreateTime = scope, vm.ProviderId, launchedAfter(machine)
+	request.Scope, request.ProviderId = scope, vm.ProviderId
 	if request.Spec.GetSourceDestCheck() {
 		// Gardener never turns the check on: whoever turned it off, such as a network plugin, needs it off.
 		request.Spec.SourceDestCheck = nil

@@ -169,3 +169,21 @@ func TestAddedTagsWidenNeitherTheSweepNorOwnership(t *testing.T) {
 	wantCode(t, c.delete(), codes.FailedPrecondition, "VmNotOwned")
 	c.wantLive(bystanders...)
 }
+
+// The tokens are those of release 0.1.0. With the same token, a launch that it sent is replayed.
+func TestMostClassesKeepTheTokenOfTheFirstRelease(t *testing.T) {
+	for token, class := range map[string]object{
+		"100fe96d8abec43561840cdb38eb704a-0": nil,
+		"15084405f47a47f4270694e9f4ac97fd-0": dualStack(),
+		"03aee94bf1e94bc3ffc1dac8544111db-0": withEFA(),
+		"5c3df826bf62d15e3d7be3ef31984a53-0": {"spotPrice": "0.5", "srcAndDstChecksEnabled": true, "placement": object{}},
+		"43321b2c21366e68606ea3fcd8c4cadb-0": {"spotPrice": "", "instanceMarketOptions": object{"marketType": "spot"}},
+		"717a0160c5d606ead3236ffc37d8e42c-0": {"tags": object{clusterTag: "", clusterTag + "-2": "1", roleTag: "1", roleTag + "-2": "1", "Name": "x"}},
+	} {
+		c := startCloud(t).calls(class)
+		must(t, c.create())
+		if c.vm().Token != token {
+			t.Errorf("the token is %s, want %s", c.vm().Token, token)
+		}
+	}
+}

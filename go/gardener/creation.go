@@ -24,6 +24,7 @@ import (
 
 	"vmdriver.invalid/vmdriver"
 	vmdriverv1 "vmdriver.invalid/vmdriver/api/v1"
+	"vmdriver.invalid/vmdriver/status"
 )
 
 const (
@@ -34,11 +35,11 @@ const (
 	nodeNameTimeout = 5 * time.Second
 )
 
-// CreateMachine answers even when it fails: only then does the machine controller keep LastKnownState.
+// CreateMachine launches the VM, and does not wait for it to run.
 func (p provider) CreateMachine(ctx context.Context, req *driver.CreateMachineRequest) (*driver.CreateMachineResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	response := &driver.CreateMachineResponse{LastKnownState: req.Machine.Status.LastKnownState}
+	response := &driver.CreateMachineResponse{}
 
 	class, err := p.readClass(ctx, req.MachineClass, req.Secret)
 	if err != nil {
@@ -49,16 +50,7 @@ func (p provider) CreateMachine(ctx context.Context, req *driver.CreateMachineRe
 		return response, machineError(err)
 	}
 	create.AllowForeign = true // Gardener's own provider may have launched a VM for this Machine.
-	earlier, this := readAttempts(req.Machine), newAttempt(create)
-	create.LastCreateTime = earlier.without(this.Spec).latest()
-	if !earlier.has(this.Spec) && p.mayHaveLaunchUnderOldToken(class, req.Machine) {
-		create.LastCreateTime = later(create.LastCreateTime, timestamppb.New(p.takeoverTime()))
-	}
-
-	created, err := p.client.CreateVm(ctx, create)
-	if err == nil || vmdriver.AsError(err).OutcomeUnknown {
-		response.LastKnownState = earlier.with(this).String()
-	}
+	created, err := p.launch(ctx, req, create)
 	vm := created.GetVm()
 	if err != nil {
 		if vm = vmOfFailedCreate(vmdriver.AsError(err)); vm == nil {
@@ -70,19 +62,34 @@ func (p provider) CreateMachine(ctx context.Context, req *driver.CreateMachineRe
 	return response, machineError(checkNodeName(vm))
 }
 
+// launch sends the create with its last_create_time, and remembers it for later calls.
+func (p provider) launch(ctx context.Context, req *driver.CreateMachineRequest, create *vmdriverv1.CreateVmRequest) (*vmdriverv1.CreateVmResponse, error) {
+	spec := status.SpecHash(create)
+	create.LastCreateTime = p.history.lastCreateOfAnotherSpec(ctx, req.Machine, req.MachineClass, spec)
+	// A driver that recognises a create by its start_time goes by that create's own last_create_time,
+	// which here leaves out creates of the same spec. So the remembered time must not match.
+	start := time.Now()
+	create.StartTime = timestamppb.New(start.Add(-time.Nanosecond))
+
+	created, err := p.client.CreateVm(ctx, create)
+	if err == nil || vmdriver.AsError(err).OutcomeUnknown {
+		p.history.record(req.Machine, spec, start)
+	}
+	return created, err
+}
+
 // vmOfFailedCreate returns the VM of a create that failed only in a step after the launch, and
 // otherwise nil. InitializeMachine repeats that step, and reports it if it keeps failing.
 func vmOfFailedCreate(failure *vmdriver.Error) *vmdriverv1.Vm {
-	providerID := failure.Metadata["provider_id"]
-	if !failure.OutcomeUnknown || providerID == "" {
+	if failure.Vm == nil {
 		return nil
 	}
 	return &vmdriverv1.Vm{
-		ProviderId: providerID,
-		InstanceId: lastSegment(providerID),
+		ProviderId: failure.Vm.ProviderId,
+		InstanceId: lastSegment(failure.Vm.ProviderId),
 		State:      vmdriverv1.VmState_VM_STATE_PENDING,
 		LaunchTime: timestamppb.Now(),
-		NodeName:   failure.Metadata["node_name"],
+		NodeName:   failure.Vm.NodeName,
 	}
 }
 
@@ -130,13 +137,14 @@ func (p provider) InitializeMachine(ctx context.Context, req *driver.InitializeM
 }
 
 func (p provider) initialize(ctx context.Context, class *class, machine *v1alpha1.Machine, vm *vmdriverv1.Vm, scope *vmdriverv1.Scope) error {
-	if err := p.whyEnded(ctx, class, machine, vm, scope); err != nil || class.isInitialized(vm) {
+	if err := p.whyEnded(ctx, machine, vm, scope); err != nil || class.isInitialized(vm) {
 		return err
 	}
 	request, err := class.finishRequest(machine, vm, scope)
 	if err != nil {
 		return err
 	}
+	request.LastCreateTime = p.history.lastCreate(machine)
 	finished, err := p.client.CreateVm(ctx, request)
 	switch {
 	case err == nil && !class.isInitialized(finished.Vm) && !isStarting(vm):
@@ -176,7 +184,7 @@ func (p provider) GetMachineStatus(ctx context.Context, req *driver.GetMachineSt
 		return response, machineError(err)
 	}
 
-	if err := p.whyEnded(ctx, class, req.Machine, vm, scope); err != nil {
+	if err := p.whyEnded(ctx, req.Machine, vm, scope); err != nil {
 		return nil, machineError(err)
 	}
 	err = checkNodeName(vm)
@@ -206,21 +214,16 @@ func statusWithoutVm(machine *v1alpha1.Machine, err error) (*driver.GetMachineSt
 }
 
 // whyEnded returns an error if the VM is dead or the cloud has stopped it, with the cause if EC2 gives one.
-func (p provider) whyEnded(ctx context.Context, class *class, machine *v1alpha1.Machine, vm *vmdriverv1.Vm, scope *vmdriverv1.Scope) error {
+func (p provider) whyEnded(ctx context.Context, machine *v1alpha1.Machine, vm *vmdriverv1.Vm, scope *vmdriverv1.Scope) error {
 	if vm.Failure == nil {
 		if isDead(vm) {
 			return gone(machine)
 		}
 		return nil
 	}
-	request, err := class.finishRequest(machine, vm, scope)
-	if err != nil {
-		return err
-	}
 	// vm.Failure has no gRPC status, which machineCode needs. Waiting for a VM that has ended fails at
 	// once, with the same cause and its status.
-	request.Wait = true
-	_, err = p.client.CreateVm(ctx, request)
+	_, err := p.client.GetVm(ctx, &vmdriverv1.GetVmRequest{Scope: scope, ProviderId: vm.ProviderId, Wait: true})
 	return err
 }
 

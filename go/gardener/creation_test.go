@@ -45,6 +45,7 @@ func TestAVmThatEC2HidesIsNotAFailure(t *testing.T) {
 	// This driver knows nothing of the launch, and its cloud shows no VM.
 	restarted := startCloud(t).calls(nil)
 	restarted.machine = c.machine
+	restarted.machine.CreationTimestamp = metav1.NewTime(time.Now().Add(-time.Minute))
 	wantStarting(restarted)
 
 	c.Control(t, "POST", "vms/"+c.vm().ID, `"reveal"`, nil)

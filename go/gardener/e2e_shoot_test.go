@@ -49,8 +49,8 @@ func startShoot(t testing.TB, driverFlags ...string) shoot {
 	return s
 }
 
-// startController runs the machine controller until the test ends, and returns its metrics' URL.
-func (s shoot) startController(flags ...string) string {
+// startController runs the machine controller until the test ends or kill is called.
+func (s shoot) startController(flags ...string) (metricsURL string, kill func()) {
 	kubeconfig, port := os.Getenv("E2E_KUBECONFIG"), reservePort(s.t)
 	command := exec.CommandContext(s.t.Context(), os.Getenv("MACHINE_CONTROLLER"), append(flags, "--driver", s.Address,
 		"--control-kubeconfig", kubeconfig, "--target-kubeconfig", kubeconfig, "--namespace", s.namespace,
@@ -67,7 +67,7 @@ func (s shoot) startController(flags ...string) string {
 			s.t.Error("the secret key is in the machine controller's log")
 		}
 	})
-	return "http://127.0.0.1:" + port + "/metrics"
+	return "http://127.0.0.1:" + port + "/metrics", func() { must(s.t, command.Process.Kill()) }
 }
 
 // reservePort returns a loopback port with a closed connection on it. For a minute, Linux gives such a

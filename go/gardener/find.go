@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"vmdriver.invalid/vmdriver"
 	vmdriverv1 "vmdriver.invalid/vmdriver/api/v1"
@@ -23,7 +22,7 @@ func (p provider) find(ctx context.Context, class *class, machine *v1alpha1.Mach
 			Scope:          scope,
 			Name:           machine.Name,
 			ProviderId:     machine.Spec.ProviderID,
-			LastCreateTime: launchedAfter(machine),
+			LastCreateTime: p.history.lastCreate(machine),
 			AllowForeign:   true, // Gardener's own provider may have launched it.
 		})
 		if scope != class.scope && err != nil && vmdriver.AsError(err).Field == "scope.cluster" {
@@ -77,17 +76,6 @@ func (c *class) scopes() []*vmdriverv1.Scope {
 		}
 	}
 	return scopes
-}
-
-// launchedAfter gives last_create_time for a look-up. The machine controller stores LastKnownState
-// only with a failure, so after a create that succeeded the Machine's own age has to stand in.
-func launchedAfter(machine *v1alpha1.Machine) *timestamppb.Timestamp {
-	attempted := readAttempts(machine).latest()
-	isBeingCreated := machine.Spec.ProviderID != "" && machine.DeletionTimestamp == nil
-	if attempted == nil && isBeingCreated && !machine.CreationTimestamp.IsZero() {
-		return timestamppb.New(machine.CreationTimestamp.Time)
-	}
-	return attempted
 }
 
 // isMissing says whether a look-up worked, and showed no VM of the scope.

@@ -11,6 +11,7 @@ import (
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/klog/v2"
 
 	"vmdriver.invalid/vmdriver"
@@ -22,21 +23,36 @@ const callTimeout = 2 * time.Minute
 
 // NewProvider returns a provider that takes the place of Gardener's own for AWS. It counts its calls
 // in the machine controller's mcm_cloud_api metrics.
-func NewProvider(client *vmdriver.Client) driver.Driver {
-	return meteredProvider{provider{meteredClient{client}, newTakeoverClock()}}
+func NewProvider(client *vmdriver.Client, options ...Option) driver.Driver {
+	p := provider{meteredClient{client}, newHistory()}
+	for _, option := range options {
+		option(&p)
+	}
+	return meteredProvider{p}
+}
+
+// Option is a setting for [NewProvider].
+type Option func(*provider)
+
+// WithControlCluster lets the provider read when a class's Secrets last changed. creationTimeout is
+// the machine controller's --machine-creation-timeout.
+//
+// Without it the provider assumes that they have changed. A Machine whose create was under way at a
+// restart may then wait for the driver's visibility window.
+func WithControlCluster(secrets corev1client.SecretsGetter, creationTimeout time.Duration) Option {
+	return func(p *provider) { p.history.secrets, p.history.creationTimeout = secrets, creationTimeout }
 }
 
 type provider struct {
-	client meteredClient
-	// takeoverTime is when this process took the Machines over from an earlier one.
-	takeoverTime func() time.Time
+	client  meteredClient
+	history *history
 }
 
-// DeleteMachine answers even when it fails, or the machine controller would erase LastKnownState.
+// DeleteMachine terminates the VM, and fails for as long as EC2 may be hiding one.
 func (p provider) DeleteMachine(ctx context.Context, req *driver.DeleteMachineRequest) (*driver.DeleteMachineResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	response := &driver.DeleteMachineResponse{LastKnownState: req.Machine.Status.LastKnownState}
+	response := &driver.DeleteMachineResponse{}
 
 	class, err := p.readClass(ctx, req.MachineClass, req.Secret)
 	if err != nil {
@@ -54,7 +70,7 @@ func (p provider) terminate(ctx context.Context, class *class, machine *v1alpha1
 		Scope:          scope,
 		Name:           machine.Name,
 		ProviderId:     machine.Spec.ProviderID,
-		LastCreateTime: readAttempts(machine).latest(),
+		LastCreateTime: p.history.lastCreate(machine),
 		AllowForeign:   true, // Gardener's own provider may have launched it.
 	}
 	_, err = p.client.DeleteVm(ctx, request)

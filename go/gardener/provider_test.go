@@ -144,27 +144,9 @@ func TestALostReplyIsSettledByTheNextCreate(t *testing.T) {
 	c.wantLive(c.machine.Spec.ProviderID)
 }
 
-func TestLastKnownStateTellsAnotherDriverOfAHiddenLaunch(t *testing.T) {
-	c := startCloud(t).calls(nil)
-	loseReply(c)
-	// This driver knows nothing of the launch, and its cloud shows no VM.
-	restarted := startCloud(t).calls(object{"machineType": "m5.xlarge"})
-	restarted.machine = c.machine
-
-	wantCode(t, restarted.create(), codes.Unavailable, "LaunchUnsettled")
-	wantCode(t, restarted.delete(), codes.Unavailable, "LaunchUnsettled")
-	wantCode(t, restarted.delete(), codes.Unavailable, "LaunchUnsettled")
-	restarted.wantLive()
-
-	same := startCloud(t).calls(nil)
-	same.machine = c.machine
-	must(t, same.create())
-}
-
 func TestARefusedCreateHoldsNothingBack(t *testing.T) {
 	c := startCloud(t).calls(object{"iam": object{"name": "absent"}})
 	c.machine.CreationTimestamp = metav1.Now()
-	c.machine.Status.LastKnownState = "written by another provider"
 	wantCode(t, c.create(), codes.Aborted, "InstanceProfileNotFound")
 	c.class = newClass("pool", nil)
 	must(t, c.create())

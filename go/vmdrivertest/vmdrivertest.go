@@ -39,7 +39,7 @@ func Spec() *vmdriverv1.VmSpec {
 	}
 }
 
-// Driver is a running `vmdriver serve --mock`.
+// Driver is a running `vmdriver serve` on a mock cloud.
 type Driver struct {
 	// Client is connected to the driver, in plain text.
 	*vmdriver.Client
@@ -47,6 +47,8 @@ type Driver struct {
 	Address string
 	// CloudURL is where the mock cloud serves EC2, STS and its control API.
 	CloudURL string
+
+	process *os.Process
 }
 
 // Start runs `vmdriver serve --mock` with flags, on a free loopback port unless they have --listen,
@@ -55,13 +57,33 @@ type Driver struct {
 // The program is $VMDRIVER_TEST_BINARY, or else vmdriver on the PATH. Without one the test fails.
 func Start(t testing.TB, flags ...string) *Driver {
 	t.Helper()
+	return serve(t, append([]string{"--mock"}, flags...), "AWS_ENDPOINT_URL=http://127.0.0.1:9")
+}
+
+// StartAnother runs a second driver on d's mock cloud, with an empty journal unless flags have
+// --state-dir. It knows nothing of d's launches, like a driver whose pod has moved.
+func (d *Driver) StartAnother(t testing.TB, flags ...string) *Driver {
+	t.Helper()
+	another := serve(t, flags, "AWS_ENDPOINT_URL="+d.CloudURL, "AWS_REGION="+Region,
+		"AWS_ACCESS_KEY_ID="+AccessKeyID, "AWS_SECRET_ACCESS_KEY="+SecretAccessKey, "VMDRIVER_STATE_DIR="+t.TempDir())
+	another.CloudURL = d.CloudURL
+	return another
+}
+
+// Kill ends the driver with SIGKILL. If it came from [Start], the mock cloud ends with it.
+func (d *Driver) Kill() {
+	_ = d.process.Kill() // It fails only if the driver has already ended.
+}
+
+func serve(t testing.TB, flags []string, variables ...string) *Driver {
+	t.Helper()
 	if !slices.ContainsFunc(flags, func(flag string) bool { return strings.HasPrefix(flag, "--listen") }) {
 		flags = append([]string{"--listen", "127.0.0.1:0"}, flags...)
 	}
 	command := exec.CommandContext(t.Context(), cmp.Or(os.Getenv("VMDRIVER_TEST_BINARY"), "vmdriver"),
-		append([]string{"serve", "--mock"}, flags...)...)
+		append([]string{"serve"}, flags...)...)
 	// Nothing is inherited: neither credentials nor settings meant for a real driver.
-	command.Env = []string{"AWS_EC2_METADATA_DISABLED=true", "AWS_ENDPOINT_URL=http://127.0.0.1:9"}
+	command.Env = append(variables, "AWS_EC2_METADATA_DISABLED=true")
 	var log bytes.Buffer
 	command.Stderr = &log
 	stdout, err := command.StdoutPipe()
@@ -81,6 +103,7 @@ func Start(t testing.TB, flags ...string) *Driver {
 	watchdog := time.AfterFunc(timeout, func() { _ = command.Process.Kill() })
 	defer watchdog.Stop()
 	driver := readAddresses(stdout)
+	driver.process = command.Process
 	if driver.Address == "" {
 		t.Fatal("the driver ended, or hung, before it listened")
 	}

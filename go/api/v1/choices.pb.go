@@ -21,104 +21,21 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// One way to fill in a spec. It is small and holds no secret, so a caller can store it.
-type Choice struct {
-	state          protoimpl.MessageState `protogen:"open.v1"`
-	Image          string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
-	InstanceType   string                 `protobuf:"bytes,2,opt,name=instance_type,json=instanceType,proto3" json:"instance_type,omitempty"`
-	Subnet         string                 `protobuf:"bytes,3,opt,name=subnet,proto3" json:"subnet,omitempty"`
-	SecurityGroups []string               `protobuf:"bytes,4,rep,name=security_groups,json=securityGroups,proto3" json:"security_groups,omitempty"`
-	Market         string                 `protobuf:"bytes,5,opt,name=market,proto3" json:"market,omitempty"`
-	// The subnet's zone. It is no part of the spec.
-	Zone          string `protobuf:"bytes,6,opt,name=zone,proto3" json:"zone,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Choice) Reset() {
-	*x = Choice{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Choice) String() string {
-	return redactedString(x)
-}
-
-func (*Choice) ProtoMessage() {}
-
-func (x *Choice) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Choice.ProtoReflect.Descriptor instead.
-func (*Choice) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{0}
-}
-
-func (x *Choice) GetImage() string {
-	if x != nil {
-		return x.Image
-	}
-	return ""
-}
-
-func (x *Choice) GetInstanceType() string {
-	if x != nil {
-		return x.InstanceType
-	}
-	return ""
-}
-
-func (x *Choice) GetSubnet() string {
-	if x != nil {
-		return x.Subnet
-	}
-	return ""
-}
-
-func (x *Choice) GetSecurityGroups() []string {
-	if x != nil {
-		return x.SecurityGroups
-	}
-	return nil
-}
-
-func (x *Choice) GetMarket() string {
-	if x != nil {
-		return x.Market
-	}
-	return ""
-}
-
-func (x *Choice) GetZone() string {
-	if x != nil {
-		return x.Zone
-	}
-	return ""
-}
-
 type ResolveSpecRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Scope         *Scope                 `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
-	Spec          *VmSpec                `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
-	Choices       *Choices               `protobuf:"bytes,3,opt,name=choices,proto3" json:"choices,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Scope   *Scope                 `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
+	Spec    *VmSpec                `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	Choices *Choices               `protobuf:"bytes,3,opt,name=choices,proto3" json:"choices,omitempty"`
+	// As in CreateVmRequest. They affect only the order.
+	Name          string            `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	ZoneRanks     map[string]uint32 `protobuf:"bytes,5,rep,name=zone_ranks,json=zoneRanks,proto3" json:"zone_ranks,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ResolveSpecRequest) Reset() {
 	*x = ResolveSpecRequest{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[1]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -130,7 +47,7 @@ func (x *ResolveSpecRequest) String() string {
 func (*ResolveSpecRequest) ProtoMessage() {}
 
 func (x *ResolveSpecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[1]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -143,7 +60,7 @@ func (x *ResolveSpecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveSpecRequest.ProtoReflect.Descriptor instead.
 func (*ResolveSpecRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{1}
+	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *ResolveSpecRequest) GetScope() *Scope {
@@ -167,12 +84,26 @@ func (x *ResolveSpecRequest) GetChoices() *Choices {
 	return nil
 }
 
+func (x *ResolveSpecRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ResolveSpecRequest) GetZoneRanks() map[string]uint32 {
+	if x != nil {
+		return x.ZoneRanks
+	}
+	return nil
+}
+
 type ResolveSpecResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Never empty: with no way to launch, the call fails with the cause. Those with no recent refusal
-	// come first; then by market, by instance type, and by most free addresses.
+	// In the order in which CreateVm would try them. Never empty: with no way to launch, the call fails
+	// with the cause.
 	Candidates []*Candidate `protobuf:"bytes,1,rep,name=candidates,proto3" json:"candidates,omitempty"`
-	// Why a type, subnet or zone gave no candidate.
+	// Why an image, type, subnet or zone gave no candidate.
 	LeftOut       []*Error `protobuf:"bytes,2,rep,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -180,7 +111,7 @@ type ResolveSpecResponse struct {
 
 func (x *ResolveSpecResponse) Reset() {
 	*x = ResolveSpecResponse{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[2]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -192,7 +123,7 @@ func (x *ResolveSpecResponse) String() string {
 func (*ResolveSpecResponse) ProtoMessage() {}
 
 func (x *ResolveSpecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[2]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -205,7 +136,7 @@ func (x *ResolveSpecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveSpecResponse.ProtoReflect.Descriptor instead.
 func (*ResolveSpecResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{2}
+	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *ResolveSpecResponse) GetCandidates() []*Candidate {
@@ -226,16 +157,16 @@ type Candidate struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Choice *Choice                `protobuf:"bytes,1,opt,name=choice,proto3" json:"choice,omitempty"`
 	Shape  *Shape                 `protobuf:"bytes,2,opt,name=shape,proto3" json:"shape,omitempty"`
-	// A recent capacity error for this choice: no capacity, a quota, a full subnet. Its metadata has
-	// "recheck" while the next CreateChosenVm would go through, to see whether capacity is back.
+	// A recent capacity error for this choice: no capacity, a quota, a full subnet.
 	RecentRefusal *Error `protobuf:"bytes,3,opt,name=recent_refusal,json=recentRefusal,proto3" json:"recent_refusal,omitempty"`
+	ImageName     string `protobuf:"bytes,4,opt,name=image_name,json=imageName,proto3" json:"image_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Candidate) Reset() {
 	*x = Candidate{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[3]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -247,7 +178,7 @@ func (x *Candidate) String() string {
 func (*Candidate) ProtoMessage() {}
 
 func (x *Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[3]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -260,7 +191,7 @@ func (x *Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Candidate.ProtoReflect.Descriptor instead.
 func (*Candidate) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{3}
+	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Candidate) GetChoice() *Choice {
@@ -284,6 +215,13 @@ func (x *Candidate) GetRecentRefusal() *Error {
 	return nil
 }
 
+func (x *Candidate) GetImageName() string {
+	if x != nil {
+		return x.ImageName
+	}
+	return ""
+}
+
 type Shape struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Vcpus     uint32                 `protobuf:"varint,1,opt,name=vcpus,proto3" json:"vcpus,omitempty"`
@@ -298,7 +236,7 @@ type Shape struct {
 
 func (x *Shape) Reset() {
 	*x = Shape{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[4]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -310,7 +248,7 @@ func (x *Shape) String() string {
 func (*Shape) ProtoMessage() {}
 
 func (x *Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[4]
+	mi := &file_vmdriver_v1_choices_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -323,7 +261,7 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape.ProtoReflect.Descriptor instead.
 func (*Shape) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{4}
+	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Shape) GetVcpus() uint32 {
@@ -361,152 +299,41 @@ func (x *Shape) GetGpuManufacturer() string {
 	return ""
 }
 
-type CreateChosenVmRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Create        *CreateVmRequest       `protobuf:"bytes,1,opt,name=create,proto3" json:"create,omitempty"`
-	Choice        *Choice                `protobuf:"bytes,2,opt,name=choice,proto3" json:"choice,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *CreateChosenVmRequest) Reset() {
-	*x = CreateChosenVmRequest{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *CreateChosenVmRequest) String() string {
-	return redactedString(x)
-}
-
-func (*CreateChosenVmRequest) ProtoMessage() {}
-
-func (x *CreateChosenVmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use CreateChosenVmRequest.ProtoReflect.Descriptor instead.
-func (*CreateChosenVmRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *CreateChosenVmRequest) GetCreate() *CreateVmRequest {
-	if x != nil {
-		return x.Create
-	}
-	return nil
-}
-
-func (x *CreateChosenVmRequest) GetChoice() *Choice {
-	if x != nil {
-		return x.Choice
-	}
-	return nil
-}
-
-type CreateChosenVmResponse struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// As in CreateVmResponse.
-	Vm            *Vm  `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
-	SpecDiffers   bool `protobuf:"varint,2,opt,name=spec_differs,json=specDiffers,proto3" json:"spec_differs,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *CreateChosenVmResponse) Reset() {
-	*x = CreateChosenVmResponse{}
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *CreateChosenVmResponse) String() string {
-	return redactedString(x)
-}
-
-func (*CreateChosenVmResponse) ProtoMessage() {}
-
-func (x *CreateChosenVmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_choices_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use CreateChosenVmResponse.ProtoReflect.Descriptor instead.
-func (*CreateChosenVmResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_choices_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *CreateChosenVmResponse) GetVm() *Vm {
-	if x != nil {
-		return x.Vm
-	}
-	return nil
-}
-
-func (x *CreateChosenVmResponse) GetSpecDiffers() bool {
-	if x != nil {
-		return x.SpecDiffers
-	}
-	return false
-}
-
 var File_vmdriver_v1_choices_proto protoreflect.FileDescriptor
 
 const file_vmdriver_v1_choices_proto_rawDesc = "" +
 	"\n" +
-	"\x19vmdriver/v1/choices.proto\x12\vvmdriver.v1\x1a\x18vmdriver/v1/driver.proto\x1a\x17vmdriver/v1/error.proto\x1a\x16vmdriver/v1/spec.proto\"\xb0\x01\n" +
-	"\x06Choice\x12\x14\n" +
-	"\x05image\x18\x01 \x01(\tR\x05image\x12#\n" +
-	"\rinstance_type\x18\x02 \x01(\tR\finstanceType\x12\x16\n" +
-	"\x06subnet\x18\x03 \x01(\tR\x06subnet\x12'\n" +
-	"\x0fsecurity_groups\x18\x04 \x03(\tR\x0esecurityGroups\x12\x16\n" +
-	"\x06market\x18\x05 \x01(\tR\x06market\x12\x12\n" +
-	"\x04zone\x18\x06 \x01(\tR\x04zone\"\x97\x01\n" +
+	"\x19vmdriver/v1/choices.proto\x12\vvmdriver.v1\x1a\x18vmdriver/v1/driver.proto\x1a\x17vmdriver/v1/error.proto\x1a\x16vmdriver/v1/spec.proto\"\xb8\x02\n" +
 	"\x12ResolveSpecRequest\x12(\n" +
 	"\x05scope\x18\x01 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\x12'\n" +
 	"\x04spec\x18\x02 \x01(\v2\x13.vmdriver.v1.VmSpecR\x04spec\x12.\n" +
-	"\achoices\x18\x03 \x01(\v2\x14.vmdriver.v1.ChoicesR\achoices\"|\n" +
+	"\achoices\x18\x03 \x01(\v2\x14.vmdriver.v1.ChoicesR\achoices\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12M\n" +
+	"\n" +
+	"zone_ranks\x18\x05 \x03(\v2..vmdriver.v1.ResolveSpecRequest.ZoneRanksEntryR\tzoneRanks\x1a<\n" +
+	"\x0eZoneRanksEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"|\n" +
 	"\x13ResolveSpecResponse\x126\n" +
 	"\n" +
 	"candidates\x18\x01 \x03(\v2\x16.vmdriver.v1.CandidateR\n" +
 	"candidates\x12-\n" +
-	"\bleft_out\x18\x02 \x03(\v2\x12.vmdriver.v1.ErrorR\aleftOut\"\x9d\x01\n" +
+	"\bleft_out\x18\x02 \x03(\v2\x12.vmdriver.v1.ErrorR\aleftOut\"\xbc\x01\n" +
 	"\tCandidate\x12+\n" +
 	"\x06choice\x18\x01 \x01(\v2\x13.vmdriver.v1.ChoiceR\x06choice\x12(\n" +
 	"\x05shape\x18\x02 \x01(\v2\x12.vmdriver.v1.ShapeR\x05shape\x129\n" +
-	"\x0erecent_refusal\x18\x03 \x01(\v2\x12.vmdriver.v1.ErrorR\rrecentRefusal\"\x9f\x01\n" +
+	"\x0erecent_refusal\x18\x03 \x01(\v2\x12.vmdriver.v1.ErrorR\rrecentRefusal\x12\x1d\n" +
+	"\n" +
+	"image_name\x18\x04 \x01(\tR\timageName\"\x9f\x01\n" +
 	"\x05Shape\x12\x14\n" +
 	"\x05vcpus\x18\x01 \x01(\rR\x05vcpus\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x02 \x01(\x04R\tmemoryMib\x12\"\n" +
 	"\farchitecture\x18\x03 \x01(\tR\farchitecture\x12\x12\n" +
 	"\x04gpus\x18\x04 \x01(\rR\x04gpus\x12)\n" +
-	"\x10gpu_manufacturer\x18\x05 \x01(\tR\x0fgpuManufacturer\"z\n" +
-	"\x15CreateChosenVmRequest\x124\n" +
-	"\x06create\x18\x01 \x01(\v2\x1c.vmdriver.v1.CreateVmRequestR\x06create\x12+\n" +
-	"\x06choice\x18\x02 \x01(\v2\x13.vmdriver.v1.ChoiceR\x06choice\"\\\n" +
-	"\x16CreateChosenVmResponse\x12\x1f\n" +
-	"\x02vm\x18\x01 \x01(\v2\x0f.vmdriver.v1.VmR\x02vm\x12!\n" +
-	"\fspec_differs\x18\x02 \x01(\bR\vspecDiffers2\xc6\x01\n" +
+	"\x10gpu_manufacturer\x18\x05 \x01(\tR\x0fgpuManufacturer2f\n" +
 	"\rChoiceService\x12U\n" +
-	"\vResolveSpec\x12\x1f.vmdriver.v1.ResolveSpecRequest\x1a .vmdriver.v1.ResolveSpecResponse\"\x03\x90\x02\x01\x12^\n" +
-	"\x0eCreateChosenVm\x12\".vmdriver.v1.CreateChosenVmRequest\x1a#.vmdriver.v1.CreateChosenVmResponse\"\x03\x90\x02\x02B\x99\x01\n" +
+	"\vResolveSpec\x12\x1f.vmdriver.v1.ResolveSpecRequest\x1a .vmdriver.v1.ResolveSpecResponse\"\x03\x90\x02\x01B\x99\x01\n" +
 	"\x0fcom.vmdriver.v1B\fChoicesProtoP\x01Z+vmdriver.invalid/vmdriver/api/v1;vmdriverv1\xa2\x02\x03VXX\xaa\x02\vVmdriver.V1\xca\x02\vVmdriver\\V1\xe2\x02\x17Vmdriver\\V1\\GPBMetadata\xea\x02\fVmdriver::V1b\x06proto3"
 
 var (
@@ -521,43 +348,36 @@ func file_vmdriver_v1_choices_proto_rawDescGZIP() []byte {
 	return file_vmdriver_v1_choices_proto_rawDescData
 }
 
-var file_vmdriver_v1_choices_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_vmdriver_v1_choices_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_vmdriver_v1_choices_proto_goTypes = []any{
-	(*Choice)(nil),                 // 0: vmdriver.v1.Choice
-	(*ResolveSpecRequest)(nil),     // 1: vmdriver.v1.ResolveSpecRequest
-	(*ResolveSpecResponse)(nil),    // 2: vmdriver.v1.ResolveSpecResponse
-	(*Candidate)(nil),              // 3: vmdriver.v1.Candidate
-	(*Shape)(nil),                  // 4: vmdriver.v1.Shape
-	(*CreateChosenVmRequest)(nil),  // 5: vmdriver.v1.CreateChosenVmRequest
-	(*CreateChosenVmResponse)(nil), // 6: vmdriver.v1.CreateChosenVmResponse
-	(*Scope)(nil),                  // 7: vmdriver.v1.Scope
-	(*VmSpec)(nil),                 // 8: vmdriver.v1.VmSpec
-	(*Choices)(nil),                // 9: vmdriver.v1.Choices
-	(*Error)(nil),                  // 10: vmdriver.v1.Error
-	(*CreateVmRequest)(nil),        // 11: vmdriver.v1.CreateVmRequest
-	(*Vm)(nil),                     // 12: vmdriver.v1.Vm
+	(*ResolveSpecRequest)(nil),  // 0: vmdriver.v1.ResolveSpecRequest
+	(*ResolveSpecResponse)(nil), // 1: vmdriver.v1.ResolveSpecResponse
+	(*Candidate)(nil),           // 2: vmdriver.v1.Candidate
+	(*Shape)(nil),               // 3: vmdriver.v1.Shape
+	nil,                         // 4: vmdriver.v1.ResolveSpecRequest.ZoneRanksEntry
+	(*Scope)(nil),               // 5: vmdriver.v1.Scope
+	(*VmSpec)(nil),              // 6: vmdriver.v1.VmSpec
+	(*Choices)(nil),             // 7: vmdriver.v1.Choices
+	(*Error)(nil),               // 8: vmdriver.v1.Error
+	(*Choice)(nil),              // 9: vmdriver.v1.Choice
 }
 var file_vmdriver_v1_choices_proto_depIdxs = []int32{
-	7,  // 0: vmdriver.v1.ResolveSpecRequest.scope:type_name -> vmdriver.v1.Scope
-	8,  // 1: vmdriver.v1.ResolveSpecRequest.spec:type_name -> vmdriver.v1.VmSpec
-	9,  // 2: vmdriver.v1.ResolveSpecRequest.choices:type_name -> vmdriver.v1.Choices
-	3,  // 3: vmdriver.v1.ResolveSpecResponse.candidates:type_name -> vmdriver.v1.Candidate
-	10, // 4: vmdriver.v1.ResolveSpecResponse.left_out:type_name -> vmdriver.v1.Error
-	0,  // 5: vmdriver.v1.Candidate.choice:type_name -> vmdriver.v1.Choice
-	4,  // 6: vmdriver.v1.Candidate.shape:type_name -> vmdriver.v1.Shape
-	10, // 7: vmdriver.v1.Candidate.recent_refusal:type_name -> vmdriver.v1.Error
-	11, // 8: vmdriver.v1.CreateChosenVmRequest.create:type_name -> vmdriver.v1.CreateVmRequest
-	0,  // 9: vmdriver.v1.CreateChosenVmRequest.choice:type_name -> vmdriver.v1.Choice
-	12, // 10: vmdriver.v1.CreateChosenVmResponse.vm:type_name -> vmdriver.v1.Vm
-	1,  // 11: vmdriver.v1.ChoiceService.ResolveSpec:input_type -> vmdriver.v1.ResolveSpecRequest
-	5,  // 12: vmdriver.v1.ChoiceService.CreateChosenVm:input_type -> vmdriver.v1.CreateChosenVmRequest
-	2,  // 13: vmdriver.v1.ChoiceService.ResolveSpec:output_type -> vmdriver.v1.ResolveSpecResponse
-	6,  // 14: vmdriver.v1.ChoiceService.CreateChosenVm:output_type -> vmdriver.v1.CreateChosenVmResponse
-	13, // [13:15] is the sub-list for method output_type
-	11, // [11:13] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	5,  // 0: vmdriver.v1.ResolveSpecRequest.scope:type_name -> vmdriver.v1.Scope
+	6,  // 1: vmdriver.v1.ResolveSpecRequest.spec:type_name -> vmdriver.v1.VmSpec
+	7,  // 2: vmdriver.v1.ResolveSpecRequest.choices:type_name -> vmdriver.v1.Choices
+	4,  // 3: vmdriver.v1.ResolveSpecRequest.zone_ranks:type_name -> vmdriver.v1.ResolveSpecRequest.ZoneRanksEntry
+	2,  // 4: vmdriver.v1.ResolveSpecResponse.candidates:type_name -> vmdriver.v1.Candidate
+	8,  // 5: vmdriver.v1.ResolveSpecResponse.left_out:type_name -> vmdriver.v1.Error
+	9,  // 6: vmdriver.v1.Candidate.choice:type_name -> vmdriver.v1.Choice
+	3,  // 7: vmdriver.v1.Candidate.shape:type_name -> vmdriver.v1.Shape
+	8,  // 8: vmdriver.v1.Candidate.recent_refusal:type_name -> vmdriver.v1.Error
+	0,  // 9: vmdriver.v1.ChoiceService.ResolveSpec:input_type -> vmdriver.v1.ResolveSpecRequest
+	1,  // 10: vmdriver.v1.ChoiceService.ResolveSpec:output_type -> vmdriver.v1.ResolveSpecResponse
+	10, // [10:11] is the sub-list for method output_type
+	9,  // [9:10] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_vmdriver_v1_choices_proto_init() }
@@ -574,7 +394,7 @@ func file_vmdriver_v1_choices_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_vmdriver_v1_choices_proto_rawDesc), len(file_vmdriver_v1_choices_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,24 +19,18 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ChoiceService_ResolveSpec_FullMethodName    = "/vmdriver.v1.ChoiceService/ResolveSpec"
-	ChoiceService_CreateChosenVm_FullMethodName = "/vmdriver.v1.ChoiceService/CreateChosenVm"
+	ChoiceService_ResolveSpec_FullMethodName = "/vmdriver.v1.ChoiceService/ResolveSpec"
 )
 
 // ChoiceServiceClient is the client API for ChoiceService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Launches from what a person can write: names, tags, and several instance types, zones and markets.
-// Resolve, store one choice, then create with it. Another choice is another spec, so move on only
-// after a failure without outcome_unknown, and send last_create_time as for any changed spec.
+// Shows what a CreateVm with choices would choose from.
 type ChoiceServiceClient interface {
 	// Looks up what the choices name, and lists the ways to launch the spec, best first. Launches
 	// nothing.
 	ResolveSpec(ctx context.Context, in *ResolveSpecRequest, opts ...grpc.CallOption) (*ResolveSpecResponse, error)
-	// CreateVm for the spec with the choice filled in, client token included. If this choice has had a
-	// recent capacity error, the call may fail with that error and send nothing.
-	CreateChosenVm(ctx context.Context, in *CreateChosenVmRequest, opts ...grpc.CallOption) (*CreateChosenVmResponse, error)
 }
 
 type choiceServiceClient struct {
@@ -57,30 +51,15 @@ func (c *choiceServiceClient) ResolveSpec(ctx context.Context, in *ResolveSpecRe
 	return out, nil
 }
 
-func (c *choiceServiceClient) CreateChosenVm(ctx context.Context, in *CreateChosenVmRequest, opts ...grpc.CallOption) (*CreateChosenVmResponse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(CreateChosenVmResponse)
-	err := c.cc.Invoke(ctx, ChoiceService_CreateChosenVm_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
 // ChoiceServiceServer is the server API for ChoiceService service.
 // All implementations must embed UnimplementedChoiceServiceServer
 // for forward compatibility.
 //
-// Launches from what a person can write: names, tags, and several instance types, zones and markets.
-// Resolve, store one choice, then create with it. Another choice is another spec, so move on only
-// after a failure without outcome_unknown, and send last_create_time as for any changed spec.
+// Shows what a CreateVm with choices would choose from.
 type ChoiceServiceServer interface {
 	// Looks up what the choices name, and lists the ways to launch the spec, best first. Launches
 	// nothing.
 	ResolveSpec(context.Context, *ResolveSpecRequest) (*ResolveSpecResponse, error)
-	// CreateVm for the spec with the choice filled in, client token included. If this choice has had a
-	// recent capacity error, the call may fail with that error and send nothing.
-	CreateChosenVm(context.Context, *CreateChosenVmRequest) (*CreateChosenVmResponse, error)
 	mustEmbedUnimplementedChoiceServiceServer()
 }
 
@@ -93,9 +72,6 @@ type UnimplementedChoiceServiceServer struct{}
 
 func (UnimplementedChoiceServiceServer) ResolveSpec(context.Context, *ResolveSpecRequest) (*ResolveSpecResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResolveSpec not implemented")
-}
-func (UnimplementedChoiceServiceServer) CreateChosenVm(context.Context, *CreateChosenVmRequest) (*CreateChosenVmResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method CreateChosenVm not implemented")
 }
 func (UnimplementedChoiceServiceServer) mustEmbedUnimplementedChoiceServiceServer() {}
 func (UnimplementedChoiceServiceServer) testEmbeddedByValue()                       {}
@@ -136,24 +112,6 @@ func _ChoiceService_ResolveSpec_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
-func _ChoiceService_CreateChosenVm_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(CreateChosenVmRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(ChoiceServiceServer).CreateChosenVm(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: ChoiceService_CreateChosenVm_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(ChoiceServiceServer).CreateChosenVm(ctx, req.(*CreateChosenVmRequest))
-	}
-	return interceptor(ctx, in, info, handler)
-}
-
 // ChoiceService_ServiceDesc is the grpc.ServiceDesc for ChoiceService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -164,10 +122,6 @@ var ChoiceService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ResolveSpec",
 			Handler:    _ChoiceService_ResolveSpec_Handler,
-		},
-		{
-			MethodName: "CreateChosenVm",
-			Handler:    _ChoiceService_CreateChosenVm_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

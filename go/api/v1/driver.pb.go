@@ -473,9 +473,12 @@ type Vm struct {
 	SourceDestCheck *bool    `protobuf:"varint,15,opt,name=source_dest_check,json=sourceDestCheck,proto3,oneof" json:"source_dest_check,omitempty"`
 	Ipv6Prefixes    []string `protobuf:"bytes,16,rep,name=ipv6_prefixes,json=ipv6Prefixes,proto3" json:"ipv6_prefixes,omitempty"`
 	// No vmdriver launched it: it is a node group's, say, or a person's copy of one of ours.
-	Foreign       bool `protobuf:"varint,17,opt,name=foreign,proto3" json:"foreign,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Foreign bool `protobuf:"varint,17,opt,name=foreign,proto3" json:"foreign,omitempty"`
+	// Those of its first network interface.
+	Subnet         string   `protobuf:"bytes,18,opt,name=subnet,proto3" json:"subnet,omitempty"`
+	SecurityGroups []string `protobuf:"bytes,19,rep,name=security_groups,json=securityGroups,proto3" json:"security_groups,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Vm) Reset() {
@@ -627,6 +630,20 @@ func (x *Vm) GetForeign() bool {
 	return false
 }
 
+func (x *Vm) GetSubnet() string {
+	if x != nil {
+		return x.Subnet
+	}
+	return ""
+}
+
+func (x *Vm) GetSecurityGroups() []string {
+	if x != nil {
+		return x.SecurityGroups
+	}
+	return nil
+}
+
 // As in a Node's status.addresses.
 type Address struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -688,19 +705,29 @@ type CreateVmRequest struct {
 	Name string  `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Spec *VmSpec `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
 	// Answer only once the VM runs. Fails with the VM's failure if it dies first, and as TRANSIENT if
-	// the deadline comes first; metadata then holds the provider_id to send with the next attempt.
+	// the deadline comes first; the error's vm then has the provider_id for the next attempt.
 	Wait bool `protobuf:"varint,4,opt,name=wait,proto3" json:"wait,omitempty"`
 	// Tells apart machines that had the same name, such as a Kubernetes object's UID. Optional.
 	Uid string `protobuf:"bytes,5,opt,name=uid,proto3" json:"uid,omitempty"`
 	// The VM that the caller already knows for this name. With it, nothing is ever launched: a dead VM
 	// gives its failure, and one that is gone gives "VmNotFound".
 	ProviderId string `protobuf:"bytes,6,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
-	// The start of the caller's latest CreateVm for this name that had another spec or uid and did not
-	// definitely fail. Nothing is launched while its VM may still be hidden. Beside provider_id it is
-	// as in GetVmRequest.
+	// Needed only if the driver can lose its journal, as in a pod that moves. It is the start of the
+	// caller's previous CreateVm for this name, or of its latest that did not definitely fail, or any
+	// fixed time after those. Unless this driver knows that create by its start_time, nothing is launched
+	// while EC2 may still hide a VM from then.
 	LastCreateTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=last_create_time,json=lastCreateTime,proto3" json:"last_create_time,omitempty"`
 	// Return a foreign VM that has the name. Otherwise that is the error "VmNotOwned".
-	AllowForeign  bool `protobuf:"varint,8,opt,name=allow_foreign,json=allowForeign,proto3" json:"allow_foreign,omitempty"`
+	AllowForeign bool `protobuf:"varint,8,opt,name=allow_foreign,json=allowForeign,proto3" json:"allow_foreign,omitempty"`
+	// What the spec leaves open. The driver looks that up, and tries the candidates until EC2 launches one:
+	// by market, then by type, then by zone_ranks, then by a hash of the name. Of one market and type, nearly
+	// full subnets come last. A call that runs out of time is TRANSIENT, and the next goes on from there.
+	Choices *Choices `protobuf:"bytes,9,opt,name=choices,proto3" json:"choices,omitempty"`
+	// By a zone's name. A lower rank is tried first, and a zone that is not listed has rank 0.
+	ZoneRanks map[string]uint32 `protobuf:"bytes,10,rep,name=zone_ranks,json=zoneRanks,proto3" json:"zone_ranks,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// When this call began, by the clock that last_create_time is read from. It differs for each create of
+	// a name, and the next call may send this very value as its last_create_time.
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -791,11 +818,37 @@ func (x *CreateVmRequest) GetAllowForeign() bool {
 	return false
 }
 
+func (x *CreateVmRequest) GetChoices() *Choices {
+	if x != nil {
+		return x.Choices
+	}
+	return nil
+}
+
+func (x *CreateVmRequest) GetZoneRanks() map[string]uint32 {
+	if x != nil {
+		return x.ZoneRanks
+	}
+	return nil
+}
+
+func (x *CreateVmRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
 type CreateVmResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Vm    *Vm                    `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
-	// The VM was already there, and was not launched from this spec and uid by a vmdriver.
-	SpecDiffers   bool `protobuf:"varint,2,opt,name=spec_differs,json=specDiffers,proto3" json:"spec_differs,omitempty"`
+	// The VM was already there, and was not launched from this spec and uid by a vmdriver. With choices,
+	// a VM counts as this spec's whichever image, subnet and groups were looked up for it.
+	SpecDiffers bool `protobuf:"varint,2,opt,name=spec_differs,json=specDiffers,proto3" json:"spec_differs,omitempty"`
+	// The candidates that this call tried or skipped before the one that it launched, up to 100.
+	PassedOver []*PassedOver `protobuf:"bytes,3,rep,name=passed_over,json=passedOver,proto3" json:"passed_over,omitempty"`
+	// As in ResolveSpecResponse, if this call looked up the choices.
+	LeftOut       []*Error `protobuf:"bytes,4,rep,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -844,6 +897,72 @@ func (x *CreateVmResponse) GetSpecDiffers() bool {
 	return false
 }
 
+func (x *CreateVmResponse) GetPassedOver() []*PassedOver {
+	if x != nil {
+		return x.PassedOver
+	}
+	return nil
+}
+
+func (x *CreateVmResponse) GetLeftOut() []*Error {
+	if x != nil {
+		return x.LeftOut
+	}
+	return nil
+}
+
+type PassedOver struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Choice        *Choice                `protobuf:"bytes,1,opt,name=choice,proto3" json:"choice,omitempty"`
+	Error         *Error                 `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PassedOver) Reset() {
+	*x = PassedOver{}
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PassedOver) String() string {
+	return redactedString(x)
+}
+
+func (*PassedOver) ProtoMessage() {}
+
+func (x *PassedOver) ProtoReflect() protoreflect.Message {
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PassedOver.ProtoReflect.Descriptor instead.
+func (*PassedOver) Descriptor() ([]byte, []int) {
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PassedOver) GetChoice() *Choice {
+	if x != nil {
+		return x.Choice
+	}
+	return nil
+}
+
+func (x *PassedOver) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 type GetVmRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Scope *Scope                 `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
@@ -852,19 +971,22 @@ type GetVmRequest struct {
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// `aws:///<zone or region>/<instance id>` in the scope's region, or the instance id alone.
 	ProviderId string `protobuf:"bytes,3,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
-	// When the caller last began a CreateVm for it that did not definitely fail. EC2 can hide a new
-	// VM for a while, so soon after that time a VM that is not found is a TRANSIENT error, even for a
-	// driver that has restarted.
+	// As in CreateVmRequest. While EC2 may still hide a VM from then, one that is not found is a
+	// TRANSIENT error.
 	LastCreateTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=last_create_time,json=lastCreateTime,proto3" json:"last_create_time,omitempty"`
 	// Return a foreign VM by name alone. Otherwise that is the error "VmNotOwned".
-	AllowForeign  bool `protobuf:"varint,5,opt,name=allow_foreign,json=allowForeign,proto3" json:"allow_foreign,omitempty"`
+	AllowForeign bool `protobuf:"varint,5,opt,name=allow_foreign,json=allowForeign,proto3" json:"allow_foreign,omitempty"`
+	// Answer only once the VM runs, or fail with the cause if it stops or dies first. It changes nothing.
+	Wait bool `protobuf:"varint,6,opt,name=wait,proto3" json:"wait,omitempty"`
+	// When this call began, by the clock that last_create_time is read from.
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetVmRequest) Reset() {
 	*x = GetVmRequest{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[9]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +998,7 @@ func (x *GetVmRequest) String() string {
 func (*GetVmRequest) ProtoMessage() {}
 
 func (x *GetVmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[9]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +1011,7 @@ func (x *GetVmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVmRequest.ProtoReflect.Descriptor instead.
 func (*GetVmRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{9}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetVmRequest) GetScope() *Scope {
@@ -927,6 +1049,20 @@ func (x *GetVmRequest) GetAllowForeign() bool {
 	return false
 }
 
+func (x *GetVmRequest) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
+func (x *GetVmRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
 type GetVmResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Vm            *Vm                    `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
@@ -936,7 +1072,7 @@ type GetVmResponse struct {
 
 func (x *GetVmResponse) Reset() {
 	*x = GetVmResponse{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[10]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -948,7 +1084,7 @@ func (x *GetVmResponse) String() string {
 func (*GetVmResponse) ProtoMessage() {}
 
 func (x *GetVmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[10]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -961,7 +1097,7 @@ func (x *GetVmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetVmResponse.ProtoReflect.Descriptor instead.
 func (*GetVmResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{10}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetVmResponse) GetVm() *Vm {
@@ -986,7 +1122,7 @@ type ListVmsRequest struct {
 
 func (x *ListVmsRequest) Reset() {
 	*x = ListVmsRequest{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[11]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1134,7 @@ func (x *ListVmsRequest) String() string {
 func (*ListVmsRequest) ProtoMessage() {}
 
 func (x *ListVmsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[11]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1147,7 @@ func (x *ListVmsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVmsRequest.ProtoReflect.Descriptor instead.
 func (*ListVmsRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{11}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListVmsRequest) GetScope() *Scope {
@@ -1053,7 +1189,7 @@ type ListVmsResponse struct {
 
 func (x *ListVmsResponse) Reset() {
 	*x = ListVmsResponse{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[12]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1065,7 +1201,7 @@ func (x *ListVmsResponse) String() string {
 func (*ListVmsResponse) ProtoMessage() {}
 
 func (x *ListVmsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[12]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1078,7 +1214,7 @@ func (x *ListVmsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVmsResponse.ProtoReflect.Descriptor instead.
 func (*ListVmsResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{12}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListVmsResponse) GetVms() []*Vm {
@@ -1103,17 +1239,19 @@ type DeleteVmRequest struct {
 	Name           string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	ProviderId     string                 `protobuf:"bytes,3,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
 	LastCreateTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=last_create_time,json=lastCreateTime,proto3" json:"last_create_time,omitempty"`
-	// Answer only once the VM is terminated.
+	// Answer only once the VM is terminated, and wait for one that EC2 may still hide.
 	Wait bool `protobuf:"varint,5,opt,name=wait,proto3" json:"wait,omitempty"`
 	// Terminate a foreign VM by name alone. Otherwise that is the error "VmNotOwned".
-	AllowForeign  bool `protobuf:"varint,6,opt,name=allow_foreign,json=allowForeign,proto3" json:"allow_foreign,omitempty"`
+	AllowForeign bool `protobuf:"varint,6,opt,name=allow_foreign,json=allowForeign,proto3" json:"allow_foreign,omitempty"`
+	// As in GetVmRequest.
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeleteVmRequest) Reset() {
 	*x = DeleteVmRequest{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[13]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1125,7 +1263,7 @@ func (x *DeleteVmRequest) String() string {
 func (*DeleteVmRequest) ProtoMessage() {}
 
 func (x *DeleteVmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[13]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1138,7 +1276,7 @@ func (x *DeleteVmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteVmRequest.ProtoReflect.Descriptor instead.
 func (*DeleteVmRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{13}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DeleteVmRequest) GetScope() *Scope {
@@ -1183,6 +1321,13 @@ func (x *DeleteVmRequest) GetAllowForeign() bool {
 	return false
 }
 
+func (x *DeleteVmRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
 type DeleteVmResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The VMs that are on their way out. Empty once none is left.
@@ -1193,7 +1338,7 @@ type DeleteVmResponse struct {
 
 func (x *DeleteVmResponse) Reset() {
 	*x = DeleteVmResponse{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[14]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1205,7 +1350,7 @@ func (x *DeleteVmResponse) String() string {
 func (*DeleteVmResponse) ProtoMessage() {}
 
 func (x *DeleteVmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[14]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1218,7 +1363,7 @@ func (x *DeleteVmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteVmResponse.ProtoReflect.Descriptor instead.
 func (*DeleteVmResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{14}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeleteVmResponse) GetVms() []*Vm {
@@ -1239,7 +1384,7 @@ type ValidateVmRequest struct {
 
 func (x *ValidateVmRequest) Reset() {
 	*x = ValidateVmRequest{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[15]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1396,7 @@ func (x *ValidateVmRequest) String() string {
 func (*ValidateVmRequest) ProtoMessage() {}
 
 func (x *ValidateVmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[15]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1409,7 @@ func (x *ValidateVmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ValidateVmRequest.ProtoReflect.Descriptor instead.
 func (*ValidateVmRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{15}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ValidateVmRequest) GetScope() *Scope {
@@ -1301,7 +1446,7 @@ type ValidateVmResponse struct {
 
 func (x *ValidateVmResponse) Reset() {
 	*x = ValidateVmResponse{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[16]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1313,7 +1458,7 @@ func (x *ValidateVmResponse) String() string {
 func (*ValidateVmResponse) ProtoMessage() {}
 
 func (x *ValidateVmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[16]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1326,7 +1471,7 @@ func (x *ValidateVmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ValidateVmResponse.ProtoReflect.Descriptor instead.
 func (*ValidateVmResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{16}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ValidateVmResponse) GetProblems() []*Error {
@@ -1359,7 +1504,7 @@ type WatchVmsRequest struct {
 
 func (x *WatchVmsRequest) Reset() {
 	*x = WatchVmsRequest{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[17]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1371,7 +1516,7 @@ func (x *WatchVmsRequest) String() string {
 func (*WatchVmsRequest) ProtoMessage() {}
 
 func (x *WatchVmsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[17]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1384,7 +1529,7 @@ func (x *WatchVmsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchVmsRequest.ProtoReflect.Descriptor instead.
 func (*WatchVmsRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{17}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchVmsRequest) GetScope() *Scope {
@@ -1410,7 +1555,7 @@ type WatchVmsResponse struct {
 
 func (x *WatchVmsResponse) Reset() {
 	*x = WatchVmsResponse{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[18]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1567,7 @@ func (x *WatchVmsResponse) String() string {
 func (*WatchVmsResponse) ProtoMessage() {}
 
 func (x *WatchVmsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[18]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1580,7 @@ func (x *WatchVmsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchVmsResponse.ProtoReflect.Descriptor instead.
 func (*WatchVmsResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{18}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WatchVmsResponse) GetVms() []*Vm {
@@ -1478,7 +1623,7 @@ type ConvertSpecsRequest struct {
 
 func (x *ConvertSpecsRequest) Reset() {
 	*x = ConvertSpecsRequest{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[19]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1490,7 +1635,7 @@ func (x *ConvertSpecsRequest) String() string {
 func (*ConvertSpecsRequest) ProtoMessage() {}
 
 func (x *ConvertSpecsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[19]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1503,7 +1648,7 @@ func (x *ConvertSpecsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConvertSpecsRequest.ProtoReflect.Descriptor instead.
 func (*ConvertSpecsRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{19}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ConvertSpecsRequest) GetManifests() []byte {
@@ -1530,7 +1675,7 @@ type ConvertSpecsResponse struct {
 
 func (x *ConvertSpecsResponse) Reset() {
 	*x = ConvertSpecsResponse{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[20]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1687,7 @@ func (x *ConvertSpecsResponse) String() string {
 func (*ConvertSpecsResponse) ProtoMessage() {}
 
 func (x *ConvertSpecsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[20]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1700,7 @@ func (x *ConvertSpecsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConvertSpecsResponse.ProtoReflect.Descriptor instead.
 func (*ConvertSpecsResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{20}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ConvertSpecsResponse) GetSpecs() []*ConvertedSpec {
@@ -1583,7 +1728,7 @@ type ConvertedSpec struct {
 
 func (x *ConvertedSpec) Reset() {
 	*x = ConvertedSpec{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[21]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1740,7 @@ func (x *ConvertedSpec) String() string {
 func (*ConvertedSpec) ProtoMessage() {}
 
 func (x *ConvertedSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[21]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1753,7 @@ func (x *ConvertedSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConvertedSpec.ProtoReflect.Descriptor instead.
 func (*ConvertedSpec) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{21}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ConvertedSpec) GetKind() string {
@@ -1667,7 +1812,7 @@ type ConversionNote struct {
 
 func (x *ConversionNote) Reset() {
 	*x = ConversionNote{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[22]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1679,7 +1824,7 @@ func (x *ConversionNote) String() string {
 func (*ConversionNote) ProtoMessage() {}
 
 func (x *ConversionNote) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[22]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1692,7 +1837,7 @@ func (x *ConversionNote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConversionNote.ProtoReflect.Descriptor instead.
 func (*ConversionNote) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{22}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ConversionNote) GetPath() string {
@@ -1751,7 +1896,7 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"\bduration\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x16\n" +
 	"\x06policy\x18\x05 \x01(\tR\x06policy\x12\x1f\n" +
 	"\vpolicy_arns\x18\x06 \x03(\tR\n" +
-	"policyArns\"\xb6\x05\n" +
+	"policyArns\"\xf7\x05\n" +
 	"\x02Vm\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\vprovider_id\x18\x02 \x01(\tR\n" +
@@ -1774,14 +1919,16 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"\afailure\x18\x0e \x01(\v2\x12.vmdriver.v1.ErrorR\afailure\x12/\n" +
 	"\x11source_dest_check\x18\x0f \x01(\bH\x00R\x0fsourceDestCheck\x88\x01\x01\x12#\n" +
 	"\ripv6_prefixes\x18\x10 \x03(\tR\fipv6Prefixes\x12\x18\n" +
-	"\aforeign\x18\x11 \x01(\bR\aforeign\x1a7\n" +
+	"\aforeign\x18\x11 \x01(\bR\aforeign\x12\x16\n" +
+	"\x06subnet\x18\x12 \x01(\tR\x06subnet\x12'\n" +
+	"\x0fsecurity_groups\x18\x13 \x03(\tR\x0esecurityGroups\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x14\n" +
 	"\x12_source_dest_check\"7\n" +
 	"\aAddress\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"\xaa\x02\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\x9f\x04\n" +
 	"\x0fCreateVmRequest\x12(\n" +
 	"\x05scope\x18\x01 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12'\n" +
@@ -1791,17 +1938,36 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"\vprovider_id\x18\x06 \x01(\tR\n" +
 	"providerId\x12D\n" +
 	"\x10last_create_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x0elastCreateTime\x12#\n" +
-	"\rallow_foreign\x18\b \x01(\bR\fallowForeign\"V\n" +
+	"\rallow_foreign\x18\b \x01(\bR\fallowForeign\x12.\n" +
+	"\achoices\x18\t \x01(\v2\x14.vmdriver.v1.ChoicesR\achoices\x12J\n" +
+	"\n" +
+	"zone_ranks\x18\n" +
+	" \x03(\v2+.vmdriver.v1.CreateVmRequest.ZoneRanksEntryR\tzoneRanks\x129\n" +
+	"\n" +
+	"start_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x1a<\n" +
+	"\x0eZoneRanksEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xbf\x01\n" +
 	"\x10CreateVmResponse\x12\x1f\n" +
 	"\x02vm\x18\x01 \x01(\v2\x0f.vmdriver.v1.VmR\x02vm\x12!\n" +
-	"\fspec_differs\x18\x02 \x01(\bR\vspecDiffers\"\xd8\x01\n" +
+	"\fspec_differs\x18\x02 \x01(\bR\vspecDiffers\x128\n" +
+	"\vpassed_over\x18\x03 \x03(\v2\x17.vmdriver.v1.PassedOverR\n" +
+	"passedOver\x12-\n" +
+	"\bleft_out\x18\x04 \x03(\v2\x12.vmdriver.v1.ErrorR\aleftOut\"c\n" +
+	"\n" +
+	"PassedOver\x12+\n" +
+	"\x06choice\x18\x01 \x01(\v2\x13.vmdriver.v1.ChoiceR\x06choice\x12(\n" +
+	"\x05error\x18\x02 \x01(\v2\x12.vmdriver.v1.ErrorR\x05error\"\xa7\x02\n" +
 	"\fGetVmRequest\x12(\n" +
 	"\x05scope\x18\x01 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
 	"\vprovider_id\x18\x03 \x01(\tR\n" +
 	"providerId\x12D\n" +
 	"\x10last_create_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x0elastCreateTime\x12#\n" +
-	"\rallow_foreign\x18\x05 \x01(\bR\fallowForeign\"0\n" +
+	"\rallow_foreign\x18\x05 \x01(\bR\fallowForeign\x12\x12\n" +
+	"\x04wait\x18\x06 \x01(\bR\x04wait\x129\n" +
+	"\n" +
+	"start_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"0\n" +
 	"\rGetVmResponse\x12\x1f\n" +
 	"\x02vm\x18\x01 \x01(\v2\x0f.vmdriver.v1.VmR\x02vm\"\xa5\x01\n" +
 	"\x0eListVmsRequest\x12(\n" +
@@ -1812,7 +1978,7 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"page_token\x18\x04 \x01(\tR\tpageToken\"\\\n" +
 	"\x0fListVmsResponse\x12!\n" +
 	"\x03vms\x18\x01 \x03(\v2\x0f.vmdriver.v1.VmR\x03vms\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xef\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xaa\x02\n" +
 	"\x0fDeleteVmRequest\x12(\n" +
 	"\x05scope\x18\x01 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
@@ -1820,7 +1986,9 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"providerId\x12D\n" +
 	"\x10last_create_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x0elastCreateTime\x12\x12\n" +
 	"\x04wait\x18\x05 \x01(\bR\x04wait\x12#\n" +
-	"\rallow_foreign\x18\x06 \x01(\bR\fallowForeign\"5\n" +
+	"\rallow_foreign\x18\x06 \x01(\bR\fallowForeign\x129\n" +
+	"\n" +
+	"start_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"5\n" +
 	"\x10DeleteVmResponse\x12!\n" +
 	"\x03vms\x18\x01 \x03(\v2\x0f.vmdriver.v1.VmR\x03vms\"z\n" +
 	"\x11ValidateVmRequest\x12(\n" +
@@ -1889,7 +2057,7 @@ func file_vmdriver_v1_driver_proto_rawDescGZIP() []byte {
 }
 
 var file_vmdriver_v1_driver_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_vmdriver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_vmdriver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_vmdriver_v1_driver_proto_goTypes = []any{
 	(VmState)(0),                  // 0: vmdriver.v1.VmState
 	(*Scope)(nil),                 // 1: vmdriver.v1.Scope
@@ -1901,86 +2069,98 @@ var file_vmdriver_v1_driver_proto_goTypes = []any{
 	(*Address)(nil),               // 7: vmdriver.v1.Address
 	(*CreateVmRequest)(nil),       // 8: vmdriver.v1.CreateVmRequest
 	(*CreateVmResponse)(nil),      // 9: vmdriver.v1.CreateVmResponse
-	(*GetVmRequest)(nil),          // 10: vmdriver.v1.GetVmRequest
-	(*GetVmResponse)(nil),         // 11: vmdriver.v1.GetVmResponse
-	(*ListVmsRequest)(nil),        // 12: vmdriver.v1.ListVmsRequest
-	(*ListVmsResponse)(nil),       // 13: vmdriver.v1.ListVmsResponse
-	(*DeleteVmRequest)(nil),       // 14: vmdriver.v1.DeleteVmRequest
-	(*DeleteVmResponse)(nil),      // 15: vmdriver.v1.DeleteVmResponse
-	(*ValidateVmRequest)(nil),     // 16: vmdriver.v1.ValidateVmRequest
-	(*ValidateVmResponse)(nil),    // 17: vmdriver.v1.ValidateVmResponse
-	(*WatchVmsRequest)(nil),       // 18: vmdriver.v1.WatchVmsRequest
-	(*WatchVmsResponse)(nil),      // 19: vmdriver.v1.WatchVmsResponse
-	(*ConvertSpecsRequest)(nil),   // 20: vmdriver.v1.ConvertSpecsRequest
-	(*ConvertSpecsResponse)(nil),  // 21: vmdriver.v1.ConvertSpecsResponse
-	(*ConvertedSpec)(nil),         // 22: vmdriver.v1.ConvertedSpec
-	(*ConversionNote)(nil),        // 23: vmdriver.v1.ConversionNote
-	nil,                           // 24: vmdriver.v1.Scope.TagsEntry
-	nil,                           // 25: vmdriver.v1.Vm.TagsEntry
-	nil,                           // 26: vmdriver.v1.ConvertSpecsRequest.VariablesEntry
-	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
-	(*Error)(nil),                 // 29: vmdriver.v1.Error
-	(*VmSpec)(nil),                // 30: vmdriver.v1.VmSpec
-	(*Choices)(nil),               // 31: vmdriver.v1.Choices
+	(*PassedOver)(nil),            // 10: vmdriver.v1.PassedOver
+	(*GetVmRequest)(nil),          // 11: vmdriver.v1.GetVmRequest
+	(*GetVmResponse)(nil),         // 12: vmdriver.v1.GetVmResponse
+	(*ListVmsRequest)(nil),        // 13: vmdriver.v1.ListVmsRequest
+	(*ListVmsResponse)(nil),       // 14: vmdriver.v1.ListVmsResponse
+	(*DeleteVmRequest)(nil),       // 15: vmdriver.v1.DeleteVmRequest
+	(*DeleteVmResponse)(nil),      // 16: vmdriver.v1.DeleteVmResponse
+	(*ValidateVmRequest)(nil),     // 17: vmdriver.v1.ValidateVmRequest
+	(*ValidateVmResponse)(nil),    // 18: vmdriver.v1.ValidateVmResponse
+	(*WatchVmsRequest)(nil),       // 19: vmdriver.v1.WatchVmsRequest
+	(*WatchVmsResponse)(nil),      // 20: vmdriver.v1.WatchVmsResponse
+	(*ConvertSpecsRequest)(nil),   // 21: vmdriver.v1.ConvertSpecsRequest
+	(*ConvertSpecsResponse)(nil),  // 22: vmdriver.v1.ConvertSpecsResponse
+	(*ConvertedSpec)(nil),         // 23: vmdriver.v1.ConvertedSpec
+	(*ConversionNote)(nil),        // 24: vmdriver.v1.ConversionNote
+	nil,                           // 25: vmdriver.v1.Scope.TagsEntry
+	nil,                           // 26: vmdriver.v1.Vm.TagsEntry
+	nil,                           // 27: vmdriver.v1.CreateVmRequest.ZoneRanksEntry
+	nil,                           // 28: vmdriver.v1.ConvertSpecsRequest.VariablesEntry
+	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
+	(*Error)(nil),                 // 31: vmdriver.v1.Error
+	(*VmSpec)(nil),                // 32: vmdriver.v1.VmSpec
+	(*Choices)(nil),               // 33: vmdriver.v1.Choices
+	(*Choice)(nil),                // 34: vmdriver.v1.Choice
 }
 var file_vmdriver_v1_driver_proto_depIdxs = []int32{
 	2,  // 0: vmdriver.v1.Scope.credentials:type_name -> vmdriver.v1.Credentials
-	24, // 1: vmdriver.v1.Scope.tags:type_name -> vmdriver.v1.Scope.TagsEntry
+	25, // 1: vmdriver.v1.Scope.tags:type_name -> vmdriver.v1.Scope.TagsEntry
 	3,  // 2: vmdriver.v1.Credentials.access_key:type_name -> vmdriver.v1.AccessKey
 	4,  // 3: vmdriver.v1.Credentials.web_identity:type_name -> vmdriver.v1.WebIdentity
 	5,  // 4: vmdriver.v1.Credentials.assume_roles:type_name -> vmdriver.v1.AssumeRole
-	27, // 5: vmdriver.v1.AssumeRole.duration:type_name -> google.protobuf.Duration
+	29, // 5: vmdriver.v1.AssumeRole.duration:type_name -> google.protobuf.Duration
 	0,  // 6: vmdriver.v1.Vm.state:type_name -> vmdriver.v1.VmState
 	7,  // 7: vmdriver.v1.Vm.addresses:type_name -> vmdriver.v1.Address
-	25, // 8: vmdriver.v1.Vm.tags:type_name -> vmdriver.v1.Vm.TagsEntry
-	28, // 9: vmdriver.v1.Vm.launch_time:type_name -> google.protobuf.Timestamp
-	29, // 10: vmdriver.v1.Vm.failure:type_name -> vmdriver.v1.Error
+	26, // 8: vmdriver.v1.Vm.tags:type_name -> vmdriver.v1.Vm.TagsEntry
+	30, // 9: vmdriver.v1.Vm.launch_time:type_name -> google.protobuf.Timestamp
+	31, // 10: vmdriver.v1.Vm.failure:type_name -> vmdriver.v1.Error
 	1,  // 11: vmdriver.v1.CreateVmRequest.scope:type_name -> vmdriver.v1.Scope
-	30, // 12: vmdriver.v1.CreateVmRequest.spec:type_name -> vmdriver.v1.VmSpec
-	28, // 13: vmdriver.v1.CreateVmRequest.last_create_time:type_name -> google.protobuf.Timestamp
-	6,  // 14: vmdriver.v1.CreateVmResponse.vm:type_name -> vmdriver.v1.Vm
-	1,  // 15: vmdriver.v1.GetVmRequest.scope:type_name -> vmdriver.v1.Scope
-	28, // 16: vmdriver.v1.GetVmRequest.last_create_time:type_name -> google.protobuf.Timestamp
-	6,  // 17: vmdriver.v1.GetVmResponse.vm:type_name -> vmdriver.v1.Vm
-	1,  // 18: vmdriver.v1.ListVmsRequest.scope:type_name -> vmdriver.v1.Scope
-	6,  // 19: vmdriver.v1.ListVmsResponse.vms:type_name -> vmdriver.v1.Vm
-	1,  // 20: vmdriver.v1.DeleteVmRequest.scope:type_name -> vmdriver.v1.Scope
-	28, // 21: vmdriver.v1.DeleteVmRequest.last_create_time:type_name -> google.protobuf.Timestamp
-	6,  // 22: vmdriver.v1.DeleteVmResponse.vms:type_name -> vmdriver.v1.Vm
-	1,  // 23: vmdriver.v1.ValidateVmRequest.scope:type_name -> vmdriver.v1.Scope
-	30, // 24: vmdriver.v1.ValidateVmRequest.spec:type_name -> vmdriver.v1.VmSpec
-	29, // 25: vmdriver.v1.ValidateVmResponse.problems:type_name -> vmdriver.v1.Error
-	29, // 26: vmdriver.v1.ValidateVmResponse.unchecked:type_name -> vmdriver.v1.Error
-	29, // 27: vmdriver.v1.ValidateVmResponse.warnings:type_name -> vmdriver.v1.Error
-	1,  // 28: vmdriver.v1.WatchVmsRequest.scope:type_name -> vmdriver.v1.Scope
-	6,  // 29: vmdriver.v1.WatchVmsResponse.vms:type_name -> vmdriver.v1.Vm
-	29, // 30: vmdriver.v1.WatchVmsResponse.error:type_name -> vmdriver.v1.Error
-	26, // 31: vmdriver.v1.ConvertSpecsRequest.variables:type_name -> vmdriver.v1.ConvertSpecsRequest.VariablesEntry
-	22, // 32: vmdriver.v1.ConvertSpecsResponse.specs:type_name -> vmdriver.v1.ConvertedSpec
-	1,  // 33: vmdriver.v1.ConvertedSpec.scope:type_name -> vmdriver.v1.Scope
-	30, // 34: vmdriver.v1.ConvertedSpec.spec:type_name -> vmdriver.v1.VmSpec
-	23, // 35: vmdriver.v1.ConvertedSpec.notes:type_name -> vmdriver.v1.ConversionNote
-	31, // 36: vmdriver.v1.ConvertedSpec.choices:type_name -> vmdriver.v1.Choices
-	8,  // 37: vmdriver.v1.DriverService.CreateVm:input_type -> vmdriver.v1.CreateVmRequest
-	10, // 38: vmdriver.v1.DriverService.GetVm:input_type -> vmdriver.v1.GetVmRequest
-	12, // 39: vmdriver.v1.DriverService.ListVms:input_type -> vmdriver.v1.ListVmsRequest
-	14, // 40: vmdriver.v1.DriverService.DeleteVm:input_type -> vmdriver.v1.DeleteVmRequest
-	16, // 41: vmdriver.v1.DriverService.ValidateVm:input_type -> vmdriver.v1.ValidateVmRequest
-	18, // 42: vmdriver.v1.DriverService.WatchVms:input_type -> vmdriver.v1.WatchVmsRequest
-	20, // 43: vmdriver.v1.DriverService.ConvertSpecs:input_type -> vmdriver.v1.ConvertSpecsRequest
-	9,  // 44: vmdriver.v1.DriverService.CreateVm:output_type -> vmdriver.v1.CreateVmResponse
-	11, // 45: vmdriver.v1.DriverService.GetVm:output_type -> vmdriver.v1.GetVmResponse
-	13, // 46: vmdriver.v1.DriverService.ListVms:output_type -> vmdriver.v1.ListVmsResponse
-	15, // 47: vmdriver.v1.DriverService.DeleteVm:output_type -> vmdriver.v1.DeleteVmResponse
-	17, // 48: vmdriver.v1.DriverService.ValidateVm:output_type -> vmdriver.v1.ValidateVmResponse
-	19, // 49: vmdriver.v1.DriverService.WatchVms:output_type -> vmdriver.v1.WatchVmsResponse
-	21, // 50: vmdriver.v1.DriverService.ConvertSpecs:output_type -> vmdriver.v1.ConvertSpecsResponse
-	44, // [44:51] is the sub-list for method output_type
-	37, // [37:44] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	32, // 12: vmdriver.v1.CreateVmRequest.spec:type_name -> vmdriver.v1.VmSpec
+	30, // 13: vmdriver.v1.CreateVmRequest.last_create_time:type_name -> google.protobuf.Timestamp
+	33, // 14: vmdriver.v1.CreateVmRequest.choices:type_name -> vmdriver.v1.Choices
+	27, // 15: vmdriver.v1.CreateVmRequest.zone_ranks:type_name -> vmdriver.v1.CreateVmRequest.ZoneRanksEntry
+	30, // 16: vmdriver.v1.CreateVmRequest.start_time:type_name -> google.protobuf.Timestamp
+	6,  // 17: vmdriver.v1.CreateVmResponse.vm:type_name -> vmdriver.v1.Vm
+	10, // 18: vmdriver.v1.CreateVmResponse.passed_over:type_name -> vmdriver.v1.PassedOver
+	31, // 19: vmdriver.v1.CreateVmResponse.left_out:type_name -> vmdriver.v1.Error
+	34, // 20: vmdriver.v1.PassedOver.choice:type_name -> vmdriver.v1.Choice
+	31, // 21: vmdriver.v1.PassedOver.error:type_name -> vmdriver.v1.Error
+	1,  // 22: vmdriver.v1.GetVmRequest.scope:type_name -> vmdriver.v1.Scope
+	30, // 23: vmdriver.v1.GetVmRequest.last_create_time:type_name -> google.protobuf.Timestamp
+	30, // 24: vmdriver.v1.GetVmRequest.start_time:type_name -> google.protobuf.Timestamp
+	6,  // 25: vmdriver.v1.GetVmResponse.vm:type_name -> vmdriver.v1.Vm
+	1,  // 26: vmdriver.v1.ListVmsRequest.scope:type_name -> vmdriver.v1.Scope
+	6,  // 27: vmdriver.v1.ListVmsResponse.vms:type_name -> vmdriver.v1.Vm
+	1,  // 28: vmdriver.v1.DeleteVmRequest.scope:type_name -> vmdriver.v1.Scope
+	30, // 29: vmdriver.v1.DeleteVmRequest.last_create_time:type_name -> google.protobuf.Timestamp
+	30, // 30: vmdriver.v1.DeleteVmRequest.start_time:type_name -> google.protobuf.Timestamp
+	6,  // 31: vmdriver.v1.DeleteVmResponse.vms:type_name -> vmdriver.v1.Vm
+	1,  // 32: vmdriver.v1.ValidateVmRequest.scope:type_name -> vmdriver.v1.Scope
+	32, // 33: vmdriver.v1.ValidateVmRequest.spec:type_name -> vmdriver.v1.VmSpec
+	31, // 34: vmdriver.v1.ValidateVmResponse.problems:type_name -> vmdriver.v1.Error
+	31, // 35: vmdriver.v1.ValidateVmResponse.unchecked:type_name -> vmdriver.v1.Error
+	31, // 36: vmdriver.v1.ValidateVmResponse.warnings:type_name -> vmdriver.v1.Error
+	1,  // 37: vmdriver.v1.WatchVmsRequest.scope:type_name -> vmdriver.v1.Scope
+	6,  // 38: vmdriver.v1.WatchVmsResponse.vms:type_name -> vmdriver.v1.Vm
+	31, // 39: vmdriver.v1.WatchVmsResponse.error:type_name -> vmdriver.v1.Error
+	28, // 40: vmdriver.v1.ConvertSpecsRequest.variables:type_name -> vmdriver.v1.ConvertSpecsRequest.VariablesEntry
+	23, // 41: vmdriver.v1.ConvertSpecsResponse.specs:type_name -> vmdriver.v1.ConvertedSpec
+	1,  // 42: vmdriver.v1.ConvertedSpec.scope:type_name -> vmdriver.v1.Scope
+	32, // 43: vmdriver.v1.ConvertedSpec.spec:type_name -> vmdriver.v1.VmSpec
+	24, // 44: vmdriver.v1.ConvertedSpec.notes:type_name -> vmdriver.v1.ConversionNote
+	33, // 45: vmdriver.v1.ConvertedSpec.choices:type_name -> vmdriver.v1.Choices
+	8,  // 46: vmdriver.v1.DriverService.CreateVm:input_type -> vmdriver.v1.CreateVmRequest
+	11, // 47: vmdriver.v1.DriverService.GetVm:input_type -> vmdriver.v1.GetVmRequest
+	13, // 48: vmdriver.v1.DriverService.ListVms:input_type -> vmdriver.v1.ListVmsRequest
+	15, // 49: vmdriver.v1.DriverService.DeleteVm:input_type -> vmdriver.v1.DeleteVmRequest
+	17, // 50: vmdriver.v1.DriverService.ValidateVm:input_type -> vmdriver.v1.ValidateVmRequest
+	19, // 51: vmdriver.v1.DriverService.WatchVms:input_type -> vmdriver.v1.WatchVmsRequest
+	21, // 52: vmdriver.v1.DriverService.ConvertSpecs:input_type -> vmdriver.v1.ConvertSpecsRequest
+	9,  // 53: vmdriver.v1.DriverService.CreateVm:output_type -> vmdriver.v1.CreateVmResponse
+	12, // 54: vmdriver.v1.DriverService.GetVm:output_type -> vmdriver.v1.GetVmResponse
+	14, // 55: vmdriver.v1.DriverService.ListVms:output_type -> vmdriver.v1.ListVmsResponse
+	16, // 56: vmdriver.v1.DriverService.DeleteVm:output_type -> vmdriver.v1.DeleteVmResponse
+	18, // 57: vmdriver.v1.DriverService.ValidateVm:output_type -> vmdriver.v1.ValidateVmResponse
+	20, // 58: vmdriver.v1.DriverService.WatchVms:output_type -> vmdriver.v1.WatchVmsResponse
+	22, // 59: vmdriver.v1.DriverService.ConvertSpecs:output_type -> vmdriver.v1.ConvertSpecsResponse
+	53, // [53:60] is the sub-list for method output_type
+	46, // [46:53] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_vmdriver_v1_driver_proto_init() }
@@ -2001,7 +2181,7 @@ func file_vmdriver_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_vmdriver_v1_driver_proto_rawDesc), len(file_vmdriver_v1_driver_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

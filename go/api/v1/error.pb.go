@@ -158,7 +158,13 @@ type Error struct {
 	// What the cloud said. Unset when the cloud gave no answer or was never asked.
 	Cloud *CloudError `protobuf:"bytes,9,opt,name=cloud,proto3" json:"cloud,omitempty"`
 	// The message's variable parts, for programs: "provider_id", "provider_ids", "resource".
-	Metadata      map[string]string `protobuf:"bytes,10,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Metadata map[string]string `protobuf:"bytes,10,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Set if a create failed although the name has a live VM: in a step after the launch, or while it
+	// waited. Store the provider id, and repeat the create with it.
+	Vm *LaunchedVm `protobuf:"bytes,11,opt,name=vm,proto3" json:"vm,omitempty"`
+	// EC2 had no capacity, or a quota, a subnet, a reservation or a host is full, or a spot price is too
+	// low. Another instance type, zone or market may succeed.
+	CapacityError bool `protobuf:"varint,12,opt,name=capacity_error,json=capacityError,proto3" json:"capacity_error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -263,6 +269,73 @@ func (x *Error) GetMetadata() map[string]string {
 	return nil
 }
 
+func (x *Error) GetVm() *LaunchedVm {
+	if x != nil {
+		return x.Vm
+	}
+	return nil
+}
+
+func (x *Error) GetCapacityError() bool {
+	if x != nil {
+		return x.CapacityError
+	}
+	return false
+}
+
+type LaunchedVm struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in Vm.
+	ProviderId    string `protobuf:"bytes,1,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
+	NodeName      string `protobuf:"bytes,2,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LaunchedVm) Reset() {
+	*x = LaunchedVm{}
+	mi := &file_vmdriver_v1_error_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LaunchedVm) String() string {
+	return redactedString(x)
+}
+
+func (*LaunchedVm) ProtoMessage() {}
+
+func (x *LaunchedVm) ProtoReflect() protoreflect.Message {
+	mi := &file_vmdriver_v1_error_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LaunchedVm.ProtoReflect.Descriptor instead.
+func (*LaunchedVm) Descriptor() ([]byte, []int) {
+	return file_vmdriver_v1_error_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *LaunchedVm) GetProviderId() string {
+	if x != nil {
+		return x.ProviderId
+	}
+	return ""
+}
+
+func (x *LaunchedVm) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
 type CloudError struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The API action, such as "RunInstances" or "AssumeRole".
@@ -278,7 +351,7 @@ type CloudError struct {
 
 func (x *CloudError) Reset() {
 	*x = CloudError{}
-	mi := &file_vmdriver_v1_error_proto_msgTypes[1]
+	mi := &file_vmdriver_v1_error_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -290,7 +363,7 @@ func (x *CloudError) String() string {
 func (*CloudError) ProtoMessage() {}
 
 func (x *CloudError) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_error_proto_msgTypes[1]
+	mi := &file_vmdriver_v1_error_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -303,7 +376,7 @@ func (x *CloudError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloudError.ProtoReflect.Descriptor instead.
 func (*CloudError) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_error_proto_rawDescGZIP(), []int{1}
+	return file_vmdriver_v1_error_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *CloudError) GetAction() string {
@@ -345,7 +418,7 @@ var File_vmdriver_v1_error_proto protoreflect.FileDescriptor
 
 const file_vmdriver_v1_error_proto_rawDesc = "" +
 	"\n" +
-	"\x17vmdriver/v1/error.proto\x12\vvmdriver.v1\x1a\x1egoogle/protobuf/duration.proto\"\xcc\x03\n" +
+	"\x17vmdriver/v1/error.proto\x12\vvmdriver.v1\x1a\x1egoogle/protobuf/duration.proto\"\x9c\x04\n" +
 	"\x05Error\x12*\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x16.vmdriver.v1.ErrorCodeR\x04code\x12(\n" +
 	"\x05retry\x18\x02 \x01(\x0e2\x12.vmdriver.v1.RetryR\x05retry\x12:\n" +
@@ -358,10 +431,17 @@ const file_vmdriver_v1_error_proto_rawDesc = "" +
 	"\x0foutcome_unknown\x18\b \x01(\bR\x0eoutcomeUnknown\x12-\n" +
 	"\x05cloud\x18\t \x01(\v2\x17.vmdriver.v1.CloudErrorR\x05cloud\x12<\n" +
 	"\bmetadata\x18\n" +
-	" \x03(\v2 .vmdriver.v1.Error.MetadataEntryR\bmetadata\x1a;\n" +
+	" \x03(\v2 .vmdriver.v1.Error.MetadataEntryR\bmetadata\x12'\n" +
+	"\x02vm\x18\v \x01(\v2\x17.vmdriver.v1.LaunchedVmR\x02vm\x12%\n" +
+	"\x0ecapacity_error\x18\f \x01(\bR\rcapacityError\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x92\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"J\n" +
+	"\n" +
+	"LaunchedVm\x12\x1f\n" +
+	"\vprovider_id\x18\x01 \x01(\tR\n" +
+	"providerId\x12\x1b\n" +
+	"\tnode_name\x18\x02 \x01(\tR\bnodeName\"\x92\x01\n" +
 	"\n" +
 	"CloudError\x12\x16\n" +
 	"\x06action\x18\x01 \x01(\tR\x06action\x12\x12\n" +
@@ -397,26 +477,28 @@ func file_vmdriver_v1_error_proto_rawDescGZIP() []byte {
 }
 
 var file_vmdriver_v1_error_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_vmdriver_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_vmdriver_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_vmdriver_v1_error_proto_goTypes = []any{
 	(ErrorCode)(0),              // 0: vmdriver.v1.ErrorCode
 	(Retry)(0),                  // 1: vmdriver.v1.Retry
 	(*Error)(nil),               // 2: vmdriver.v1.Error
-	(*CloudError)(nil),          // 3: vmdriver.v1.CloudError
-	nil,                         // 4: vmdriver.v1.Error.MetadataEntry
-	(*durationpb.Duration)(nil), // 5: google.protobuf.Duration
+	(*LaunchedVm)(nil),          // 3: vmdriver.v1.LaunchedVm
+	(*CloudError)(nil),          // 4: vmdriver.v1.CloudError
+	nil,                         // 5: vmdriver.v1.Error.MetadataEntry
+	(*durationpb.Duration)(nil), // 6: google.protobuf.Duration
 }
 var file_vmdriver_v1_error_proto_depIdxs = []int32{
 	0, // 0: vmdriver.v1.Error.code:type_name -> vmdriver.v1.ErrorCode
 	1, // 1: vmdriver.v1.Error.retry:type_name -> vmdriver.v1.Retry
-	5, // 2: vmdriver.v1.Error.retry_after:type_name -> google.protobuf.Duration
-	3, // 3: vmdriver.v1.Error.cloud:type_name -> vmdriver.v1.CloudError
-	4, // 4: vmdriver.v1.Error.metadata:type_name -> vmdriver.v1.Error.MetadataEntry
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	6, // 2: vmdriver.v1.Error.retry_after:type_name -> google.protobuf.Duration
+	4, // 3: vmdriver.v1.Error.cloud:type_name -> vmdriver.v1.CloudError
+	5, // 4: vmdriver.v1.Error.metadata:type_name -> vmdriver.v1.Error.MetadataEntry
+	3, // 5: vmdriver.v1.Error.vm:type_name -> vmdriver.v1.LaunchedVm
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_vmdriver_v1_error_proto_init() }
@@ -430,7 +512,7 @@ func file_vmdriver_v1_error_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_vmdriver_v1_error_proto_rawDesc), len(file_vmdriver_v1_error_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

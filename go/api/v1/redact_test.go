@@ -19,7 +19,7 @@ func TestPrintingLeavesOutSecrets(t *testing.T) {
 	}
 	printed := fmt.Sprintf("%v %+v %s %v %v %v", request, request.Scope, request.Spec,
 		&WebIdentity{Token: "hush-token"}, &ConvertSpecsRequest{Manifests: []byte("hush")}, (*Scope)(nil))
-	printed += fmt.Sprint(&CreateChosenVmRequest{Create: request}, &ResolveSpecRequest{Spec: request.Spec},
+	printed += fmt.Sprint(&ResolveSpecRequest{Spec: request.Spec},
 		&DiagnoseVmResponse{ConsoleOutput: []byte("hush")})
 
 	if strings.Contains(printed, "hush") || !strings.Contains(printed, "worker-0") {

@@ -1108,17 +1108,20 @@ func (x *Filter) GetValues() []string {
 	return nil
 }
 
-// An SSM parameter, or else the newest available image that fits, for each architecture.
+// An SSM parameter, or else the newest available image that fits, for each architecture. A deprecated
+// image is taken only if there is no other.
 type ImageSelector struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its value is an image id.
 	SsmParameter string `protobuf:"bytes,1,opt,name=ssm_parameter,json=ssmParameter,proto3" json:"ssm_parameter,omitempty"`
 	// With EC2's wildcards.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// Account ids, "self" or "amazon". Required without ssm_parameter, since anyone can publish an
-	// image under any name.
-	Owners        []string  `protobuf:"bytes,3,rep,name=owners,proto3" json:"owners,omitempty"`
-	Filters       []*Filter `protobuf:"bytes,4,rep,name=filters,proto3" json:"filters,omitempty"`
+	// Account ids, "self" or "amazon". Required for a search by name or filters, since anyone can
+	// publish an image under any name.
+	Owners  []string  `protobuf:"bytes,3,rep,name=owners,proto3" json:"owners,omitempty"`
+	Filters []*Filter `protobuf:"bytes,4,rep,name=filters,proto3" json:"filters,omitempty"`
+	// Only these images, such as one for each architecture.
+	Ids           []string `protobuf:"bytes,5,rep,name=ids,proto3" json:"ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1179,6 +1182,99 @@ func (x *ImageSelector) GetFilters() []*Filter {
 		return x.Filters
 	}
 	return nil
+}
+
+func (x *ImageSelector) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+// One way to fill in a spec.
+type Choice struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Image          string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	InstanceType   string                 `protobuf:"bytes,2,opt,name=instance_type,json=instanceType,proto3" json:"instance_type,omitempty"`
+	Subnet         string                 `protobuf:"bytes,3,opt,name=subnet,proto3" json:"subnet,omitempty"`
+	SecurityGroups []string               `protobuf:"bytes,4,rep,name=security_groups,json=securityGroups,proto3" json:"security_groups,omitempty"`
+	Market         string                 `protobuf:"bytes,5,opt,name=market,proto3" json:"market,omitempty"`
+	// The subnet's zone. It is no part of the spec.
+	Zone          string `protobuf:"bytes,6,opt,name=zone,proto3" json:"zone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Choice) Reset() {
+	*x = Choice{}
+	mi := &file_vmdriver_v1_spec_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Choice) String() string {
+	return redactedString(x)
+}
+
+func (*Choice) ProtoMessage() {}
+
+func (x *Choice) ProtoReflect() protoreflect.Message {
+	mi := &file_vmdriver_v1_spec_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Choice.ProtoReflect.Descriptor instead.
+func (*Choice) Descriptor() ([]byte, []int) {
+	return file_vmdriver_v1_spec_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Choice) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Choice) GetInstanceType() string {
+	if x != nil {
+		return x.InstanceType
+	}
+	return ""
+}
+
+func (x *Choice) GetSubnet() string {
+	if x != nil {
+		return x.Subnet
+	}
+	return ""
+}
+
+func (x *Choice) GetSecurityGroups() []string {
+	if x != nil {
+		return x.SecurityGroups
+	}
+	return nil
+}
+
+func (x *Choice) GetMarket() string {
+	if x != nil {
+		return x.Market
+	}
+	return ""
+}
+
+func (x *Choice) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
 }
 
 var File_vmdriver_v1_spec_proto protoreflect.FileDescriptor
@@ -1322,12 +1418,20 @@ const file_vmdriver_v1_spec_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"4\n" +
 	"\x06Filter\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06values\x18\x02 \x03(\tR\x06values\"\x8f\x01\n" +
+	"\x06values\x18\x02 \x03(\tR\x06values\"\xa1\x01\n" +
 	"\rImageSelector\x12#\n" +
 	"\rssm_parameter\x18\x01 \x01(\tR\fssmParameter\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
 	"\x06owners\x18\x03 \x03(\tR\x06owners\x12-\n" +
-	"\afilters\x18\x04 \x03(\v2\x13.vmdriver.v1.FilterR\afiltersB\x96\x01\n" +
+	"\afilters\x18\x04 \x03(\v2\x13.vmdriver.v1.FilterR\afilters\x12\x10\n" +
+	"\x03ids\x18\x05 \x03(\tR\x03ids\"\xb0\x01\n" +
+	"\x06Choice\x12\x14\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\x12#\n" +
+	"\rinstance_type\x18\x02 \x01(\tR\finstanceType\x12\x16\n" +
+	"\x06subnet\x18\x03 \x01(\tR\x06subnet\x12'\n" +
+	"\x0fsecurity_groups\x18\x04 \x03(\tR\x0esecurityGroups\x12\x16\n" +
+	"\x06market\x18\x05 \x01(\tR\x06market\x12\x12\n" +
+	"\x04zone\x18\x06 \x01(\tR\x04zoneB\x96\x01\n" +
 	"\x0fcom.vmdriver.v1B\tSpecProtoP\x01Z+vmdriver.invalid/vmdriver/api/v1;vmdriverv1\xa2\x02\x03VXX\xaa\x02\vVmdriver.V1\xca\x02\vVmdriver\\V1\xe2\x02\x17Vmdriver\\V1\\GPBMetadata\xea\x02\fVmdriver::V1b\x06proto3"
 
 var (
@@ -1342,7 +1446,7 @@ func file_vmdriver_v1_spec_proto_rawDescGZIP() []byte {
 	return file_vmdriver_v1_spec_proto_rawDescData
 }
 
-var file_vmdriver_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_vmdriver_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_vmdriver_v1_spec_proto_goTypes = []any{
 	(*VmSpec)(nil),              // 0: vmdriver.v1.VmSpec
 	(*BlockDevice)(nil),         // 1: vmdriver.v1.BlockDevice
@@ -1357,12 +1461,13 @@ var file_vmdriver_v1_spec_proto_goTypes = []any{
 	(*Selector)(nil),            // 10: vmdriver.v1.Selector
 	(*Filter)(nil),              // 11: vmdriver.v1.Filter
 	(*ImageSelector)(nil),       // 12: vmdriver.v1.ImageSelector
-	nil,                         // 13: vmdriver.v1.VmSpec.TagsEntry
-	nil,                         // 14: vmdriver.v1.Selector.TagsEntry
+	(*Choice)(nil),              // 13: vmdriver.v1.Choice
+	nil,                         // 14: vmdriver.v1.VmSpec.TagsEntry
+	nil,                         // 15: vmdriver.v1.Selector.TagsEntry
 }
 var file_vmdriver_v1_spec_proto_depIdxs = []int32{
 	2,  // 0: vmdriver.v1.VmSpec.network_interfaces:type_name -> vmdriver.v1.NetworkInterface
-	13, // 1: vmdriver.v1.VmSpec.tags:type_name -> vmdriver.v1.VmSpec.TagsEntry
+	14, // 1: vmdriver.v1.VmSpec.tags:type_name -> vmdriver.v1.VmSpec.TagsEntry
 	1,  // 2: vmdriver.v1.VmSpec.block_devices:type_name -> vmdriver.v1.BlockDevice
 	3,  // 3: vmdriver.v1.VmSpec.market:type_name -> vmdriver.v1.Market
 	4,  // 4: vmdriver.v1.VmSpec.capacity_reservation:type_name -> vmdriver.v1.CapacityReservation
@@ -1373,7 +1478,7 @@ var file_vmdriver_v1_spec_proto_depIdxs = []int32{
 	12, // 9: vmdriver.v1.Choices.image:type_name -> vmdriver.v1.ImageSelector
 	10, // 10: vmdriver.v1.Choices.subnets:type_name -> vmdriver.v1.Selector
 	10, // 11: vmdriver.v1.Choices.security_groups:type_name -> vmdriver.v1.Selector
-	14, // 12: vmdriver.v1.Selector.tags:type_name -> vmdriver.v1.Selector.TagsEntry
+	15, // 12: vmdriver.v1.Selector.tags:type_name -> vmdriver.v1.Selector.TagsEntry
 	11, // 13: vmdriver.v1.Selector.filters:type_name -> vmdriver.v1.Filter
 	11, // 14: vmdriver.v1.ImageSelector.filters:type_name -> vmdriver.v1.Filter
 	15, // [15:15] is the sub-list for method output_type
@@ -1401,7 +1506,7 @@ func file_vmdriver_v1_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_vmdriver_v1_spec_proto_rawDesc), len(file_vmdriver_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +13,8 @@ import (
 	_ "github.com/gardener/machine-controller-manager/pkg/util/reflector/prometheus" // Registers metrics.
 	_ "github.com/gardener/machine-controller-manager/pkg/util/workqueue/prometheus" // Registers metrics.
 	"github.com/spf13/pflag"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/logs"
 
@@ -58,7 +61,27 @@ func run() error {
 		return err
 	}
 	defer client.Close()
-	return app.Run(server, gardener.NewProvider(client))
+	control, err := controlCluster(server)
+	if err != nil {
+		return err
+	}
+	creationTimeout := server.SafetyOptions.MachineCreationTimeout.Duration
+	return app.Run(server, gardener.NewProvider(client, gardener.WithControlCluster(control, creationTimeout)))
+}
+
+// controlCluster connects to the cluster that has the Machines. It reads the flags as the machine
+// controller does.
+func controlCluster(server *options.MCServer) (*corev1client.CoreV1Client, error) {
+	kubeconfig := cmp.Or(server.ControlKubeconfig, server.TargetKubeconfig)
+	if kubeconfig == "inClusterConfig" {
+		kubeconfig = ""
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return nil, fmt.Errorf("the control cluster's kubeconfig: %w", err)
+	}
+	config.QPS, config.Burst = server.KubeAPIQPS, int(server.KubeAPIBurst)
+	return corev1client.NewForConfig(config)
 }
 
 func describeVersion() string {
