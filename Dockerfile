@@ -45,5 +45,8 @@ ENTRYPOINT ["machine-controller"]
 
 FROM base AS vmdriver
 COPY --from=vmdriver-files /image /
+# The driver keeps its journal of launches here, unless it listens on a Unix socket or has --state-dir.
+ENV XDG_STATE_HOME=/var/lib
+VOLUME /var/lib/vmdriver
 ENTRYPOINT ["vmdriver"]
 CMD ["serve"]

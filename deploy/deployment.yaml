@@ -28,6 +28,9 @@ spec:
       volumes:
         - name: socket
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
+        # It need only outlast the driver's container: the controller tells a new pod of its creates.
+        - name: journal
+          emptyDir: {}
       initContainers:
         # A sidecar: it starts before the controller and stops after it.
         - name: driver
@@ -37,6 +40,7 @@ spec:
           args:
             - --listen=unix:///run/vmdriver/driver.sock
             - --metrics-listen=[::]:9090
+            - --state-dir=/var/lib/vmdriver
           env:
             # Without an IAM role of its own, the driver would otherwise take the Node's.
             - {name: AWS_EC2_METADATA_DISABLED, value: "true"}
@@ -55,6 +59,7 @@ spec:
             timeoutSeconds: 5
           volumeMounts:
             - {name: socket, mountPath: /run/vmdriver}
+            - {name: journal, mountPath: /var/lib/vmdriver}
           resources:
             requests: {cpu: 50m, memory: 64Mi}
           securityContext:

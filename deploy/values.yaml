@@ -17,7 +17,8 @@ image:
 # The region for whatever names none.
 region: ""
 
-# Of a controller's pods, one leads and the others stand by.
+# Of a controller's pods, one leads and the others stand by. The mode "driver" runs at most one pod,
+# unless journal.persistent is off.
 replicas: 2
 
 # Required in the mode "controller": the name in the VMs' tag kubernetes.io/cluster/<name>. It must be
@@ -59,6 +60,15 @@ driver:
   # Required in the mode "driver": a Secret with tls.crt and tls.key, the server's, and ca.crt, the
   # authority whose certificates admit a caller. Any such caller can use the AWS account.
   tlsSecret: ""
+
+# In the mode "driver": where the driver records its launches, so that callers need store nothing.
+journal:
+  # On a volume that outlasts the pod. Turn this off only if every caller sends last_create_time.
+  persistent: true
+  # The cluster's default unless set.
+  storageClass: ""
+  # A PersistentVolumeClaim of your own, in place of the chart's.
+  existingClaim: ""
 
 serviceAccount:
   # The IAM role for IRSA. EKS Pod Identity needs nothing here.

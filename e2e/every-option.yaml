@@ -21,6 +21,7 @@ driver:
   allowClusters: [prod, staging]
   useNodeRole: true
   tlsSecret: tls
+journal: {persistent: false, storageClass: gp3, existingClaim: ours}
 serviceAccount:
   roleArn: arn:aws-us-gov:iam::123456789012:role/path/vmdriver
   annotations: {eks.amazonaws.com/sts-regional-endpoints: "true"}

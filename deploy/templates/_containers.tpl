@@ -18,6 +18,10 @@ securityContext:
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
+  {{- if include "vmdriver.journalClaim" . }}
+  # The image's group, so that the driver can write a new volume.
+  fsGroup: 65532
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 {{- with .Values.image.pullSecrets }}
 imagePullSecrets:
@@ -47,6 +51,7 @@ args:
   - --listen=unix:///run/vmdriver/driver.sock
   {{- end }}
   - --metrics-listen=[::]:9090
+  - --state-dir=/var/lib/vmdriver
   {{- range .Values.driver.args }}
   - {{ quote . }}
   {{- end }}
@@ -85,6 +90,7 @@ restartPolicy: Always
 volumeMounts:
   - {name: socket, mountPath: /run/vmdriver}
 {{- end }}
+  - {name: journal, mountPath: /var/lib/vmdriver}
 {{- end }}
 
 {{- define "vmdriver.driverVariables" -}}

@@ -36,6 +36,16 @@ namespace: {{ .Release.Namespace | quote }}
 labels: {{- include "vmdriver.labels" . | nindent 2 }}
 {{- end }}
 
+{{/*
+The PersistentVolumeClaim for the driver's journal, or nothing. A sidecar needs none, since its
+controller stores the time of each create.
+*/}}
+{{- define "vmdriver.journalClaim" -}}
+{{- if and (eq .Values.mode "driver") .Values.journal.persistent }}
+{{- .Values.journal.existingClaim | default (print .Release.Name "-journal") }}
+{{- end }}
+{{- end }}
+
 {{/* The objects in a plain manifest, given as text. Read the result with fromJsonArray. */}}
 {{- define "vmdriver.objects" -}}
 {{- $objects := list }}

@@ -1,8 +1,17 @@
+{{- $claim := include "vmdriver.journalClaim" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "vmdriver.metadata" . | nindent 2 }}
 spec:
+  {{- if $claim }}
+  # A repeated call must reach a driver with the same journal, and only one Node can mount that.
+  replicas: {{ min .Values.replicas 1 }}
+  # The old pod goes first, to free the volume. Unlike Recreate, this can be applied over the default.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- else }}
   replicas: {{ .Values.replicas }}
+  {{- end }}
   selector:
     matchLabels: {{- include "vmdriver.selector" . | nindent 6 }}
   template:
@@ -37,12 +46,20 @@ spec:
               - {key: tls.crt, path: tls.crt}
               - {key: tls.key, path: tls.key}
               - {key: ca.crt, path: ca.crt}
+        - name: journal
+          {{- if $claim }}
+          persistentVolumeClaim: {claimName: {{ quote $claim }}}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
       containers:
         - {{ include "vmdriver.driver" . | indent 10 | trim }}
       {{- else }}
       volumes:
         - name: socket
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
+        - name: journal
+          emptyDir: {}
       initContainers:
         - {{ include "vmdriver.driver" . | indent 10 | trim }}
       containers:
