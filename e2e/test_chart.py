@@ -105,8 +105,11 @@ def test_the_chart_equals_the_cluster_api_providers_plain_manifests():
 def test_each_value_has_an_effect_and_is_in_the_manual(path):
     assert f"`{path}`" in read("docs/install.md")
     *parents, key = path.split(".")
-    mode = {"clusterApi": "cluster-api", "driver": "driver"}.get(path.split(".")[0], "controller")
-    values = copy.deepcopy(EVERY_OPTION) | {"mode": mode}
+    modes = {"clusterApi": "cluster-api", "driver": "driver", "journal": "driver"}
+    values = copy.deepcopy(EVERY_OPTION) | {"mode": modes.get(path.split(".")[0], "controller")}
+    if parents == ["journal"]:
+        # Each of these values makes the others idle.
+        values["journal"] = {key: values["journal"][key]}
     if path == "image.tag":
         del values["image"]["digest"]
     if path == "driver.useNodeRole":
@@ -156,7 +159,9 @@ def test_the_driver_acts_on_any_cluster_only_if_asked():
     assert driver_variables(CONTROLLER)[name] == {"configMapKeyRef": {"name": "vmdriver", "key": "cluster"}}
     assert driver_variables(DRIVER)[name] == "prod"
     assert name not in driver_variables(CONTROLLER | {"driver": {"allowClusters": ["*"]}})
-    assert name not in driver_variables(DRIVER | {"driver": {"tlsSecret": "tls", "args": ["--allow-cluster=a"]}})
+    assert name not in driver_variables(
+        DRIVER | {"driver": {"tlsSecret": "tls", "args": ["--allow-cluster=a"]}}
+    )
 
 
 @pytest.mark.parametrize("mode", ["controller", "cluster-api"])
@@ -170,6 +175,40 @@ def test_the_uninstall_hook_checks_the_objects_that_the_controller_looks_after(m
     assert all(check[key] == controller[key] for key in ("image", "command", "env", "securityContext"))
     labels = job["spec"]["template"]["metadata"]["labels"]
     assert not deployment["spec"]["selector"]["matchLabels"].items() <= labels.items()
+
+
+def journal_volume(deployment):
+    """The volume on which the driver keeps its journal."""
+    driver, pod = containers(deployment)[0], deployment["spec"]["template"]["spec"]
+    (mount,) = (it for it in driver["volumeMounts"] if f"--state-dir={it['mountPath']}" in driver["args"])
+    assert not mount.get("readOnly")
+    return next(it for it in pod["volumes"] if it["name"] == mount["name"])
+
+
+@pytest.mark.parametrize("mode", [CONTROLLER, CLUSTER_API], ids=["controller", "cluster-api"])
+def test_a_sidecar_has_a_journal_with_no_claim_and_no_size_limit(mode):
+    by_kind = {it["kind"]: it for it in render(mode).values()}
+    assert journal_volume(by_kind["Deployment"])["emptyDir"] == {} and "PersistentVolumeClaim" not in by_kind
+
+
+@pytest.mark.parametrize("values", [{}, {"replicas": 3}, {"journal": {"existingClaim": "ours"}}])
+def test_the_driver_alone_is_one_pod_whose_journal_outlasts_it(values):
+    rendered = render(DRIVER | values)
+    deployment = rendered["Deployment/vmdriver"]
+    assert deployment["spec"]["replicas"] == 1
+    assert deployment["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
+    assert f":{deployment['spec']['template']['spec']['securityContext']['fsGroup']}\n" in read("Dockerfile")
+
+    claim = journal_volume(deployment)["persistentVolumeClaim"]["claimName"]
+    made = [key.split("/")[1] for key in rendered if key.startswith("PersistentVolumeClaim/")]
+    assert (claim, made) == (("ours", []) if "journal" in values else (claim, [claim]))
+
+
+def test_the_driver_alone_has_several_pods_only_without_a_persistent_journal():
+    rendered = render(DRIVER | {"journal": {"persistent": False}})
+    assert rendered["Deployment/vmdriver"]["spec"]["replicas"] == 2
+    assert "emptyDir" in journal_volume(rendered["Deployment/vmdriver"])
+    assert "PersistentVolumeClaim/vmdriver-journal" not in rendered
 
 
 def test_two_releases_share_no_cluster_wide_role():

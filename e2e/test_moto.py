@@ -199,7 +199,8 @@ def test_choices_are_resolved_and_the_first_launches_and_is_diagnosed(moto, netw
         "subnets": TIER,
         "securityGroups": [TIER],
     }
-    found = moto.call(RESOLVE, spec={}, choices=choices)["candidates"]
+    ranks = {"us-east-1a": 1}
+    found = moto.call(RESOLVE, spec={}, choices=choices, zoneRanks=ranks)["candidates"]
     parts = ["instanceType", "image", "zone", "subnet", "securityGroups"]
     assert [[each["choice"][part] for part in parts] for each in found] == [
         [instance_type, image["ImageId"], zone, subnets[zone], [group]]
@@ -223,11 +224,8 @@ def test_choices_are_resolved_and_the_first_launches_and_is_diagnosed(moto, netw
     # A star in a tag's value is no wildcard.
     moto.refuses("SubnetNotFound", RESOLVE, spec={}, choices=choices | {"subnets": {"tags": {"tier": "no*"}}})
 
-    request = {
-        "create": {"scope": SCOPE, "name": "chosen", "spec": {}, "wait": True},
-        "choice": found[0]["choice"],
-    }
-    vm = grpcurl.call(moto.driver, "vmdriver.v1.ChoiceService/CreateChosenVm", request)["vm"]
+    vm = moto.call("CreateVm", name="chosen", spec={}, choices=choices, zoneRanks=ranks, wait=True)["vm"]
+    assert (vm["subnet"], vm["securityGroups"]) == (subnets["us-east-1b"], [group])
     launched = [moto.instances()[vm["instanceId"]][key] for key in ("InstanceType", "ImageId", "SubnetId")]
     assert launched == ["g4dn.xlarge", x86["ImageId"], subnets["us-east-1b"]]
     diagnosis = moto.call("vmdriver.v1.DiagnosisService/DiagnoseVm", name="chosen")

@@ -211,6 +211,49 @@ class Demo:
         eventually("a launch", lambda: len(self.cloud.vms()) > launched)
 
 
+class DriverAlone:
+    """The chart's mode "driver" on the mock cloud, with certificates and a volume for its journal."""
+
+    host = "vmdriver.alone.svc"
+
+    def __init__(self, cluster, folder):
+        self.kube, self.folder = restricted_namespace(cluster, "alone"), folder
+        self.authority = issue(folder, "authority")
+        self.caller, server = (issue(folder, name, self.authority) for name in ("caller", self.host))
+        files = {"tls.crt": server.certificate, "tls.key": server.key, "ca.crt": self.authority.certificate}
+        self.kube.create("Secret", "tls", stringData={key: file.read_text() for key, file in files.items()})
+
+        # The cluster has no StorageClass, so the chart's claim binds to this. Like a new disk, root owns it.
+        disk = cluster.processes.folder / "disk"
+        disk.mkdir(mode=0o755)
+        on_n1 = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["n1"]}]}
+        spec = {
+            "capacity": {"storage": "1Gi"},
+            "accessModes": ["ReadWriteOnce"],
+            "local": {"path": str(disk)},
+        }
+        spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [on_n1]}}
+        volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": spec}
+        self.kube.kubectl("create", "--filename=-", stdin=json.dumps(volume))
+
+        self.values = {"mode": "driver", "driver": {"tlsSecret": "tls"}, "demo": {"enabled": True}}
+        install(self.kube, self.values, "vmdriver")
+        self.cloud = MockCloud(f"http://{address(ready_pod(self.kube, 'vmdriver-mock-0'), 4566)}")
+
+    def pod(self):
+        (only,) = rolled_out(self.kube, "vmdriver")
+        return only
+
+    def create(self, name, *flags, caller=None):
+        caller = caller or self.caller
+        return attempt(
+            *(program("vmdriver"), "create", name, "--cluster=demo", "--file=examples/spec.yaml", *flags),
+            f"--driver={address(self.pod(), 50051)}",
+            *(f"--driver-name={self.host}", f"--driver-ca={self.authority.certificate}"),
+            *(f"--client-cert={caller.certificate}", f"--client-key={caller.key}"),
+        )
+
+
 class TestWithIpv6Only:
     """The life of one installation. The last two tests leave it unfit for the others."""
 
@@ -369,32 +412,43 @@ class TestWithIpv4Only:
         for port in 9090, 9091:
             assert f"listening on http://0.0.0.0:{port}" in log and "vmdriver_" in scrape(first, port)
 
-    def test_the_driver_alone_serves_only_a_caller_with_a_certificate(self, cluster, tmp_path):
-        kube, host = restricted_namespace(cluster, "alone"), "vmdriver.alone.svc"
-        authority = issue(tmp_path, "authority")
-        server = issue(tmp_path, host, authority)
-        files = {"tls.crt": server.certificate, "tls.key": server.key, "ca.crt": authority.certificate}
-        kube.create("Secret", "tls", stringData={key: file.read_text() for key, file in files.items()})
-        values = {"mode": "driver", "replicas": 1, "driver": {"tlsSecret": "tls"}, "demo": {"enabled": True}}
-        (pod,) = install(kube, values, "vmdriver")
-        ready_pod(kube, "vmdriver-mock-0")
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def alone(cluster, tmp_path_factory):
+        return DriverAlone(cluster, tmp_path_factory.mktemp("certificates"))
 
+    def test_the_driver_alone_serves_only_a_caller_with_a_certificate(self, alone):
         # There is no kube-proxy, so the calls go straight to the Service's endpoint.
-        (endpoints,) = kube.items("endpointslices?labelSelector=kubernetes.io/service-name=vmdriver")
-        assert endpoints["endpoints"][0]["addresses"] == [pod["status"]["podIP"]]
+        (endpoints,) = alone.kube.items("endpointslices?labelSelector=kubernetes.io/service-name=vmdriver")
+        assert endpoints["endpoints"][0]["addresses"] == [alone.pod()["status"]["podIP"]]
+        assert endpoints["ports"][0]["port"] == 50051
 
-        def create(caller, *flags):
-            return attempt(
-                *(program("vmdriver"), "create", "a", "--cluster=demo", "--file=examples/spec.yaml", *flags),
-                f"--driver={address(pod, endpoints['ports'][0]['port'])}",
-                *(f"--driver-name={host}", f"--driver-ca={authority.certificate}"),
-                *(f"--client-cert={caller.certificate}", f"--client-key={caller.key}"),
-            )
-
-        accepted = create(issue(tmp_path, "caller", authority))
+        accepted = alone.create("a")
         assert accepted.returncode == 0 and "i-" in accepted.stdout, accepted.stderr
-        assert create(issue(tmp_path, "stranger", issue(tmp_path, "other")), "--timeout=3s").returncode != 0
-        assert "UnknownIssuer" in kube.kubectl("logs", name_of(pod))
+        stranger = issue(alone.folder, "stranger", issue(alone.folder, "other"))
+        assert alone.create("a", "--timeout=3s", caller=stranger).returncode != 0
+        assert "UnknownIssuer" in alone.kube.kubectl("logs", name_of(alone.pod()))
+
+    def test_the_driver_alone_remembers_a_hidden_vm_through_a_kill_and_an_upgrade(self, cluster, alone):
+        alone.cloud.configure(hide_time="1h")
+        assert alone.create("hidden").returncode == 0
+        old = alone.pod()
+        cluster.ctr("n1", "tasks", "kill", "--signal=KILL", container_id(old, "driver"))
+        install(alone.kube, alone.values | {"podLabels": {"upgraded": "yes"}}, "vmdriver")
+        assert name_of(alone.pod()) != name_of(old)
+
+        # Another spec has another client token, so only the journal can prevent a second VM.
+        repeated = alone.create("hidden", "--instance-type=m5.xlarge", "--timeout=5s")
+        assert [vm["tags"]["Name"] for vm in alone.cloud.vms()].count("hidden") == 1
+        assert "LaunchUnsettled" in repeated.stderr
+
+    def test_the_image_has_a_place_for_the_journal(self, cluster):
+        driver = {"name": "driver", "image": IMAGE, "env": NO_AWS}
+        driver["securityContext"] = {"readOnlyRootFilesystem": True}
+        cluster.kube.create("Pod", "bare", spec={"containers": [driver], "enableServiceLinks": False})
+        ready_pod(cluster.kube, "bare")
+        eventually("the driver to listen", lambda: "listening on" in cluster.kube.kubectl("logs", "bare"))
+        cluster.kube.delete("pods/bare")
 
     def test_the_cluster_api_provider_leads_under_the_charts_rights(self, cluster):
         # test_cluster_api.py has Cluster API itself. Here its kinds only have to exist.

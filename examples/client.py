@@ -40,9 +40,7 @@ class Driver:
 
     def __init__(self, channel: grpc.Channel) -> None:
         self.channel = channel
-        self.types = descriptor_pool.DescriptorPool(
-            ProtoReflectionDescriptorDatabase(channel)
-        )
+        self.types = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
 
     def call(self, name: str, request: Json) -> Json:
         method = self.types.FindServiceByName(SERVICE).methods_by_name[name]
@@ -58,13 +56,17 @@ class Driver:
                     error = self.decode(detail.TypeName(), detail.value)
                     raise DriverError(json_format.MessageToDict(error)) from failure
             raise  # The call never reached the driver.
-        return dict(
-            json_format.MessageToDict(self.decode(method.output_type.full_name, reply))
-        )
+        return dict(json_format.MessageToDict(self.decode(method.output_type.full_name, reply)))
 
     def decode(self, type_name: str, data: bytes) -> Any:
         descriptor = self.types.FindMessageTypeByName(type_name)
         return message_factory.GetMessageClass(descriptor).FromString(data)
+
+
+def connect(address: str) -> grpc.Channel:
+    # On a Unix socket, gRPC would send the path as the HTTP/2 authority, which is not valid.
+    options = [("grpc.default_authority", "localhost")]
+    return grpc.insecure_channel(address, options, grpc.Compression.Gzip)
 
 
 def tour(driver: Driver) -> None:
@@ -88,10 +90,7 @@ def tour(driver: Driver) -> None:
 
 
 def main() -> None:
-    address = sys.argv[1] if len(sys.argv) > 1 else "127.0.0.1:50051"
-    # On a Unix socket, gRPC would send the path as the HTTP/2 authority, which is not valid.
-    options = [("grpc.default_authority", "localhost")]
-    with grpc.insecure_channel(address, options, grpc.Compression.Gzip) as channel:
+    with connect(sys.argv[1] if len(sys.argv) > 1 else "127.0.0.1:50051") as channel:
         tour(Driver(channel))
 
 

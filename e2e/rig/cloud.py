@@ -68,5 +68,6 @@ def start_cloud(processes: Processes, *flags: str) -> MockCloud:
 
 def start_driver(processes: Processes, *flags: str, listen: str = "127.0.0.1:0", **variables: str) -> str:
     """Runs `vmdriver serve` as the process "driver", and returns its address."""
+    variables.setdefault("VMDRIVER_STATE_DIR", str(processes.folder / "state"))
     processes.start("driver", program("vmdriver"), "serve", f"--listen={listen}", *flags, **variables)
     return processes.address("driver", "vmdriver")

@@ -28,9 +28,9 @@ class LocalPod:
         self.kubeconfig = server.kubeconfig_of(namespace, self.spec["serviceAccountName"])
 
     def start_container(self, name: str, container: Json, *flags: str, **variables: str) -> None:
-        """Runs the container's own command, with its socket in our folder and its port on loopback."""
+        """Runs the container's own command, with its volumes in our folder and its port on loopback."""
         command, *words = container["command"] + container["args"]
-        words = [word.replace("/run/vmdriver", str(self.processes.folder)) for word in words]
+        words = [re.sub("/(run|var/lib)/vmdriver", str(self.processes.folder), word) for word in words]
         words = [re.sub(r"\[::\]:\d+", "127.0.0.1:0", word) for word in words]
         self.processes.start(name, program(command), *words, *flags, **variables)
 
