@@ -14,7 +14,7 @@ import (
 const (
 	conditionReady     = "Ready"
 	reasonVmTerminated = "VmTerminated"
-	// Whichever spec comes next, the latest create with another spec is one of the last two.
+	// A status keeps the latest create of this many specs.
 	specsKept = 2
 	// The spec that is recorded after a status was lost, when any spec may have been sent.
 	unknownSpec = "unknown"
@@ -60,7 +60,12 @@ func (u *update) createStarted(spec string) {
 	u.keepPendingCreate()
 	// A create that carries a provider id launches nothing.
 	if u.ProviderID == "" {
-		u.PendingCreate = &CreateRecord{Spec: spec, StartedAt: u.moment.stamp()}
+		start := u.moment.stamp()
+		// The driver tells creates apart by their start, of which a status keeps only whole seconds.
+		if last := u.LastCreateTime(); last != nil && last.Seconds >= start.Unix() {
+			start = metav1.Unix(last.Seconds+1, 0)
+		}
+		u.PendingCreate = &CreateRecord{Spec: spec, StartedAt: start}
 	}
 	if u.LastFailure == nil {
 		u.setOperation(OperationCreate, StateProcessing, "", "Creating the VM")
@@ -114,10 +119,9 @@ func (u *update) adopt(providerID string) {
 
 func (u *update) callFailed(operation Operation, err *vmdriver.Error) {
 	if operation == OperationCreate {
-		// Other errors name a VM too, such as one that belongs to someone else.
-		if err.OutcomeUnknown || err.Reason == vmdriver.ReasonWaitTimedOut {
+		if err.OutcomeUnknown || err.Vm != nil {
 			u.keepPendingCreate()
-			u.adopt(err.Metadata["provider_id"])
+			u.adopt(err.Vm.GetProviderId())
 		}
 		u.PendingCreate = nil
 	}
@@ -130,8 +134,11 @@ func (u *update) callFailed(operation Operation, err *vmdriver.Error) {
 		// A failed look must not hide what is known to be wrong.
 		u.requeueAfter = u.rules.MaxBackoff
 	default:
-		diedWhileAwaited := operation == OperationCreate && err.Cloud.GetAction() == "StateReason"
-		u.fail(operation, err, diedWhileAwaited)
+		diedWhileAwaited := err.Cloud.GetAction() == "StateReason"
+		// After a death at launch, EC2 may accept the next launch and end that VM too. So a capacity
+		// error that follows one also lasts until a VM runs.
+		followsADeath := err.CapacityError && u.LastFailure != nil && u.LastFailure.DiedAtLaunch
+		u.fail(operation, err, operation == OperationCreate && (diedWhileAwaited || followsADeath))
 	}
 }
 

@@ -72,25 +72,6 @@ func Recalled(providerID string, provisionedAt time.Time) Observation {
 	return observation(func(u *update) { u.recalled(providerID, provisionedAt) })
 }
 
-// ChoiceRefused says that EC2 definitely had no capacity for the choice of the latest
-// [CreateStarted]. It answers the create without failing the machine, since [NextChoice] decides
-// what follows.
-func ChoiceRefused() Observation {
-	return observation(func(u *update) { u.PendingCreate = nil })
-}
-
-// OutOfChoices is the error of a [NextChoice] that has no choice left. If the machine's last VM died
-// at launch, the failure lasts until a VM runs: EC2 may accept the next launch and end that VM too.
-func OutOfChoices(err error) Observation {
-	return observation(func(u *update) {
-		u.keepPendingCreate()
-		if err != nil {
-			followsADeath := u.LastFailure != nil && u.LastFailure.DiedAtLaunch
-			u.fail(OperationCreate, vmdriver.AsError(err), followsADeath)
-		}
-	})
-}
-
 // VmToDelete is as [Seen], for a machine that is being deleted. A live VM is believed even if the
 // status has it as terminated, since its Node would otherwise not be drained.
 func VmToDelete(vm *vmdriverv1.Vm) Observation {

@@ -110,15 +110,15 @@ type Event struct {
 	Count int32
 }
 
-// SpecHash is a hash of what a request launches, for [CreateStarted] and [MachineStatus.LastCreateTime].
-// Should protobuf's encoding change between builds, a repeat only waits as a changed spec does.
+// SpecHash is a hash of what a request launches, for [CreateStarted].
 func SpecHash(request *vmdriverv1.CreateVmRequest) string {
 	// A request that cannot be encoded cannot be sent either.
 	launch, _ := proto.MarshalOptions{Deterministic: true}.Marshal(&vmdriverv1.CreateVmRequest{
-		Scope: &vmdriverv1.Scope{Cluster: request.GetScope().GetCluster(), Tags: request.GetScope().GetTags()},
-		Name:  request.GetName(),
-		Uid:   request.GetUid(),
-		Spec:  request.GetSpec(),
+		Scope:   &vmdriverv1.Scope{Cluster: request.GetScope().GetCluster(), Tags: request.GetScope().GetTags()},
+		Name:    request.GetName(),
+		Uid:     request.GetUid(),
+		Spec:    request.GetSpec(),
+		Choices: request.GetChoices(),
 	})
 	digest := sha256.Sum256(launch)
 	return hex.EncodeToString(digest[:16])

@@ -182,21 +182,29 @@ func (s *MachineStatus) IsGone() bool {
 	return last != nil && last.Type == OperationDelete && last.State == StateSuccessful
 }
 
-// LastCreateTime is the one to send with a create of spec or, for "", with a get or a delete.
-func (s *MachineStatus) LastCreateTime(spec string) *timestamppb.Timestamp {
-	records := s.Creates
-	if s.PendingCreate != nil {
-		records = append(slices.Clone(records), *s.PendingCreate)
-	}
-	// A create with a provider id launches nothing, and looks for the VM as a get does.
-	anySpec := spec == "" || s.ProviderID != ""
-	var latest *timestamppb.Timestamp
-	for _, record := range records {
-		if (anySpec || record.Spec != spec) && record.StartedAt.Unix() > latest.GetSeconds() {
-			latest = &timestamppb.Timestamp{Seconds: record.StartedAt.Unix()}
+// LastCreateTime is the one to send with any call: the start of the latest create that did not
+// definitely fail. For a create, read it before you observe [CreateStarted].
+func (s *MachineStatus) LastCreateTime() *timestamppb.Timestamp {
+	latest := s.StartTime()
+	for _, record := range s.Creates {
+		if record.StartedAt.Unix() > latest.GetSeconds() {
+			latest = record.timestamp()
 		}
 	}
 	return latest
+}
+
+// StartTime is the one to send with the create that was just observed as [CreateStarted]. By it the
+// driver recognises that create when a later call names it.
+func (s *MachineStatus) StartTime() *timestamppb.Timestamp {
+	if s.PendingCreate == nil {
+		return nil
+	}
+	return s.PendingCreate.timestamp()
+}
+
+func (r CreateRecord) timestamp() *timestamppb.Timestamp {
+	return &timestamppb.Timestamp{Seconds: r.StartedAt.Unix()}
 }
 
 func (s *MachineStatus) failed(operation Operation) bool {

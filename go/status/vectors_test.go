@@ -40,7 +40,7 @@ func TestMachineVectors(t *testing.T) {
 		for _, step := range steps {
 			moment := step.moment()
 			moment.Uncounted = uncounted
-			seen, spec := step.observation(t)
+			seen := step.observation(t)
 			before := viaJSON[object](t, current)
 			next := status.Rules{}.Machine(current, seen, moment)
 			if !reflect.DeepEqual(before, viaJSON[object](t, current)) {
@@ -57,7 +57,7 @@ func TestMachineVectors(t *testing.T) {
 				"unhealthySince":   next.Status.UnhealthySince(),
 				"wasLost":          next.Status.WasLost(),
 			}
-			if last := next.Status.LastCreateTime(spec); last != nil && (spec != "" || step.Observe["deleteStarted"] != nil) {
+			if last := current.LastCreateTime(); last != nil && (step.Observe["createStarted"] != nil || step.Observe["deleteStarted"] != nil) {
 				got["lastCreateTime"] = last.AsTime()
 			}
 			step.check(t, got)
@@ -109,15 +109,15 @@ func (s step) sumUp(previous status.PoolStatus) (next status.PoolStatus, changed
 	return status.Rules{}.ControlledPool(previous, s.Pool, *s.Controls, s.moment())
 }
 
-func (s step) observation(t *testing.T) (seen status.Observation, spec string) {
+func (s step) observation(t *testing.T) status.Observation {
 	for kind, raw := range s.Observe {
 		switch kind {
 		case "created":
-			return status.Created(&vmdriverv1.CreateVmResponse{Vm: message(t, raw, &vmdriverv1.Vm{})}, nil), ""
+			return status.Created(&vmdriverv1.CreateVmResponse{Vm: message(t, raw, &vmdriverv1.Vm{})}, nil)
 		case "vmToDelete":
-			return status.VmToDelete(message(t, raw, &vmdriverv1.Vm{})), ""
+			return status.VmToDelete(message(t, raw, &vmdriverv1.Vm{}))
 		case "vm":
-			return status.Seen(message(t, raw, &vmdriverv1.Vm{})), ""
+			return status.Seen(message(t, raw, &vmdriverv1.Vm{}))
 		}
 		value := decode[struct {
 			status.NodeReport
@@ -130,43 +130,39 @@ func (s step) observation(t *testing.T) (seen status.Observation, spec string) {
 		}](t, raw)
 		switch kind {
 		case "createStarted":
-			return status.CreateStarted(value.Spec), value.Spec
+			return status.CreateStarted(value.Spec)
 		case "node":
-			return status.NodeSeen(value.Name, value.Ready, value.StartupTimeoutSeconds*time.Second), ""
+			return status.NodeSeen(value.Name, value.Ready, value.StartupTimeoutSeconds*time.Second)
 		case "nodeReported":
 			node := map[bool]*status.NodeReport{true: &value.NodeReport}[value.Name != ""]
-			return status.NodeReported(node, value.StartupTimeoutSeconds*time.Second), ""
+			return status.NodeReported(node, value.StartupTimeoutSeconds*time.Second)
 		case "statusLost":
-			return status.StatusLost(), ""
+			return status.StatusLost()
 		case "recalled":
-			return status.Recalled(value.ProviderID, value.ProvisionedAt), ""
+			return status.Recalled(value.ProviderID, value.ProvisionedAt)
 		case "diagnosed":
 			if value.Error == nil {
-				return status.Diagnosed(nil), ""
+				return status.Diagnosed(nil)
 			}
-			return status.Diagnosed(vmdriver.FromProto(message(t, value.Error, &vmdriverv1.Error{}))), ""
-		case "choiceRefused":
-			return status.ChoiceRefused(), ""
-		case "outOfChoices":
-			return status.OutOfChoices(vmdriver.FromProto(message(t, value.Error, &vmdriverv1.Error{}))), ""
+			return status.Diagnosed(vmdriver.FromProto(message(t, value.Error, &vmdriverv1.Error{})))
 		case "deleteStarted":
-			return status.DeleteStarted(), ""
+			return status.DeleteStarted()
 		case "deleted":
 			left := map[bool][]*vmdriverv1.Vm{false: {{}}}[value.Gone]
-			return status.Deleted(&vmdriverv1.DeleteVmResponse{Vms: left}, nil), ""
+			return status.Deleted(&vmdriverv1.DeleteVmResponse{Vms: left}, nil)
 		case "failed":
 			err := vmdriver.FromProto(message(t, value.Error, &vmdriverv1.Error{}))
 			return map[status.Operation]status.Observation{
 				status.OperationCreate: status.Created(nil, err),
 				status.OperationGet:    status.Got(nil, err),
 				status.OperationDelete: status.Deleted(nil, err),
-			}[value.Operation], ""
+			}[value.Operation]
 		case "notSent":
-			return status.NotSent(value.Operation, vmdriver.FromProto(message(t, value.Error, &vmdriverv1.Error{}))), ""
+			return status.NotSent(value.Operation, vmdriver.FromProto(message(t, value.Error, &vmdriverv1.Error{})))
 		}
 	}
 	t.Fatalf("unknown observation %s", s.Observe)
-	return nil, ""
+	return nil
 }
 
 func (s step) check(t *testing.T, got object) {

@@ -37,7 +37,7 @@ func (r reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.R
 	call, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	scope := &v1.Scope{Cluster: server.Namespace}
-	id, since := server.Status.ProviderID, server.Status.LastCreateTime("")
+	id, since := server.Status.ProviderID, server.Status.LastCreateTime()
 
 	switch {
 	case deleting:
@@ -54,12 +54,11 @@ func (r reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.R
 	case server.Status.NeedsCreate():
 		create := &v1.CreateVmRequest{Scope: scope, Name: server.Name, Uid: string(server.UID), ProviderId: id}
 		create.Spec = server.Spec.toProto()
-		spec := status.SpecHash(create)
 		// Written before the call, so that a crash cannot lose the VM.
-		if _, err := r.observe(ctx, server, status.CreateStarted(spec)); err != nil {
+		if _, err := r.observe(ctx, server, status.CreateStarted(status.SpecHash(create))); err != nil {
 			return ctrl.Result{}, err
 		}
-		create.LastCreateTime = server.Status.LastCreateTime(spec)
+		create.StartTime, create.LastCreateTime = server.Status.StartTime(), since
 		return r.observe(ctx, server, status.Created(r.driver.CreateVm(call, create)))
 
 	default:
