@@ -266,7 +266,9 @@ impl<'w> Caller<'w> {
         };
         let has_lost_a_disk =
             self.world.setup == Setup::SinceLeading && self.world.leading_since.get().is_some();
-        let in_doubt = self.upgraded || has_lost_a_disk || doubted.is_some_and(recent);
+        let is_its_own = error.outcome_unknown();
+        let in_doubt =
+            is_its_own || self.upgraded || has_lost_a_disk || doubted.is_some_and(recent);
         ensure(in_doubt || !error.is(Reason::LaunchUnsettled), "a create waited for no launch")
     }
 
