@@ -1,4 +1,4 @@
-# A pool that names no id, and falls back when EC2 has no room. It uses the Secrets of pool.yaml, and
+# A pool that names no id, and falls back when EC2 has no capacity. It uses the Secrets of pool.yaml, and
 # works as it stands on the mock cloud.
 apiVersion: vmdriver.internal/v1alpha1
 kind: MachinePool
