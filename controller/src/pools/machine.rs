@@ -80,7 +80,7 @@ impl Machines {
 
     async fn keep(&self, record: &mut Record<'_, Machine>) -> kube::Result<()> {
         if !has_finalizer(&record.owner) {
-            // In this order, so that `is_new` holds wherever the controller is killed.
+            // The status comes first: a Machine with the finalizer and no status is taken for a restored one.
             record.save().await?;
             record.set_finalizer(true).await?;
         }
@@ -113,7 +113,7 @@ impl Machines {
         let nodes = self.nodes_of(record);
         let node = nodes.first().map(|node| node.report());
         record.observe(Observation::NodeReported { node, startup_timeout });
-        // The VM died at launch, and the next one must wait like any retry.
+        // If the provider id is gone, the VM died at launch. The next launch waits like any retry.
         if record.status.provider_id().is_none() {
             let launch = self.launch(&record.owner);
             lifecycle::postpone_create(record, launch, retry_after).await?;
@@ -173,11 +173,11 @@ impl Machines {
         let now = self.services.server.clock.now();
         let mut siblings = self.machines.find(&MachineTerm::Pool(Key::beside(machine, pool)));
         siblings.retain(|sibling| {
-            let is_doomed = sibling.vm_status().is_some_and(|status| {
+            let will_be_replaced = sibling.vm_status().is_some_and(|status| {
                 status.core.needs_replacement() || status.ending(now).is_some()
             });
             let is_outdated = sibling.provider_id().is_some() && !sibling.has_vm_of(&wanted);
-            !(is_deleting(&**sibling) || is_doomed || is_outdated)
+            !(is_deleting(&**sibling) || will_be_replaced || is_outdated)
         });
         siblings
     }

@@ -124,7 +124,7 @@ async fn a_pod_that_tolerates_the_cordon_is_evicted_once_within_its_budget_and_n
     let refused = evictions(&world, "pod");
     let took = world
         .until("its removal", |world| {
-            // Its successor lands on the same Node.
+            // Its replacement lands on the same Node.
             if world.api.get("pods", "pod").is_none() {
                 world.add("pods", "pod", json!({ "spec": spec }));
             }

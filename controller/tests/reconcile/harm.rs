@@ -134,10 +134,11 @@ async fn an_orphan_is_drained_before_it_is_deleted() {
 #[tokio::test(start_paused = true)]
 async fn an_edit_that_changes_no_vm_replaces_none() {
     let mut world = World::new().await;
-    world.add_pool(2, json!({}));
+    world.add_pool(2, json!({ "drainTimeoutSeconds": 600 }));
     let names = world.until_pool_is_ready(2).await;
     world.add_secret("aws-2", key(ready::SECRET));
     for edit in [
+        json!({ "drainTimeoutSeconds": null }),
         json!({ "vm": { "sourceDestCheck": true, "market": { "type": "on-demand" } } }),
         json!({ "credentialsSecretRef": { "name": "aws-2" } }),
         json!({ "region": ready::REGION }),
@@ -147,6 +148,7 @@ async fn an_edit_that_changes_no_vm_replaces_none() {
         world.throughout(20, "the machines stay", |world| world.names() == names).await;
         for machine in world.api.list("machines") {
             assert_eq!(condition(&machine, "UpToDate")["status"], "True");
+            assert!(machine["spec"]["drainTimeoutSeconds"].is_null());
             let secret = &world.pool()["spec"]["template"]["spec"]["credentialsSecretRef"];
             assert_eq!(machine["spec"]["credentialsSecretRef"], *secret);
         }

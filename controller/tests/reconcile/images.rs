@@ -1,4 +1,4 @@
-//! A pool that looks its image up keeps to what it found, until it is asked to move on.
+//! A pool that looks its image up pins what it found, until it is asked to update.
 
 use serde_json::{Value, json};
 use vmdriver::testkit::mock::{Resource, ready};
@@ -121,7 +121,7 @@ async fn the_first_machine_that_a_restore_brings_back_does_not_decide_the_image(
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_no_image_for_a_successor_only_a_surplus_machine_goes() {
+async fn with_no_image_for_a_replacement_only_a_surplus_machine_goes() {
     let mut world = World::new().await;
     world.add_pool(3, json!({}));
     world.edit_pool(json!({ "maxUnavailable": 1 }));

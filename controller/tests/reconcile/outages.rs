@@ -65,7 +65,7 @@ async fn an_outage_of_the_cluster_stops_the_repair_of_pools_of_one() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_vm_that_was_condemned_before_an_outage_is_kept_during_it_unless_a_person_deleted_it() {
+async fn a_vm_that_was_replaced_before_an_outage_is_kept_during_it_unless_a_person_deleted_it() {
     let mut world = World::new().await;
     world.add_pool(3, json!({ "nodeUnhealthyTimeoutSeconds": 30 }));
     let names = world.until_pool_is_ready(3).await;

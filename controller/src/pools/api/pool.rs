@@ -30,7 +30,11 @@ pub const BLOCKED: &str = "Blocked";
 /// How many machines to keep, and what they are to be.
 #[derive(Clone, Debug, PartialEq, CustomResource, Serialize, Deserialize, KubeSchema)]
 #[kube(group = "vmdriver.internal", version = "v1alpha1", kind = "MachinePool", namespaced)]
-#[kube(status = "MachinePoolStatus", category = "vmdriver", doc = "A number of like Machines.")]
+#[kube(
+    status = "MachinePoolStatus",
+    category = "vmdriver",
+    doc = "A number of Machines from one template."
+)]
 #[kube(scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.replicas"))]
 #[kube(validation = Rule::new("size(self.metadata.name) <= 63")
     .message("the name labels the pool's machines, so it can have at most 63 characters"))]
@@ -168,10 +172,10 @@ pub struct PoolImages {
 pub struct Backoff {
     /// How many rounds there have been, with no quiet hour between them.
     pub rounds: u32,
-    /// When the first was. Only a machine that was made since can be a replacement.
+    /// When the first round was. Only a machine that was made since can be a replacement.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_time: Option<Timestamp>,
-    /// When the latest was.
+    /// When the latest round was.
     pub last_time: Timestamp,
 }
 

@@ -62,7 +62,7 @@ pub enum Treatment {
     AwaitEnd,
     /// It asks with this annotation or label not to be evicted, and is waited for.
     Protect(&'static str),
-    /// It tolerates the cordon, so its successor may land on the same Node. It is evicted just before
+    /// It tolerates the cordon, so its replacement may land on the same Node. It is evicted just before
     /// the VM ends, which still respects its budget, and is not waited for.
     EvictAtTheEnd,
 }

@@ -46,8 +46,8 @@ impl VmIdentity {
         let may_be_reused = self.terms.contains(&host(&node.name_any()))
             && matches!(node.provider(), "" | "k3s" | "rke2");
         // A dead VM's address and host name go to another VM, whose Node would be in service.
-        let is_successors = !self.is_live && node.is_ready() && !node.is_cordoned();
-        (!is_older || may_be_reused) && !is_successors
+        let is_another_vms = !self.is_live && node.is_ready() && !node.is_cordoned();
+        (!is_older || may_be_reused) && !is_another_vms
     }
 }
 

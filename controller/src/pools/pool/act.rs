@@ -45,7 +45,7 @@ pub async fn act(view: &View, server: &ApiServer, metrics: &Metrics) -> kube::Re
         let note =
             format!("Adopting {} machines that have the pool's label and no owner", adoptees.len());
         announce(Event::normal(ControllerReason::MachinesAdopted, "Get", note)).await;
-        // Their new versions bring a reconcile, which does the rest.
+        // The changed machines wake the pool again, and it carries out its plan then.
         return Ok(active);
     }
 
@@ -151,7 +151,8 @@ async fn set_owner(
     )
 }
 
-/// A machine that has changed or gone brings another reconcile, and need not hold up the others.
+/// Ignores a conflict or a missing machine. The change wakes the pool again, and need not hold up the
+/// writes to other machines.
 fn done_unless_changed(outcome: kube::Result<Machine>) -> kube::Result<()> {
     match outcome {
         Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => Ok(()),

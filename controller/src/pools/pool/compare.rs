@@ -97,14 +97,16 @@ impl<'a> Template<'a> {
                 let reach = if moves { self.reach(machine, id, created) } else { Reach::Yes };
                 (!self.launched(machine) || matches!(reach, Reach::No), reach)
             }
-            // A VM that may exist can be found only where, and as whom, it was asked for.
+            // An unanswered create may have launched a VM, which only the machine's own region and
+            // credentials can find.
             None => (moves && core.is_some_and(|status| !status.creates.is_empty()), Reach::Yes),
         };
         let template = self.spec;
         let amended = match provider_id {
             _ if machine.spec == *template => None,
-            // Until the annotation is there, only the spec as it stands tells what was launched.
-            Some(_) => stored.map(|_| amend_with_vm(machine, template, outdated, &reach)),
+            // Until the VM is recorded in the annotation, only the spec says what was launched.
+            Some(_) if stored.is_none() => None,
+            Some(_) => Some(amend_with_vm(machine, template, outdated, &reach)),
             None if moves && (outdated || core.is_none_or(|it| it.pending_create.is_some())) => {
                 None
             }

@@ -75,7 +75,7 @@ impl LookUp {
 }
 
 impl Newest {
-    /// Whether it is the answer for the pool's template as that is now.
+    /// Whether it answers the look-up of the pool's current template.
     pub fn is_for(&self, pool: &MachinePool) -> bool {
         selector_digest(&pool.spec.template.spec).as_ref() == Some(&self.selector)
     }
@@ -88,7 +88,8 @@ impl Newest {
 /// The images to pin from now on: `None` for a template that does not look its image up, and
 /// none pinned while they are not known.
 ///
-/// `may_start` is false while machines may still turn up that say what the pool had pinned.
+/// Unless `may_start`, a pool with no pinned images pins none. It is paused, or its machines are still
+/// being restored and may name the images that it had.
 pub fn pin(
     pool: &MachinePool,
     machines: &[Arc<Machine>],

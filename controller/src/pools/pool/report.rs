@@ -181,13 +181,13 @@ fn show_images(view: &View, conditions: &mut Vec<Condition>) -> Option<Event> {
             None
         }
         Ok(_) if images.newer.is_empty() => {
-            let message = format!("the pool keeps to {}", list(&images.pinned));
+            let message = format!("the pool has pinned {}", list(&images.pinned));
             set(condition(true, ControllerReason::NewestImage.as_str(), &message), conditions);
             None
         }
         Ok(_) => {
             let (newer, pinned) = (list(&images.newer), list(&images.pinned));
-            let message = format!("the look-up now finds {newer}; the pool keeps to {pinned}");
+            let message = format!("the look-up now finds {newer}; the pool has pinned {pinned}");
             let reason = ControllerReason::NewerImageExists;
             let is_news = set(condition(false, reason.as_str(), &message), conditions);
             is_news.then(|| Event::normal(reason, "Get", message))
@@ -208,11 +208,7 @@ fn image_update(previous: &MachinePoolStatus, status: &MachinePoolStatus) -> Opt
     let is_news =
         !pinned.is_empty() && previous.images.as_ref().is_none_or(|it| it.pinned != *pinned);
     is_news.then(|| {
-        Event::normal(
-            ControllerReason::ImagePinned,
-            "Create",
-            format!("Keeping to {}", list(pinned)),
-        )
+        Event::normal(ControllerReason::ImagePinned, "Create", format!("Pinned {}", list(pinned)))
     })
 }
 

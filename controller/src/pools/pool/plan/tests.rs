@@ -59,16 +59,16 @@ fn scaling_down_leaves_the_zones_even() {
     let machine = |(age, zone)| MachineFacts { created: at(age), zone, ..ready() };
     let machines: Vec<_> = (0..).zip(zones).map(machine).collect();
     assert_eq!(plan(&goal(3, 1, 0), &machines, at(0)).delete, [3, 8, 2, 7, 5, 1]);
-    // In a rollout, the old machine that goes is from the zone that its successor came to.
+    // In a rollout, the old machine that goes is from the zone that its replacement was launched in.
     let rolling = [old(machines[0]), old(machines[4]), old(machines[8]), machines[5]];
     assert_eq!(plan(&goal(3, 1, 0), &rolling, at(0)).delete, [1]);
 }
 
 #[test]
 fn a_machine_that_aws_is_about_to_end_is_replaced_whatever_the_limits() {
-    let doomed = MachineFacts { ends_at: Some(at(120)), ..ready() };
+    let ending = MachineFacts { ends_at: Some(at(120)), ..ready() };
     let next =
-        plan(&goal(3, 0, 1), &[doomed, old(doomed), MachineFacts { held: true, ..doomed }], at(0));
+        plan(&goal(3, 0, 1), &[ending, old(ending), MachineFacts { held: true, ..ending }], at(0));
     assert_eq!((next.create, replaced(&next)), (3, vec![0, 1]));
 }
 
@@ -110,8 +110,8 @@ fn replacement_backs_off_while_new_machines_fail() {
         goal.backoff = due.backoff;
     }
 
-    let veteran = MachineFacts { joined: Some(at(0)), ..stuck(now + 1) };
-    let due = plan(&goal, &[veteran], at(now + 31));
+    let proven = MachineFacts { joined: Some(at(0)), ..stuck(now + 1) };
+    let due = plan(&goal, &[proven], at(now + 31));
     assert_eq!((replaced(&due), due.backoff), (vec![0], goal.backoff));
     assert_eq!(plan(&goal, &[ready()], at(now + 3600)).backoff, None);
 }
