@@ -27,6 +27,7 @@ const TIMEOUT: Duration = Duration::from_mins(1);
 /// A change this recent may have come between the controller's read and its write.
 const RACE: Duration = Duration::from_secs(5);
 const EVENTS_PER_STORM: usize = 24;
+const LONGEST_FAULT: Duration = Duration::from_secs(400);
 const TIME_TO_RECOVER: Duration = Duration::from_mins(30);
 
 /// A fault that lasts for a while.
@@ -79,10 +80,19 @@ impl Storm {
         storm.note("the faults stop".to_owned());
         storm.faults.values_mut().for_each(|end| *end = Instant::now());
         storm.remove_pods(|_| true);
+        storm.recover().await;
+
+        // A rollout or a scale-down may have removed the broken VMs, so this one tests repair itself.
+        storm.break_a_vm();
+        storm.update_nodes();
+        storm.recover().await;
+    }
+
+    async fn recover(&mut self) {
         let deadline = Instant::now() + TIME_TO_RECOVER;
-        while !storm.is_whole() {
-            storm.require(Instant::now() < deadline, "4: the pool is not whole again");
-            storm.pass_a_second().await;
+        while !self.is_whole() {
+            self.require(Instant::now() < deadline, "4: the pool is not whole again");
+            self.pass_a_second().await;
         }
     }
 
@@ -122,7 +132,13 @@ impl Storm {
             0..=1 => self.begin(Fault::Outage),
             2..=3 => self.begin(Fault::NoNodeJoins),
             4..=5 => self.begin(Fault::NodeWatchStalls),
-            6..=7 => self.begin(Fault::TerminationsDenied),
+            6 => self.begin(Fault::TerminationsDenied),
+            // VMs pile up only if these three coincide, which chance alone rarely brings about.
+            7 => {
+                self.begin_for(Fault::TerminationsDenied, LONGEST_FAULT);
+                self.begin_for(Fault::NoNodeJoins, LONGEST_FAULT);
+                self.edit_template();
+            }
             8 => {
                 let denials = [("GET", "nodes"), ("PATCH", "nodes"), ("POST", "pods")];
                 let (method, resource) = self.rng.choice(denials).unwrap();
@@ -141,11 +157,7 @@ impl Storm {
                 self.world.edit_pool(json!({ "replicas": self.size }));
                 self.note(format!("scaled to {}", self.size));
             }
-            14..=15 => {
-                let version = self.rng.u8(..3).to_string();
-                self.world.edit_template(json!({ "vm": { "tags": { "version": version } } }));
-                self.note(format!("template {version}"));
-            }
+            14..=15 => self.edit_template(),
             16..=17 => self.guard_a_pod(),
             _ => {
                 let seconds = self.rng.choice([-660, 0, 660]).unwrap();
@@ -157,8 +169,19 @@ impl Storm {
         self.update_nodes();
     }
 
+    /// There are few versions, so some edits undo a rollout.
+    fn edit_template(&mut self) {
+        let version = self.rng.u8(..3).to_string();
+        self.world.edit_template(json!({ "vm": { "tags": { "version": version } } }));
+        self.note(format!("template {version}"));
+    }
+
     fn begin(&mut self, fault: Fault) {
-        let lasts = Duration::from_secs(self.rng.u64(20..400));
+        let lasts = Duration::from_secs(self.rng.u64(20..LONGEST_FAULT.as_secs()));
+        self.begin_for(fault, lasts);
+    }
+
+    fn begin_for(&mut self, fault: Fault, lasts: Duration) {
         self.note(format!("{fault:?} for {lasts:?}"));
         self.set(&fault, true);
         self.faults.insert(fault, Instant::now() + lasts);
