@@ -156,7 +156,9 @@ def test_the_driver_acts_on_any_cluster_only_if_asked():
     assert driver_variables(CONTROLLER)[name] == {"configMapKeyRef": {"name": "vmdriver", "key": "cluster"}}
     assert driver_variables(DRIVER)[name] == "prod"
     assert name not in driver_variables(CONTROLLER | {"driver": {"allowClusters": ["*"]}})
-    assert name not in driver_variables(DRIVER | {"driver": {"tlsSecret": "tls", "args": ["--allow-cluster=a"]}})
+    assert name not in driver_variables(
+        DRIVER | {"driver": {"tlsSecret": "tls", "args": ["--allow-cluster=a"]}}
+    )
 
 
 @pytest.mark.parametrize("mode", ["controller", "cluster-api"])

@@ -100,7 +100,7 @@ def test_the_api_server_is_reached_through_https_proxy_unless_no_proxy_names_it(
     threading.Thread(target=proxy.serve_forever, daemon=True).start()
     world.processes.callback(proxy.shutdown)
     url = f"http://127.0.0.1:{proxy.server_address[1]}"
-    world.pod.start_driver(AWS_ENDPOINT_URL=world.cloud.url)
+    world.start_driver()
 
     world.start_controller(HTTPS_PROXY=url, NO_PROXY="example.com,127.0.0.0/8")
     world.add_machine("direct")
@@ -112,6 +112,21 @@ def test_the_api_server_is_reached_through_https_proxy_unless_no_proxy_names_it(
     world.add_machine("proxied")
     world.until("proxied", "reason", "NodeReady")
     assert set(tunnels) == {api_server}
+
+
+def test_unrelated_secrets_are_not_kept_in_memory(world):
+    # `kubectl apply` copies a Secret's data into an annotation, so the metadata is as large as the data.
+    text = "x" * 200_000
+    for n in range(400):
+        world.kube.create(
+            "Secret", f"other-{n}", metadata={"annotations": {"copy": text}}, stringData={"a": text}
+        )
+    world.processes.callback(world.kube.delete, "secrets?fieldSelector=metadata.name!=aws")
+    world.start()
+    world.add_machine("a")
+    world.until("a", "reason", "NodeReady")
+    # Either copy of the Secrets would take 76 MiB.
+    assert world.processes.memory_mib("controller", "RssAnon") < 60
 
 
 def test_launches_that_hang_do_not_delay_the_status_of_other_machines(world):

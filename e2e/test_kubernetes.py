@@ -215,6 +215,18 @@ def test_secrets_that_are_deleted_with_their_machines_stay_until_the_vms_are_gon
     assert [vm["state"] for vm in world.cloud.vms()] == ["terminated"] * 2
 
 
+def test_a_controller_that_loses_its_permissions_is_not_ready_until_it_has_them_again(world):
+    world.denied_in = {world.kube.namespace}
+    world.start()
+    controller = world.pod.metrics_server("controller")
+    eventually("readiness", lambda: controller.status("/readyz") == 200)
+    rules = world.kube.get(f"roles/{CONTROLLER}")["rules"]
+    world.kube.patch(f"roles/{CONTROLLER}", rules=[rule for rule in rules if "leases" in rule["resources"]])
+    eventually("the loss of readiness", lambda: controller.status("/readyz") == 503)
+    world.kube.patch(f"roles/{CONTROLLER}", rules=rules)
+    eventually("readiness again", lambda: controller.status("/readyz") == 200)
+
+
 def test_the_controller_uses_every_permission_and_a_deleted_namespace_ends_its_vms(world):
     """The machines are in a namespace apart from the controller's, with the rights of deploy's example."""
     here = world.kube.namespace

@@ -212,7 +212,7 @@ class Demo:
 
 
 class TestWithIpv6Only:
-    """The life of one installation. The last two tests leave it unfit for the others."""
+    """The life of one installation. From the test of the dashboard on, the tests leave it unfit for the earlier ones."""
 
     family = 6
 
@@ -313,6 +313,17 @@ class TestWithIpv6Only:
         while faults := list(query_faults(scrape(leader, 9090) + scrape(leader, 9091))):
             assert time.monotonic() < end, "\n".join(faults)
             time.sleep(1)
+
+    def test_an_uninstall_is_refused_while_machines_exist_and_a_rollback_keeps_the_release(self, demo):
+        done = helm(demo.home, "uninstall", "vmdriver")
+        assert done.returncode != 0 and "vmdriver-delete-machines-first" in done.stderr
+        assert "still exists" in demo.home.kubectl("logs", "job/vmdriver-delete-machines-first")
+        assert len(rolled_out(demo.home, CONTROLLER)) == 2
+
+        revision = json.loads(helm(demo.home, "status", "vmdriver", "--output=json").stdout)["version"]
+        done = helm(demo.home, "rollback", "vmdriver", str(revision))
+        assert done.returncode == 0, done.stderr
+        install(demo.home, demo.values, CONTROLLER)
 
     def test_an_uninstall_leaves_no_vm_and_keeps_the_crds(self, demo):
         demo.kube.kubectl("delete", "namespace", demo.kube.namespace, "--timeout=180s")

@@ -43,11 +43,10 @@ def measure(server: ApiServer, machines: int) -> Cost:
         process = Path(f"/proc/{processes.running['controller'].pid}")
         # The first number is the thread's time on a CPU, in nanoseconds.
         cpu = sum(int(thread.read_text().split()[0]) for thread in process.glob("task/*/schedstat")) / 1e9
-        peak_kib = int((process / "status").read_text().split("VmHWM:")[1].split()[0])
         asked = map(permission_of, world.requests()[earlier:])
         writes = Counter(f"{verb} {it}" for it, verb in asked if verb not in ("get", "list", "watch"))
         calls = sum(sum(outcomes.values()) for outcomes in world.cloud.send("GET", "counts").values())
-        return Cost(machines, cpu, peak_kib / 1024, writes, calls)
+        return Cost(machines, cpu, processes.memory_mib("controller", "VmHWM"), writes, calls)
 
 
 def within_limit(name: str, value: float, limit: float) -> bool:

@@ -62,8 +62,12 @@ class World:
         self.start_again()
 
     def start_again(self) -> None:
-        self.pod.start_driver(*self.driver_flags, AWS_ENDPOINT_URL=self.cloud.url)
+        self.start_driver()
         self.start_controller()
+
+    def start_driver(self) -> None:
+        variables = {"AWS_ENDPOINT_URL": self.cloud.url, "VMDRIVER_ALLOW_CLUSTER": CLUSTER}
+        self.pod.start_driver(*self.driver_flags, **variables)
 
     def start_controller(self, *flags: str, name: str = "controller", **variables: str) -> None:
         variables |= {"VMDRIVER_NAMESPACE": self.kube.namespace, "VMDRIVER_CLUSTER": CLUSTER}

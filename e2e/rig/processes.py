@@ -58,6 +58,11 @@ class Processes(ExitStack):
         self.running[name].terminate()
         return self.running.pop(name).wait(60)
 
+    def memory_mib(self, name: str, figure: str) -> float:
+        """A figure of Linux's /proc/PID/status, such as "VmHWM"."""
+        status = Path(f"/proc/{self.running[name].pid}/status").read_text()
+        return int(status.split(f"{figure}:")[1].split()[0]) / 1024
+
     def log(self, name: str) -> str:
         path = self.folder / f"{name}.log"
         return path.read_text(errors="replace") if path.exists() else ""
