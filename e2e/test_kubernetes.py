@@ -137,7 +137,11 @@ def test_a_disruption_budget_holds_a_rollout_until_it_allows_the_eviction(world)
     world.until(old, "reason", "DrainBlocked")
     message = condition(world.machine(old), "Drained")["message"]
     assert "guarded" in message and "budget db" in message
-    assert at(world.kube.get(f"nodes/{vm['id']}"), "spec.unschedulable")
+    eventually("the pool to show it", lambda: at(world.pool(), "status.reason") == "DrainBlocked")
+    node = world.kube.get(f"nodes/{vm['id']}")
+    assert node["spec"]["unschedulable"]
+    assert "vmdriver.internal/to-be-replaced" in [taint["key"] for taint in node["spec"]["taints"]]
+    assert "node.kubernetes.io/exclude-from-external-load-balancers" in node["metadata"]["labels"]
     assert world.kube.names("pods") == ["agent", "guarded"]
     throughout("the old VM lives", lambda: len(world.cloud.live_vms()) == 2, 5)
 
@@ -145,6 +149,19 @@ def test_a_disruption_budget_holds_a_rollout_until_it_allows_the_eviction(world)
     world.until_pool_is_ready(1)
     assert world.kube.names("pods") == ["agent"] and vm["id"] not in world.kube.names("nodes")
     assert [vm["instance_type"] for vm in world.cloud.live_vms()] == ["m5.xlarge"]
+
+
+@pytest.mark.parametrize("guarded", [0, 1])
+def test_a_scale_down_spares_the_node_whose_pod_a_budget_guards(world, guarded):
+    world.start()
+    world.add_pool(2)
+    world.until_pool_is_ready(2)
+    nodes = world.kube.names("nodes")
+    add_guarded_pod(world, nodes[guarded])
+    world.add_pod("free", nodes[1 - guarded])
+    world.scale(1)
+    world.until_pool_is_ready(1)
+    assert [vm["id"] for vm in world.cloud.live_vms()] == [nodes[guarded]]
 
 
 def test_a_drain_timeout_that_is_set_later_ends_a_blocked_drain(world):
