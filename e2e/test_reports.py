@@ -14,7 +14,6 @@ WRONG_KEY = {"secretAccessKey": "not-the-secret-key"}
 
 
 def test_wrong_credentials_show_on_create_and_on_delete_without_flicker(world):
-    history = world.kube.record("machines")
     world.kube.patch("secrets/aws", stringData=WRONG_KEY)
     world.start("--permanent-retry=1s")
     world.add_pool(1)
@@ -22,13 +21,18 @@ def test_wrong_credentials_show_on_create_and_on_delete_without_flicker(world):
 
     def fails_and_is_retried(operation):
         status = world.until(name, "lastFailure.operation", operation)
+        history = world.kube.record("machines")
         assert status["lastFailure"]["cloudCode"] == "AuthFailure" and status["lastFailure"]["requestID"]
         assert status["lastOperation"]["type"] == operation
         assert "AuthFailure" in status["lastOperation"]["description"]
         eventually("failedMachines", lambda: world.listed("failedMachines", "operation") == [operation])
         assert world.listed("failedMachines", "name") == [name]
         calls = world.cloud.calls("DescribeInstances")
-        eventually("retries", lambda: world.cloud.calls("DescribeInstances") >= calls + 4)
+        eventually(
+            "retries", lambda: world.cloud.calls("DescribeInstances") >= calls + 4 and len(history) >= 3
+        )
+        shown = [version["status"]["lastOperation"] for version in history]
+        assert {(last["state"], last.get("errorCode")) for last in shown} == {("Failed", "UNAUTHORIZED")}
 
     fails_and_is_retried("Create")
     row = world.kube.table("machines")[name]
@@ -36,13 +40,14 @@ def test_wrong_credentials_show_on_create_and_on_delete_without_flicker(world):
     remedy = at(world.machine(name), "status.lastFailure.remedy")
     assert remedy in world.kube.kubectl("describe", "machine", name)
 
+    # Only a machine that has a VM needs the key to be deleted.
+    world.kube.patch("secrets/aws", stringData=KEY)
+    world.until_pool_is_ready(1)
+    world.kube.patch("secrets/aws", stringData=WRONG_KEY)
+    eventually("the key to fail", lambda: world.listed("failedMachines", "code") == ["UNAUTHORIZED"])
     world.scale(0)
     fails_and_is_retried("Delete")
-    states = [
-        (at(it, "status.lastOperation.state"), at(it, "status.lastOperation.errorCode")) for it in history
-    ]
-    since_the_failure = states[states.index(("Failed", "UNAUTHORIZED")) :]
-    assert len(since_the_failure) > 4 and set(since_the_failure) == {("Failed", "UNAUTHORIZED")}
+    assert len(world.cloud.live_vms()) == 1
 
     world.kube.patch("secrets/aws", stringData=KEY)
     world.until_gone(name)

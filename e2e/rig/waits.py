@@ -13,7 +13,8 @@ def eventually(what: str, check: Callable[[], T | None], seconds: float = 180) -
     """Repeats the check until its result is truthy, and returns that result."""
     end = time.monotonic() + seconds
     while not (found := check()):
-        assert time.monotonic() < end, f"gave up after {seconds}s waiting for {what}"
+        if time.monotonic() > end:
+            raise AssertionError(f"gave up after {seconds}s waiting for {what}")
         time.sleep(0.3)
     return found
 
