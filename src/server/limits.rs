@@ -176,9 +176,10 @@ async fn read_request(
         message = message::unpack(&message, &mut share)?;
     }
     // tonic refuses any other compression without decoding the message.
-    let survey = match message::is_compressed(&message) {
-        true => Survey::default(),
-        false => Survey::of(&message[message::PREFIX..], &v1::descriptor(&rpc.request_type()))?,
+    let survey = if message::is_compressed(&message) {
+        Survey::default()
+    } else {
+        Survey::of(&message[message::PREFIX..], &v1::descriptor(&rpc.request_type()))?
     };
     share.grow(survey.extra_bytes())?;
     Ok((Request::from_parts(head, message.into()), share, survey))

@@ -91,14 +91,15 @@ fn is_unhealthy(member: &Member<'_>) -> bool {
 
 fn repair_allowed(unhealthy: usize, limit: u32, moment: Moment) -> Condition {
     let allowed = unhealthy <= limit as usize;
-    let (reason, message) = match allowed {
-        true => (FewUnhealthy, format!("{unhealthy} unhealthy, and the limit is {limit}")),
-        false => (
+    let (reason, message) = if allowed {
+        (FewUnhealthy, format!("{unhealthy} unhealthy, and the limit is {limit}"))
+    } else {
+        (
             TooManyUnhealthy,
             format!(
                 "{unhealthy} unhealthy, over the limit of {limit}: none is replaced for its Node's health"
             ),
-        ),
+        )
     };
     Condition::new(REPAIR_ALLOWED, allowed, reason, message, moment)
 }

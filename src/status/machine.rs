@@ -248,9 +248,10 @@ impl Update<'_> {
     fn deleted(&mut self, gone: bool) {
         self.status.deleting = true;
         self.clear_failure(Operation::Delete);
-        let (state, vm_state, description) = match gone {
-            true => (Successful, VmState::Terminated, "Deleted the VM"),
-            false => (Processing, VmState::Terminating, "Waiting for the VM to terminate"),
+        let (state, vm_state, description) = if gone {
+            (Successful, VmState::Terminated, "Deleted the VM")
+        } else {
+            (Processing, VmState::Terminating, "Waiting for the VM to terminate")
         };
         self.status.vm_state = self.status.provider_id.as_ref().map(|_| vm_state);
         self.set_operation(Operation::Delete, state, None, description);

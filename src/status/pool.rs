@@ -154,15 +154,10 @@ impl Rules {
             conditions: previous.conditions.clone(),
         };
         let conditions = [
-            match deleting {
-                true => Condition::new(
-                    "Available",
-                    false,
-                    Deleting,
-                    "the pool is being deleted",
-                    moment,
-                ),
-                false => available(pool, status.ready_replicas, moment),
+            if deleting {
+                Condition::new("Available", false, Deleting, "the pool is being deleted", moment)
+            } else {
+                available(pool, status.ready_replicas, moment)
             },
             machines_ready(&members, pool.desired.saturating_sub(status.replicas), moment),
             rolling_out(count(|m| !m.up_to_date), moment),

@@ -105,9 +105,8 @@ fn capacity(shapes: &[Shape]) -> BTreeMap<String, String> {
         ("memory", least(&|shape| shape.memory_mib), "Mi"),
     ];
     for (maker, resource) in GPU_RESOURCES {
-        let gpus = |shape: &Shape| match shape.gpu_manufacturer.eq_ignore_ascii_case(maker) {
-            true => shape.gpus.into(),
-            false => 0,
+        let gpus = |shape: &Shape| {
+            if shape.gpu_manufacturer.eq_ignore_ascii_case(maker) { shape.gpus.into() } else { 0 }
         };
         amounts.push((resource, least(&gpus), ""));
     }

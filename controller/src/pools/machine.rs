@@ -47,9 +47,10 @@ impl Machines {
         if machine.annotations().contains_key(RETRY_ANNOTATION) {
             self.retry(&mut record).await?;
         }
-        match is_deleting(&*machine) {
-            true => self.delete(&mut record).await?,
-            false => self.keep(&mut record).await?,
+        if is_deleting(&*machine) {
+            self.delete(&mut record).await?
+        } else {
+            self.keep(&mut record).await?
         }
         Ok(record.come_back_in())
     }

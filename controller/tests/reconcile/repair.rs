@@ -22,11 +22,10 @@ use crate::{
 };
 
 fn set_ready(world: &World, machine: &str, ready: bool) {
-    let condition = match ready {
-        true => json!({ "type": "Ready", "status": "True" }),
-        false => {
-            json!({ "type": "Ready", "status": "False", "reason": "KubeletNotReady", "message": "cni plugin not initialized" })
-        }
+    let condition = if ready {
+        json!({ "type": "Ready", "status": "True" })
+    } else {
+        json!({ "type": "Ready", "status": "False", "reason": "KubeletNotReady", "message": "cni plugin not initialized" })
     };
     world.patch("nodes", &world.vm_id(machine), json!({ "status": { "conditions": [condition] } }));
 }

@@ -49,10 +49,7 @@ fn as_printed(text: &str) -> String {
     let is_one_string = text.contains(r"\r\n")
         || text.contains("\"Output\":")
         || text.matches(r"\n").count() > text.lines().count();
-    match is_one_string {
-        true => lines::unescaped(&text.replace(r"\r", r"\n")),
-        false => text.into_owned(),
-    }
+    if is_one_string { lines::unescaped(&text.replace(r"\r", r"\n")) } else { text.into_owned() }
 }
 
 /// Whether `text` has a code of AWS's or a reason of the driver's, which says more than any phrase.

@@ -29,7 +29,7 @@ fn machine() {
         });
         let spec = step["observe"]["createStarted"]["spec"].as_str();
         let calls = spec.is_some() || step["observe"].get("deleteStarted").is_some();
-        let last_create = next.status.last_create_time(spec).filter(|_| calls);
+        let last_create = if calls { next.status.last_create_time(spec) } else { None };
         let got = json!({
             "patch": patch(status, &next.status),
             "events": events.collect::<Vec<_>>(),

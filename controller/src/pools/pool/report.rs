@@ -120,7 +120,8 @@ fn show_blocked(view: &View, status: &mut PoolStatus) -> Option<Event> {
     let shows_outage = status.repair_allowed_since().is_none();
     let blocked = drains.chain(kept).find(|&(_, reason, _)| {
         let is_progress = reason == Draining || reason == WaitingForVolumes;
-        !is_progress && !(shows_outage && reason == TooManyUnhealthy)
+        let is_shown_already = shows_outage && reason == TooManyUnhealthy;
+        !is_progress && !is_shown_already
     });
 
     let (reason, message) = match blocked {

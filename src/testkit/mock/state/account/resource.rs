@@ -40,6 +40,7 @@ macro_rules! resources {
         /// Anything that can be added to the account.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
+        #[allow(clippy::large_enum_variant)] // A test adds a few, and boxes would clutter it.
         pub enum Resource {
             $($(#[$doc])* $kind($kind),)*
         }
