@@ -137,7 +137,11 @@ def test_a_disruption_budget_holds_a_rollout_until_it_allows_the_eviction(world)
     world.until(old, "reason", "DrainBlocked")
     message = condition(world.machine(old), "Drained")["message"]
     assert "guarded" in message and "budget db" in message
-    assert at(world.kube.get(f"nodes/{vm['id']}"), "spec.unschedulable")
+    eventually("the pool to show it", lambda: at(world.pool(), "status.reason") == "DrainBlocked")
+    node = world.kube.get(f"nodes/{vm['id']}")
+    assert node["spec"]["unschedulable"]
+    assert "vmdriver.internal/to-be-replaced" in [taint["key"] for taint in node["spec"]["taints"]]
+    assert "node.kubernetes.io/exclude-from-external-load-balancers" in node["metadata"]["labels"]
     assert world.kube.names("pods") == ["agent", "guarded"]
     throughout("the old VM lives", lambda: len(world.cloud.live_vms()) == 2, 5)
 
@@ -145,6 +149,19 @@ def test_a_disruption_budget_holds_a_rollout_until_it_allows_the_eviction(world)
     world.until_pool_is_ready(1)
     assert world.kube.names("pods") == ["agent"] and vm["id"] not in world.kube.names("nodes")
     assert [vm["instance_type"] for vm in world.cloud.live_vms()] == ["m5.xlarge"]
+
+
+@pytest.mark.parametrize("guarded", [0, 1])
+def test_a_scale_down_spares_the_node_whose_pod_a_budget_guards(world, guarded):
+    world.start()
+    world.add_pool(2)
+    world.until_pool_is_ready(2)
+    nodes = world.kube.names("nodes")
+    add_guarded_pod(world, nodes[guarded])
+    world.add_pod("free", nodes[1 - guarded])
+    world.scale(1)
+    world.until_pool_is_ready(1)
+    assert [vm["id"] for vm in world.cloud.live_vms()] == [nodes[guarded]]
 
 
 def test_a_drain_timeout_that_is_set_later_ends_a_blocked_drain(world):
@@ -213,6 +230,18 @@ def test_secrets_that_are_deleted_with_their_machines_stay_until_the_vms_are_gon
     resources = "machines", "machinepools", "secrets"
     eventually("everything to go", lambda: not any(map(world.kube.items, resources)))
     assert [vm["state"] for vm in world.cloud.vms()] == ["terminated"] * 2
+
+
+def test_a_controller_that_loses_its_permissions_is_not_ready_until_it_has_them_again(world):
+    world.denied_in = {world.kube.namespace}
+    world.start()
+    controller = world.pod.metrics_server("controller")
+    eventually("readiness", lambda: controller.status("/readyz") == 200)
+    rules = world.kube.get(f"roles/{CONTROLLER}")["rules"]
+    world.kube.patch(f"roles/{CONTROLLER}", rules=[rule for rule in rules if "leases" in rule["resources"]])
+    eventually("the loss of readiness", lambda: controller.status("/readyz") == 503)
+    world.kube.patch(f"roles/{CONTROLLER}", rules=rules)
+    eventually("readiness again", lambda: controller.status("/readyz") == 200)
 
 
 def test_the_controller_uses_every_permission_and_a_deleted_namespace_ends_its_vms(world):
