@@ -69,7 +69,7 @@ func TestNoneOfTenVmsIsDoubledOrLeftWhenEverythingIsKilledAndTheUserDataChanges(
 	deleted, kept := names[0], names[1:]
 	must(t, s.machines().Delete(t.Context(), deleted, metav1.DeleteOptions{}))
 	s.awaitMachine(deleted, func(m *v1alpha1.Machine) bool {
-		return m.Status.LastOperation.Type == v1alpha1.MachineOperationDelete && isUnsettled(m)
+		return m.Status.LastOperation.Type == v1alpha1.MachineOperationDelete && m.Status.LastOperation.State == v1alpha1.MachineStateFailed
 	})
 	for id := range launched {
 		s.Control(t, "POST", "vms/"+instanceID(id), `"reveal"`, nil)

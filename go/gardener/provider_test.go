@@ -43,7 +43,8 @@ func TestLifeOfAMachine(t *testing.T) {
 	must(t, c.delete())
 	c.wantLive()
 	wantCode(t, c.status(), codes.FailedPrecondition, "is terminated")
-	c.machine.Spec.ProviderID = "aws:///us-east-1/i-0123456789abcdef0" // One that EC2 has forgotten.
+	// Much later, EC2 has forgotten the VM and the provider its create.
+	c.machine.Spec.ProviderID, c.provider = "aws:///us-east-1/i-0123456789abcdef0", gardener.NewProvider(c.Client)
 	wantCode(t, c.status(), codes.FailedPrecondition, "is terminated")
 	c.machine.DeletionTimestamp = new(metav1.Now())
 	wantCode(t, c.status(), codes.NotFound, "")
