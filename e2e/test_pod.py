@@ -168,6 +168,8 @@ class Demo:
             "demo": {"enabled": True, "drainNodes": True},
             "machineNamespace": "machines",
             "controller": {"args": ["--replace-after=1s"]},
+            # A create that a kill cuts short before its launch holds the next one back for this long.
+            "driver": {"args": ["--visibility-window=90s"]},
         }
         assert len(install(self.home, self.values, CONTROLLER)) == 2
         self.cloud = MockCloud(f"http://{address(ready_pod(self.home, f'{CONTROLLER}-mock-0'), 4566)}")
@@ -269,7 +271,8 @@ class TestWithIpv6Only:
 
     def test_an_upgrade_replaces_both_pods_and_no_machine(self, demo):
         before, old = demo.settled(), rolled_out(demo.home, CONTROLLER)
-        new = install(demo.home, demo.values | {"driver": {"args": ["--log-format=json"]}}, CONTROLLER)
+        demo.values["driver"]["args"].append("--log-format=json")
+        new = install(demo.home, demo.values, CONTROLLER)
         assert not set(map(name_of, old)) & set(map(name_of, new))
         # Once the new leader has made a machine, it has had its chance to replace the others.
         eventually("a new leader", lambda: demo.holder() in map(name_of, new))

@@ -79,7 +79,8 @@ def test_a_corrected_secret_clears_the_failure_at_once_and_the_pool_remembers_it
 
 def test_a_mistyped_profile_is_one_series_of_warnings_and_is_cured_without_a_delete(world):
     history = world.kube.record("machines")
-    world.start("--permanent-retry=1s", driver_flags=("--dependency-grace=4s",))
+    # If the kill below cuts a create short, the next one waits for the visibility window.
+    world.start("--permanent-retry=1s", driver_flags=("--dependency-grace=4s", "--visibility-window=30s"))
     world.add_pool(1, machine_spec({"instanceProfile": "nodez"}))
     (name,) = eventually("a machine", world.names)
     world.add_machine("alone", {"instanceProfile": "unmade"})
