@@ -2,8 +2,7 @@
 //!
 //! The rules are pure: they read no clock, draw no random number and do no I/O. A controller tells
 //! [`Rules::machine`] what it observed, writes the status if it changed, publishes the events and
-//! comes back after the delay. [`Rules::pool`] sums up a pool's machines, and [`next_choice`] says how
-//! a machine falls back when EC2 has no capacity.
+//! comes back after the delay. [`Rules::pool`] sums up a pool's machines.
 //!
 //! ```
 //! use vmdriver::status::{MachineStatus, Moment, Observation, Operation, Rules};
@@ -25,7 +24,6 @@
 //! # Ok::<(), jiff::Error>(())
 //! ```
 
-mod choice;
 mod condition;
 mod controls;
 mod failure;
@@ -41,9 +39,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{Error, v1::Vm};
-pub use choice::{
-    ChoiceStatus, NextChoice, RefusedChoice, StoredChoice, needs_candidates, next_choice,
-};
 pub use condition::{Condition, ConditionStatus};
 pub use controls::PoolControls;
 pub use node::NodeReport;
@@ -72,6 +67,8 @@ pub struct Rules {
 #[non_exhaustive]
 pub enum Observation<'a> {
     /// A create is about to be sent. The status must be written before it is.
+    ///
+    /// Read [`MachineStatus::last_create_time`] before this, and [`MachineStatus::start_time`] after.
     CreateStarted {
         /// Differs whenever the request's spec does, user data included: a hash, say.
         spec: &'a str,
@@ -135,15 +132,6 @@ pub enum Observation<'a> {
     Diagnosed {
         /// The first of the findings, or `None` if every check was made and found nothing.
         finding: Option<&'a Error>,
-    },
-    /// EC2 definitely had no capacity for the choice of the latest `CreateStarted`. Unlike `Failed`,
-    /// this answers the create without failing the machine, since [`next_choice`] decides what follows.
-    ChoiceRefused,
-    /// [`next_choice`] has no choice left. If the machine's last VM died at launch, the failure lasts
-    /// until a VM runs: EC2 may accept the next launch and end that VM too.
-    OutOfChoices {
-        /// The error that `next_choice` gave.
-        error: &'a Error,
     },
     /// As `Vm`, for a machine that is being deleted. A live VM is believed even if the status has it as
     /// terminated, since its Node would otherwise not be drained.

@@ -65,13 +65,18 @@ spec:
                               type: array
                           type: object
                         type: array
+                      ids:
+                        description: Only these images, such as one for each architecture.
+                        items:
+                          type: string
+                        type: array
                       name:
                         description: With EC2's wildcards.
                         type: string
                       owners:
                         description: >-
-                          Account ids, "self" or "amazon". Required without ssm_parameter, since anyone
-                          can publish an image under any name.
+                          Account ids, "self" or "amazon". Required for a search by name or filters,
+                          since anyone can publish an image under any name.
                         items:
                           type: string
                         type: array
@@ -408,86 +413,6 @@ spec:
                   - type
                   type: object
                 type: array
-              choice:
-                description: "For a spec with choices: the one that is in use, and those that had no capacity."
-                properties:
-                  current:
-                    description: The choice that creates are sent with.
-                    properties:
-                      image:
-                        description: The image's id.
-                        type: string
-                      instanceType:
-                        description: The instance type.
-                        type: string
-                      market:
-                        description: The market, such as `spot`.
-                        type: string
-                      securityGroups:
-                        description: The ids of the security groups that are added to the spec's.
-                        items:
-                          type: string
-                        type: array
-                      subnet:
-                        description: The subnet's id.
-                        type: string
-                      zone:
-                        description: The subnet's zone.
-                        type: string
-                    type: object
-                  diedOf:
-                    description: >-
-                      The capacity error that ended the current choice's VM at launch, until another
-                      is chosen.
-                    type: string
-                  madeFrom:
-                    description: A hash of the spec and the choices that these come from.
-                    type: string
-                  passedOver:
-                    description: >-
-                      A better choice that was not tried, since EC2 had just refused it to another
-                      machine.
-                    type: string
-                  refused:
-                    description: >-
-                      The choices that had no capacity in this round. A round ends when none is left
-                      to try.
-                    items:
-                      description: >-
-                        A choice that had no capacity. Its image and groups are left out, since
-                        capacity does not depend on them.
-                      properties:
-                        instanceType:
-                          description: The instance type.
-                          type: string
-                        market:
-                          description: The market.
-                          type: string
-                        reason:
-                          description: What it met, such as `InsufficientCapacity`.
-                          type: string
-                        retry:
-                          description: Whether that can pass with nobody acting.
-                          enum:
-                          - Retryable
-                          - Permanent
-                          type: string
-                        subnet:
-                          description: The subnet's id.
-                          type: string
-                        zone:
-                          description: The subnet's zone.
-                          type: string
-                      required:
-                      - instanceType
-                      - market
-                      - reason
-                      - retry
-                      - subnet
-                      - zone
-                      type: object
-                    type: array
-                type: object
               conditions:
                 description: "`Ready`, and those that others have set."
                 items:
@@ -823,6 +748,11 @@ spec:
                   - reason
                   type: object
                 type: array
+              passedOver:
+                description: "Why the VM is not the spec's first choice: the better ones, each with its cause."
+                items:
+                  type: string
+                type: array
               pendingCreate:
                 description: The create that has been started and not answered.
                 properties:
@@ -957,13 +887,18 @@ spec:
                                       type: array
                                   type: object
                                 type: array
+                              ids:
+                                description: Only these images, such as one for each architecture.
+                                items:
+                                  type: string
+                                type: array
                               name:
                                 description: With EC2's wildcards.
                                 type: string
                               owners:
                                 description: >-
-                                  Account ids, "self" or "amazon". Required without ssm_parameter, since anyone
-                                  can publish an image under any name.
+                                  Account ids, "self" or "amazon". Required for a search by name or filters,
+                                  since anyone can publish an image under any name.
                                 items:
                                   type: string
                                 type: array

@@ -190,8 +190,11 @@ controller_reasons! {
         "an object's status could not be read, and the controller builds it anew",
         "If it recurs, find out who else writes that status.";
     FellBack: Progress,
-        "EC2 had no capacity for an earlier choice, so the VM was launched with a later one",
+        "an earlier choice could not be launched, so the VM was launched with a later one",
         "Nothing, unless the first choice matters: the event says why it failed.";
+    ZoneAvoided: Progress,
+        "a Node did not join in a zone, or a VM died there at launch, so new machines go there last for half an hour",
+        "If it recurs, compare the routes and network ACLs of that zone's subnet with the others'.";
     NothingFound: Progress,
         "the Node is overdue, but neither the VM's console nor its status checks show a known cause",
         "Read the kubelet's log on the VM.";

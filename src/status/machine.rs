@@ -1,6 +1,6 @@
 //! What each observation does to a machine's status.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Condition, CreateRecord, Failure, MachineStatus, Moment, NodeReport, Observation, Operation,
@@ -20,7 +20,7 @@ use crate::{
     v1::{self, Vm},
 };
 
-/// Whichever spec comes next, the latest create with another spec is one of the last two.
+/// Two are enough to tell whether a create with another spec may have launched the machine's VM.
 const SPECS_KEPT: usize = 2;
 
 impl Rules {
@@ -51,8 +51,6 @@ impl Rules {
                 update.recalled(provider_id, provisioned_at);
             }
             Observation::Diagnosed { finding } => update.diagnosed(finding),
-            Observation::ChoiceRefused => update.status.pending_create = None,
-            Observation::OutOfChoices { error } => update.out_of_choices(error),
             Observation::VmToDelete(vm) => update.vm_to_delete(vm),
             Observation::DeleteStarted => update.delete_started(),
             Observation::Deleted { gone } => update.deleted(gone),
@@ -74,8 +72,11 @@ impl Update<'_> {
         self.keep_pending_create();
         // A create that carries a provider id launches nothing.
         if self.status.provider_id.is_none() {
-            let record = CreateRecord { spec: spec.to_owned(), started_at: self.moment.now };
-            self.status.pending_create = Some(record);
+            // The driver tells creates apart by their start, so each must start after the last.
+            let last = self.status.latest_create();
+            let earliest = last.and_then(|it| it.checked_add(SignedDuration::from_secs(1)).ok());
+            let started_at = earliest.map_or(self.moment.now, |it| it.max(self.moment.now));
+            self.status.pending_create = Some(CreateRecord { spec: spec.to_owned(), started_at });
         }
         if self.status.last_failure.is_none() {
             self.set_operation(Operation::Create, Processing, None, "Creating the VM");
@@ -130,10 +131,11 @@ impl Update<'_> {
 
     fn call_failed(&mut self, operation: Operation, error: &Error) {
         if operation == Operation::Create {
-            // Other errors name a VM too, such as one that belongs to someone else.
-            if error.outcome_unknown() || error.is(Reason::WaitTimedOut) {
+            if error.outcome_unknown() || error.vm().is_some() {
                 self.keep_pending_create();
-                self.adopt(error.metadata("provider_id").unwrap_or_default());
+            }
+            if let Some(vm) = error.vm() {
+                self.adopt(&vm.provider_id);
             }
             self.status.pending_create = None;
         }
@@ -148,16 +150,13 @@ impl Update<'_> {
             // A failed look-up must not hide what is known to be wrong.
             self.retry_after = Some(self.rules.max_backoff);
         } else {
-            // The VM died while the create waited for it.
-            let died = error.is_state_reason();
+            // A state reason means that the VM died while the create waited for it. After a death, a
+            // lack of capacity lasts until a VM runs: EC2 may accept the next launch and end it too.
+            let follows_a_death =
+                self.status.last_failure.as_ref().is_some_and(|f| f.died_at_launch);
+            let died = error.is_state_reason() || (error.is_capacity_error() && follows_a_death);
             self.fail(operation, error, operation == Operation::Create && died);
         }
-    }
-
-    fn out_of_choices(&mut self, error: &Error) {
-        self.keep_pending_create();
-        let follows_a_death = self.status.last_failure.as_ref().is_some_and(|f| f.died_at_launch);
-        self.fail(Operation::Create, error, follows_a_death);
     }
 
     fn vm_vanished(&mut self, error: &Error) {

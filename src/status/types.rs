@@ -258,21 +258,34 @@ impl MachineStatus {
     /// Whether the status was lost, and no create since can have launched anything. Any VM that
     /// the machine has is then from before the loss.
     pub fn was_lost(&self) -> bool {
-        self.creates.first().is_some_and(|latest| latest.spec == UNKNOWN_SPEC)
+        self.creates.first().is_some_and(CreateRecord::is_of_lost_status)
     }
 
-    /// The `last_create_time` for a create of `spec` or, with `None`, for a get or a delete.
-    pub fn last_create_time(&self, spec: Option<&str>) -> Option<prost_types::Timestamp> {
-        // A create with a provider id launches nothing, and looks for the VM as a get does.
-        let spec = if self.provider_id.is_some() { None } else { spec };
-        let records = self.creates.iter().chain(&self.pending_create);
-        let others = records.filter(|record| Some(record.spec.as_str()) != spec);
-        let seconds = others.map(|record| record.started_at.as_second()).max()?;
-        Some(prost_types::Timestamp { seconds, nanos: 0 })
+    /// The `last_create_time` for the next call: the start of the latest create that did not
+    /// definitely fail. For a create, read it before observing `CreateStarted`.
+    pub fn last_create_time(&self) -> Option<prost_types::Timestamp> {
+        self.latest_create().map(to_proto)
+    }
+
+    /// The `start_time` for the create that `CreateStarted` has just recorded. A create with a
+    /// provider id is not recorded, and needs none.
+    pub fn start_time(&self) -> Option<prost_types::Timestamp> {
+        self.pending_create.as_ref().map(|create| to_proto(create.started_at))
+    }
+
+    pub(super) fn latest_create(&self) -> Option<Timestamp> {
+        self.creates.iter().chain(&self.pending_create).map(|create| create.started_at).max()
     }
 
     pub(super) fn ready(&self) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == "Ready")
+    }
+}
+
+impl CreateRecord {
+    /// Whether it stands for the creates, if any, that a lost status had on record.
+    pub fn is_of_lost_status(&self) -> bool {
+        self.spec == UNKNOWN_SPEC
     }
 }
 
@@ -306,6 +319,10 @@ impl VmState {
     pub(super) fn is_dead(self) -> bool {
         matches!(self, Self::Terminating | Self::Terminated)
     }
+}
+
+fn to_proto(time: Timestamp) -> prost_types::Timestamp {
+    prost_types::Timestamp { seconds: time.as_second(), nanos: 0 }
 }
 
 fn is_false(value: &bool) -> bool {

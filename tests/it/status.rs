@@ -1,5 +1,4 @@
 //! The status rules: the vectors in testdata/status, and what must hold for any history.
 
-mod choice;
 mod properties;
 mod vectors;

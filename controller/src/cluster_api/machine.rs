@@ -26,7 +26,7 @@ use crate::{
         queue::RESYNC,
     },
     vm::{
-        lifecycle::{self, Deletion, Launch, Services, VmOwner},
+        lifecycle::{self, Deletion, Launch, Services, Siblings, VmOwner},
         metrics::MachineMetrics,
         watch::Lookup,
     },
@@ -103,7 +103,9 @@ impl Machines {
         if record.status.core.needs_create() && !is_deleting(&*owners.machine) {
             let launch = self.launch(&record.owner, owners).await;
             let machine_set = record.owner.machine_set();
-            lifecycle::create(record, launch, || self.siblings(machine_set.clone())).await?;
+            let siblings =
+                || Siblings { machines: self.siblings(machine_set.clone()), retried_at: None };
+            lifecycle::create(record, launch, siblings).await?;
         }
         Ok(())
     }

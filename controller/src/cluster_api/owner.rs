@@ -126,8 +126,16 @@ impl VmOwner for VmdriverMachine {
         patch
     }
 
+    /// Another template makes another MachineSet.
+    fn group(&self) -> String {
+        match self.machine_set() {
+            Some(machine_set) => format!("{}/{}", machine_set.namespace, machine_set.name),
+            None => self.uid().unwrap_or_default(),
+        }
+    }
+
     // Cluster API compares templates to tell which machines are out of date, so no digest is needed.
-    fn launch_digest(&self, _choice: Option<&v1::Choice>) -> String {
+    fn launch_digest(&self, _vm: Option<&v1::Vm>) -> String {
         String::new()
     }
 

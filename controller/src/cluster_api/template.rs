@@ -88,8 +88,12 @@ impl Templates {
         // A MachineDeployment can have lost all its machines, and their VMs can still run.
         self.services.accounts_to_search.add(account);
         let (spec, choices) = inheritance.complete(worker)?;
-        let request =
-            v1::ResolveSpecRequest { scope: Some(scope), spec: Some(spec), choices: Some(choices) };
+        let request = v1::ResolveSpecRequest {
+            scope: Some(scope),
+            spec: Some(spec),
+            choices: Some(choices),
+            ..Default::default()
+        };
         let candidates = driver.resolve_spec(request).await?.candidates;
         Ok(candidates.into_iter().filter_map(|candidate| candidate.shape).collect())
     }

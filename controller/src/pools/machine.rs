@@ -19,7 +19,7 @@ use crate::{
         queue::RESYNC,
     },
     vm::{
-        lifecycle::{self, Deletion, Launch, Record, Services, VmOwner},
+        lifecycle::{self, Deletion, Launch, Record, Services, Siblings, VmOwner},
         metrics::MachineMetrics,
     },
 };
@@ -97,7 +97,13 @@ impl Machines {
         if record.status.core.needs_create() {
             let launch = self.launch(&record.owner);
             let machine = record.owner.clone();
-            lifecycle::create(record, launch, || self.siblings(&machine)).await?;
+            let siblings = || Siblings {
+                machines: self.siblings(&machine),
+                retried_at: self
+                    .pool_of(&machine)
+                    .and_then(|pool| pool.status.as_ref()?.retried_at),
+            };
+            lifecycle::create(record, launch, siblings).await?;
         }
         Ok(())
     }

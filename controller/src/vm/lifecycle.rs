@@ -6,11 +6,11 @@
 //! is also stored outside the status, so that a restore from a backup loses none either.
 
 mod adopt;
-mod candidates;
-mod choose;
+mod choices;
 mod create;
 mod delete;
 mod diagnose;
+mod failing_zones;
 mod follow;
 mod outcome;
 mod owner;
@@ -18,15 +18,18 @@ mod record;
 mod schedule;
 mod services;
 mod slots;
+mod spread;
 mod stored_vm;
 
-pub use candidates::Images;
+pub use choices::{Images, with_pinned};
 pub use create::{Launch, create, postpone_create};
 pub use delete::{Deletion, Termination, finish_deletion, prepare_deletion};
 pub use diagnose::diagnose;
+pub use failing_zones::ZoneFailure;
 pub use follow::follow;
-pub use owner::{Choosing, VmOwner, VmStatus};
+pub use owner::{VmOwner, VmStatus};
 pub use record::Record;
 pub use schedule::{Schedule, Timer};
 pub use services::Services;
+pub use spread::Siblings;
 pub use stored_vm::StoredVm;

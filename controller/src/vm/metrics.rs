@@ -62,7 +62,7 @@ impl<K: Cached + VmOwner> Collector for MachineMetrics<K> {
             }
             if let Some(status) = machine.vm_status() {
                 let labels = |reason: &str| [pool.clone(), ("reason", reason.to_owned())];
-                let has_fallen_back = status.choice.has_fallen_back();
+                let has_fallen_back = !status.passed_over.is_empty();
                 fell_back.get_or_create(std::array::from_ref(&pool)).inc_by(has_fallen_back.into());
                 if let Some(finding) = &status.core.finding {
                     findings.get_or_create(&labels(&finding.reason)).inc();
@@ -79,7 +79,7 @@ impl<K: Cached + VmOwner> Collector for MachineMetrics<K> {
         encode(encoder, "machines", "Machines, by what their status says", &machines)?;
         let help = "Machines whose latest VM died before it ran";
         encode(encoder, "machines_died_at_launch", help, &died_at_launch)?;
-        let help = "Machines that a capacity error has kept from their first choice";
+        let help = "Machines whose VM is not their first choice";
         encode(encoder, "machines_fell_back", help, &fell_back)?;
         let help = "Machines whose Node is overdue for a known cause";
         encode(encoder, "machine_findings", help, &findings)?;

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use vmdriver::testkit::mock::{Capacity, Fault, Resource, Subnet, ready};
+use vmdriver::testkit::mock::{Capacity, Fault, InstanceType, Resource, Subnet, VmChange, ready};
 
 use crate::{
     restore::restore,
-    world::{World, condition},
+    world::{World, condition, node},
 };
 
-const NO_ROOM: &str = "InsufficientInstanceCapacity";
+const NO_CAPACITY: &str = "InsufficientInstanceCapacity";
 
 /// Two types in the one subnet of the usual spec.
 fn two_types() -> Value {
@@ -43,10 +43,10 @@ async fn a_machine_falls_back_with_no_failure_and_is_up_to_date() {
 
     let name = world.names().remove(0);
     let machine = world.machine(&name);
-    let choice = &machine["status"]["choice"];
-    assert_eq!(choice["current"]["instanceType"], "m5a.large");
-    assert_eq!(choice["current"]["market"], "on-demand");
-    assert_eq!(choice["refused"].as_array().unwrap().len(), 3);
+    let status = &machine["status"];
+    assert_eq!([&status["instanceType"], &status["market"]], ["m5a.large", "on-demand"]);
+    assert_eq!(status["passedOver"].as_array().unwrap().len(), 3, "{status}");
+    assert_eq!(status["passedOver"][2], "on-demand m5.large in us-east-1a (InsufficientCapacity)");
     assert_eq!(condition(&machine, "UpToDate")["status"], "True");
     assert_eq!(world.events(&name), ["FellBack"]);
     assert!(world.has_metric(r#"machines_fell_back{pool="pool"} 1"#));
@@ -92,43 +92,66 @@ async fn a_machine_that_skips_what_another_was_refused_has_fallen_back_too() {
         world.add_machine(name, spec);
         world.until_reason(name, "NodeReady").await;
     }
-    assert!(world.machine("skips")["status"]["choice"]["refused"].is_null());
     assert!(world.has_metric(r#"machines_fell_back{pool=""} 2"#));
     assert_eq!(world.notes("skips", "FellBack"), world.notes("refused", "FellBack"));
     assert!(world.events("content").is_empty());
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_hidden_vm_of_a_choice_that_was_refused_since_is_up_to_date_unless_the_spec_has_changed()
-{
-    for (tags, up_to_date) in [(json!(null), "True"), (json!({ "edited": "yes" }), "False")] {
+async fn a_hidden_vm_is_up_to_date_unless_the_spec_or_its_look_ups_have_changed() {
+    let in_zone_b = json!({ "subnets": { "filters": [{ "name": "availability-zone", "values": ["us-east-1b"] }] } });
+    for (edit, up_to_date) in [
+        (json!({}), "True"),
+        (json!({ "choices": { "instanceTypes": ["c6i.large", "m5.large"] } }), "True"),
+        (json!({ "vm": { "tags": { "edited": "yes" } } }), "False"),
+        (json!({ "choices": in_zone_b }), "False"),
+    ] {
         let mut world = World::new().await;
         world.cloud.configure(|settings| settings.hide_time = Duration::from_secs(60));
-        world.cloud.inject(Fault::delay("RunInstances", Duration::from_secs(10)).after_acting());
-        let mut spec = two_types();
-        spec["vm"]["sourceDestCheck"] = json!(false);
-        world.add_machine("a", spec);
+        world.cloud.set_capacity(Capacity::none().zone('b'));
+        world
+            .cloud
+            .inject(Fault::delay("RunInstances", Duration::from_secs(10)).after_acting().forever());
+        world.add_machine("a", three_zones());
         world.until("the launch", |world| !world.cloud.vms().is_empty()).await;
         world.stop();
         world.restart_driver().await;
-        world.cloud.inject(Fault::error("RunInstances", 500, NO_ROOM, "No room."));
+        world.cloud.clear_faults();
+        world.cloud.clear_capacity();
+        world.patch("machines", "a", json!({ "spec": edit }));
         world.start();
-        let waiting = world.until_reason("a", "LaunchUnsettled").await;
-        assert_eq!(waiting["choice"]["current"]["instanceType"], "m5a.large");
-        world.patch("machines", "a", json!({ "spec": { "vm": { "tags": tags } } }));
+        world.until_reason("a", "LaunchUnsettled").await;
 
-        let choice = world.until_reason("a", "NodeReady").await["choice"].take();
+        world.until_reason("a", "NodeReady").await;
         assert_eq!(world.cloud.vms().len(), 1);
-        assert_eq!(condition(&world.machine("a"), "UpToDate")["status"], up_to_date);
-        assert_eq!(choice["current"]["instanceType"] == "m5.large", up_to_date == "True");
-        assert!(choice["refused"].is_null(), "{choice}");
-        let is_finished = !world.cloud.vms()[0].interfaces[0].source_dest_check;
-        assert_eq!(is_finished, up_to_date == "True");
+        assert_eq!(condition(&world.machine("a"), "UpToDate")["status"], up_to_date, "{edit}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_choice_whose_outcome_is_unknown_is_kept_though_a_better_one_has_room_again() {
+async fn a_vm_whose_create_fails_after_the_launch_is_up_to_date_all_along() {
+    let mut world = World::new().await;
+    world.cloud.deny(ready::KEY_ID, "ModifyNetworkInterfaceAttribute");
+    world.cloud.set_capacity(Capacity::none().instance_type("m5.large"));
+    let mut spec = two_types();
+    spec["vm"]["sourceDestCheck"] = json!(false);
+    world.add_pool(1, spec);
+    let name = world.until_machines(1).await.remove(0);
+    let has_failed = |world: &World| world.machine(&name)["status"]["lastFailure"].is_object();
+    world.until("the failure", has_failed).await;
+    let is_kept = |world: &World| {
+        world.cloud.vms().len() == 1
+            && condition(&world.machine(&name), "UpToDate")["status"] == "True"
+    };
+    world.throughout(60, "it is kept", is_kept).await;
+
+    world.cloud.allow(ready::KEY_ID, "ModifyNetworkInterfaceAttribute");
+    world.until_pool_is_ready(1).await;
+    assert!(is_kept(&world) && !world.cloud.vms()[0].interfaces[0].source_dest_check);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_choice_whose_outcome_is_unknown_is_kept_though_a_better_one_has_capacity_again() {
     let mut world = World::new().await;
     world.cloud.configure(|settings| settings.hide_time = Duration::from_secs(220));
     world.cloud.set_capacity(Capacity::none().instance_type("m5.large"));
@@ -137,7 +160,6 @@ async fn a_choice_whose_outcome_is_unknown_is_kept_though_a_better_one_has_room_
     world.add_machine("a", two_types());
     world.until("the launch", |world| !world.cloud.vms().is_empty()).await;
     world.stop();
-    assert_eq!(world.machine("a")["status"]["choice"]["current"]["instanceType"], "m5a.large");
 
     // Long enough for the driver to forget the refusal.
     world.cloud.clear_capacity();
@@ -150,24 +172,24 @@ async fn a_choice_whose_outcome_is_unknown_is_kept_though_a_better_one_has_room_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_vm_that_dies_at_launch_for_lack_of_room_gives_way_to_the_next_choice() {
+async fn a_vm_that_dies_at_launch_for_lack_of_capacity_gives_way_to_the_next_choice() {
     let mut world = World::new().await;
-    let code = format!("Server.{NO_ROOM}");
+    let code = format!("Server.{NO_CAPACITY}");
     world.cloud.inject(Fault::kill(&code, &code).containing("m5.large").forever());
     world.add_machine("a", two_types());
     let ready = |world: &World| world.machine("a")["status"]["reason"] == "NodeReady";
     assert!(world.until("a second VM", ready).await < 25);
     let types: Vec<_> = world.cloud.vms().into_iter().map(|vm| vm.instance_type).collect();
     assert_eq!(types, ["m5.large", "m5a.large"]);
-    let refused = &world.machine("a")["status"]["choice"]["refused"];
-    assert_eq!(refused[0]["reason"], "InsufficientCapacity");
+    let passed_over = json!(["on-demand m5.large in us-east-1a (InsufficientCapacity)"]);
+    assert_eq!(world.machine("a")["status"]["passedOver"], passed_over);
 }
 
 #[tokio::test(start_paused = true)]
 async fn while_the_vms_of_all_choices_die_at_launch_the_failure_stands_and_the_wait_grows() {
     let mut world = World::new().await;
     world.cloud.configure(|settings| settings.start_time = Duration::from_secs(5));
-    let code = format!("Server.{NO_ROOM}");
+    let code = format!("Server.{NO_CAPACITY}");
     world.cloud.inject(Fault::kill(&code, &code).forever());
     world.add_machine("a", two_types());
     let since =
@@ -187,10 +209,9 @@ async fn a_failure_that_no_other_choice_would_cure_tries_no_other() {
     let mut spec = three_zones();
     spec["vm"]["instanceProfile"] = json!("mistyped");
     world.add_machine("a", spec);
-    let choice = world.until_reason("a", "InstanceProfileNotFound").await["choice"].take();
-    assert!(choice["current"].is_object() && choice["refused"].is_null(), "{choice}");
-    let kept = |world: &World| world.machine("a")["status"]["choice"] == choice;
-    world.throughout(60, "the choice is kept", kept).await;
+    world.until_reason("a", "InstanceProfileNotFound").await;
+    let launches = world.cloud.count("RunInstances");
+    assert!(launches < 6, "{launches} launches, as many as there are choices");
 
     world.patch(
         "machines",
@@ -202,14 +223,14 @@ async fn a_failure_that_no_other_choice_would_cure_tries_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_no_room_anywhere_all_machines_say_the_same_and_wait_for_room() {
+async fn with_no_capacity_anywhere_all_machines_say_the_same_and_wait_for_capacity() {
     let mut world = World::new().await;
     world.cloud.set_capacity(Capacity::none());
     world.add_pool(4, three_zones());
     world.until("all to fail", |world| world.pool()["status"]["failedReplicas"] == 4).await;
     let message = condition(&world.pool(), "MachinesReady")["message"].to_string();
     let all = "m5a.large in us-east-1a, us-east-1b, us-east-1c (InsufficientCapacity)";
-    assert!(message.contains("no choice has room") && message.contains(all), "{message}");
+    assert!(message.contains("no choice has capacity") && message.contains(all), "{message}");
     assert_eq!(world.machine(&world.names()[0])["status"]["lastFailure"]["field"], "spec.choices");
 
     let names = world.names();
@@ -222,7 +243,7 @@ async fn with_no_room_anywhere_all_machines_say_the_same_and_wait_for_room() {
 async fn a_hundred_machines_at_once_are_spread_evenly_and_so_is_what_is_left_of_them() {
     let mut world = World::new().await;
     world.cloud.configure(|settings| settings.latency = Duration::from_millis(300));
-    // No machine sees another's choice in the cache before it makes its own.
+    // No machine sees another's zone in the cache before it sends its own create.
     world.api.lag_watches("machines", Duration::from_secs(2));
     world.add_pool(99, three_zones());
     world.until_pool_is_ready(99).await;
@@ -234,11 +255,15 @@ async fn a_hundred_machines_at_once_are_spread_evenly_and_so_is_what_is_left_of_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_zone_that_had_no_room_is_filled_first_and_a_rollout_ends_even() {
+async fn a_zone_that_had_no_capacity_is_filled_first_and_a_rollout_ends_even() {
     let mut world = World::new().await;
     world.cloud.set_capacity(Capacity::none().zone('a'));
-    world.add_pool(4, three_zones());
-    world.until_pool_is_ready(4).await;
+    // Machines that are launched together cannot know where the others will fall back to.
+    world.add_pool(0, three_zones());
+    for replicas in 1..=4 {
+        world.edit_pool(json!({ "replicas": replicas }));
+        world.until_pool_is_ready(replicas).await;
+    }
     assert_eq!(vms_by_zone(&world), [0, 2, 2]);
 
     world.cloud.clear_capacity();
@@ -291,4 +316,104 @@ async fn zones_that_are_given_by_id_do_not_make_every_machine_outdated() {
     world.add_pool(1, spec);
     world.until_pool_is_ready(1).await;
     world.throughout(30, "it is kept", |world| world.cloud.vms().len() == 1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_order_of_types_outranks_an_even_spread() {
+    let mut world = World::new().await;
+    let g5 = InstanceType { zones: "ac".into(), ..InstanceType::new(ready::INSTANCE_TYPE_GPU) };
+    world.cloud.add(Resource::InstanceType(g5));
+    let mut spec = three_zones();
+    spec["choices"]["instanceTypes"] = json!([ready::INSTANCE_TYPE_GPU, "p5.48xlarge"]);
+    world.add_pool(6, spec.clone());
+    let names = world.until_pool_is_ready(6).await;
+    assert!(world.live_vms().iter().all(|vm| vm.instance_type == ready::INSTANCE_TYPE_GPU));
+    assert_eq!(vms_by_zone(&world), [3, 0, 3]);
+    assert!(names.iter().all(|name| world.events(name).is_empty()));
+
+    // A machine that has to take the later type says why.
+    spec["choices"]["zones"] = json!(["us-east-1b"]);
+    world.add_machine("b", spec);
+    let status = world.until_reason("b", "NodeReady").await;
+    let cause = "g5.xlarge is not offered in us-east-1b (InstanceTypeUnsupported)";
+    assert_eq!(status["passedOver"], json!([cause]));
+    let note = format!("Launched on-demand p5.48xlarge in us-east-1b. Passed over: {cause}");
+    assert_eq!(world.notes("b", "FellBack"), [note]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spot_vm_that_is_taken_back_is_replaced_elsewhere() {
+    let mut world = World::new().await;
+    let mut spec = three_zones();
+    spec["choices"]["markets"] = json!(["spot"]);
+    world.add_pool(3, spec);
+    let name = world.until_pool_is_ready(3).await.remove(0);
+    let taken = world.cloud.vm(&world.vm_id(&name)).unwrap();
+    let code = "Server.SpotInstanceTermination".to_owned();
+    world.cloud.change_vm(&taken.id, VmChange::Kill { message: code.clone(), code });
+    world.until_gone(&name).await;
+    let successor = world.until_pool_is_ready(3).await.remove(2);
+    assert!(world.live_vms().iter().all(|vm| vm.zone != taken.zone));
+    let cause = format!("spot m5.large in {} (InsufficientSpotCapacity)", taken.zone);
+    assert_eq!(world.machine(&successor)["status"]["passedOver"], json!([cause]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_zone_whose_nodes_never_join_is_avoided_and_tried_again_later() {
+    let mut world = World::new().await;
+    world.kubelet = |vm| (!vm.zone.ends_with('a')).then(|| node(vm));
+    let mut spec = three_zones();
+    spec["nodeStartupTimeoutSeconds"] = json!(60);
+    world.add_pool(3, spec);
+    let successor = world.until_pool_is_ready(3).await.remove(2);
+    assert_eq!((vms_by_zone(&world)[0], world.cloud.vms().len()), (0, 4));
+    let cause = "us-east-1a, where a new machine has failed (NodeStartupTimeout)";
+    assert_eq!(world.machine(&successor)["status"]["passedOver"], json!([cause]));
+    let shown = condition(&world.pool(), "AvoidingZones");
+    assert!(shown["message"].as_str().unwrap().ends_with(cause), "{shown}");
+    assert_eq!(world.notes("pool", "ZoneAvoided").len(), 1);
+
+    world.kubelet = |vm| Some(node(vm));
+    world.pass(1800).await;
+    assert!(condition(&world.pool(), "AvoidingZones").is_null());
+    world.edit_pool(json!({ "replicas": 4 }));
+    world.until_pool_is_ready(4).await;
+    assert_eq!(vms_by_zone(&world)[0], 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_zone_whose_vms_die_at_launch_is_avoided_until_a_retry() {
+    let mut world = World::new().await;
+    let code = "Server.InternalError";
+    world.cloud.inject(Fault::kill(code, code).containing(ready::SUBNET).forever());
+    world.add_pool(3, three_zones());
+    world.until_pool_is_ready(3).await;
+    assert_eq!((vms_by_zone(&world)[0], world.cloud.vms().len()), (0, 4));
+    assert_eq!(condition(&world.pool(), "AvoidingZones")["reason"], "ZoneAvoided");
+
+    world.cloud.clear_faults();
+    let retry = json!({ "metadata": { "annotations": { "vmdriver.internal/retry": "now" } } });
+    world.patch("machinepools", "pool", retry);
+    world.pass(5).await;
+    world.edit_pool(json!({ "replicas": 4 }));
+    world.until_pool_is_ready(4).await;
+    assert_eq!(vms_by_zone(&world)[0], 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_that_is_restored_without_its_annotation_is_in_its_own_subnet() {
+    let mut world = World::new().await;
+    world.cloud.set_capacity(Capacity::none().zone('a'));
+    let listing = |ids: &[&str]| json!({ "vm": { "subnet": null }, "choices": { "subnets": { "ids": ids } } });
+    world.add_machine("a", listing(&[ready::SUBNET, ready::SUBNET_B]));
+    world.until_reason("a", "NodeReady").await;
+    let machines = world.take("machines");
+    restore(&world, "machines", &machines, |metadata| metadata["annotations"] = json!({}));
+    world.start();
+    world.until_reason("a", "NodeReady").await;
+    for (subnet, up_to_date) in [(ready::SUBNET_B, "True"), (ready::SUBNET, "False")] {
+        world.patch("machines", "a", json!({ "spec": listing(&[subnet]) }));
+        world.pass(5).await;
+        assert_eq!(condition(&world.machine("a"), "UpToDate")["status"], up_to_date);
+    }
 }

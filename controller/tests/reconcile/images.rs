@@ -227,3 +227,35 @@ async fn pinned_images_keep_the_order_of_types_and_are_named_when_none_can_be_us
     let failure = world.until_reason("misfit", "ImageIncompatible").await["lastFailure"].take();
     assert_eq!(failure["field"], "spec.pinnedImages");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_whose_pinned_image_is_gone_says_so_and_uses_the_other_architecture() {
+    let mut world = World::new().await;
+    let image = json!({ "name": ready::IMAGE_NAME, "owners": ["self"] });
+    let choices = json!({ "image": image, "instanceTypes": ["m5.large", "m6g.large"] });
+    world.add_pool(1, json!({ "vm": { "image": null, "instanceType": null }, "choices": choices }));
+    world.until_pool_is_ready(1).await;
+    assert!(world.cloud.remove(ready::IMAGE));
+    world.edit_pool(json!({ "replicas": 2 }));
+    let names = world.until_pool_is_ready(2).await;
+    assert_eq!(images(&world), [ready::IMAGE, ready::IMAGE_ARM]);
+    assert!(world.notes(&names[1], "FellBack")[0].contains("(ImageNotFound)"));
+
+    let shown = |world: &World| condition(&world.pool(), "ImageUpToDate");
+    world.until("the news", |world| shown(world)["reason"] == "ImageNotFound").await;
+    assert!(shown(&world)["message"].as_str().unwrap().contains(ready::IMAGE));
+    assert_eq!((world.notes("pool", "ImageNotFound").len(), world.names()), (1, names));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_lists_its_images_replaces_only_the_machines_of_one_that_it_drops() {
+    let mut world = World::new().await;
+    let listing =
+        |ids: &[&str]| json!({ "vm": { "image": null }, "choices": { "image": { "ids": ids } } });
+    world.add_pool(1, listing(&[ready::IMAGE_OLD]));
+    let names = world.until_pool_is_ready(1).await;
+    world.edit_template(listing(&[ready::IMAGE_ARM, ready::IMAGE_OLD]));
+    world.throughout(30, "it stays", |world| world.names() == names).await;
+    world.edit_template(listing(&[ready::IMAGE_ARM, ready::IMAGE]));
+    world.until("the rollout", |world| images(world) == [ready::IMAGE]).await;
+}

@@ -171,9 +171,7 @@ async fn a_create_that_was_sent_without_the_tag_is_repeated_without_it() {
     let untagged = pending(&world).as_str().unwrap().strip_prefix("tagged-").unwrap().to_owned();
     world.patch("machines", "a", json!({ "status": { "pendingCreate": { "spec": untagged } } }));
     world.start();
-    // With another token, it would have to wait for the visibility window.
-    let ready = |world: &World| world.machine("a")["status"]["reason"] == "NodeReady";
-    assert!(world.until("its Node", ready).await < 60);
+    world.until_reason("a", "NodeReady").await;
     assert!(!world.live_vms()[0].tags.contains_key(cluster_uid::TAG));
 }
 

@@ -1,10 +1,11 @@
 //! The objects that earlier releases stored still open, and keep their VMs.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, time::Duration};
 
 use regex::Regex;
 use serde_json::{Value, json};
 use vmdriver::{client::Client, testkit::mock::ready, v1};
+use vmdriver_controller::runtime::clock::in_whole_seconds;
 
 use crate::{
     api_server::{NAMESPACE, text},
@@ -76,7 +77,7 @@ async fn launch(world: &World, object: &Value) -> String {
     let created = tokio::spawn(async move { driver.create_vm(request).await });
     // Short sleeps keep the paused clock from jumping to the call's deadline.
     while !created.is_finished() {
-        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        tokio::time::sleep(Duration::from_millis(20)).await;
     }
     created.await.unwrap().unwrap().vm.unwrap().provider_id
 }
@@ -165,4 +166,63 @@ async fn an_upgrade_of_the_provider_replaces_no_machine() {
     world.delete("vmdrivermachines", "plain");
     world.until("its end", |world| world.api.get("vmdrivermachines", "plain").is_none()).await;
     assert!(world.live_vms().iter().all(|vm| vm.name() != "plain"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_that_was_left_in_the_middle_of_a_fallback_keeps_its_hidden_vm() {
+    let mut world = World::new().await;
+    world.stop();
+    world.cloud.configure(|settings| settings.hide_time = Duration::from_secs(90));
+    let vm = json!({ "instanceType": null, "subnet": null, "sourceDestCheck": false });
+    let subnets = json!({ "ids": [ready::SUBNET, ready::SUBNET_B] });
+    let choices = json!({ "instanceTypes": ["m5.large", "m5a.large"], "subnets": subnets });
+    world.add_machine("a", json!({ "vm": vm, "choices": choices }));
+
+    // The second stored format, after m5.large was refused and a create of m5a.large was sent.
+    let now = in_whole_seconds(world.clock.now());
+    let current = json!({ "image": ready::IMAGE, "instanceType": "m5a.large", "market": "on-demand", "subnet": ready::SUBNET_B, "zone": "us-east-1b" });
+    let refused = json!({ "instanceType": "m5.large", "market": "on-demand", "reason": "InsufficientCapacity", "retry": "Retryable", "subnet": ready::SUBNET_B, "zone": "us-east-1b" });
+    let status = json!({
+        "choice": { "current": current, "madeFrom": "5d1c0e1f6a7b8c9d", "refused": [refused] },
+        "conditions": [{ "type": "Ready", "status": "False", "reason": "Creating", "message": "there is no VM yet", "lastTransitionTime": now }],
+        "pendingCreate": { "spec": "0a1b2c3d4e5f6071", "startedAt": now },
+    });
+    let metadata = json!({ "finalizers": ["vmdriver.internal/vms"] });
+    world.patch("machines", "a", json!({ "metadata": metadata, "status": status }));
+    let request = v1::CreateVmRequest {
+        scope: Some(v1::Scope {
+            cluster: "demo".to_owned(),
+            tags: [("vmdriver.internal/namespace".to_owned(), NAMESPACE.to_owned())].into(),
+            ..Default::default()
+        }),
+        name: "a".to_owned(),
+        uid: text(&world.machine("a")["metadata"]["uid"]).to_owned(),
+        spec: Some(v1::VmSpec {
+            image: ready::IMAGE.to_owned(),
+            instance_type: "m5a.large".to_owned(),
+            subnet: ready::SUBNET_B.to_owned(),
+            market: Some(v1::Market { r#type: "on-demand".to_owned(), ..Default::default() }),
+            source_dest_check: Some(false),
+            user_data: b"join".to_vec(),
+            ..Default::default()
+        }),
+        ..Default::default()
+    };
+    // That release's driver was killed before the step that follows the launch.
+    world.cloud.deny(ready::KEY_ID, "ModifyNetworkInterfaceAttribute");
+    let driver = Client::connect_lazy(&world.driver.url()).unwrap();
+    let cut_short = tokio::spawn(async move { driver.create_vm(request).await });
+    world.until("the launch", |world| !world.cloud.vms().is_empty()).await;
+    cut_short.abort();
+    world.pass(2).await;
+    assert!(world.cloud.vms()[0].interfaces[0].source_dest_check);
+    world.cloud.allow(ready::KEY_ID, "ModifyNetworkInterfaceAttribute");
+
+    world.restart_driver().await;
+    world.start();
+    world.until_reason("a", "LaunchUnsettled").await;
+    assert_eq!(world.until_reason("a", "NodeReady").await["instanceType"], "m5a.large");
+    assert_eq!(condition(&world.machine("a"), "UpToDate")["status"], "True");
+    assert_eq!(world.cloud.vms().len(), 1);
+    assert!(!world.cloud.vms()[0].interfaces[0].source_dest_check);
 }

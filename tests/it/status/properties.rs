@@ -91,14 +91,12 @@ fn last_create_time_is_that_of_the_latest_create_that_may_have_launched() {
     for seed in 0..300 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut status = MachineStatus::default();
-        let mut may_have_launched = Vec::new();
+        let mut may_have_launched = None;
         for second in 1..20 {
             let moment = Moment::at(Timestamp::from_second(second).unwrap());
             let spec = rng.choice(["a", "b", "c", "d"]).unwrap();
             status = rules.machine(&status, Observation::CreateStarted { spec }, moment).status;
-            let other = may_have_launched.iter().rev().find(|(sent, _)| *sent != spec);
-            let told = status.last_create_time(Some(spec)).map(|time| time.seconds);
-            assert_eq!(told, other.map(|&(_, second)| second), "seed {seed}");
+            assert_eq!(status.start_time().map(|time| time.seconds), Some(second), "seed {seed}");
 
             // With no answer at all, the controller has crashed.
             let answer = rng.choice([None, Some(&refused), Some(&unknown)]).unwrap();
@@ -107,10 +105,10 @@ fn last_create_time_is_that_of_the_latest_create_that_may_have_launched() {
                 status = rules.machine(&status, failed, moment).status;
             }
             if answer.is_none_or(Error::outcome_unknown) {
-                may_have_launched.push((spec, second));
+                may_have_launched = Some(second);
             }
-            let told = status.last_create_time(None).map(|time| time.seconds);
-            assert_eq!(told, may_have_launched.last().map(|&(_, second)| second), "seed {seed}");
+            let told = status.last_create_time().map(|time| time.seconds);
+            assert_eq!(told, may_have_launched, "seed {seed}");
         }
     }
 }

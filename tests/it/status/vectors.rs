@@ -27,9 +27,9 @@ fn machine() {
                 "firstSeen": event.first_seen, "count": event.count,
             })
         });
-        let spec = step["observe"]["createStarted"]["spec"].as_str();
-        let calls = spec.is_some() || step["observe"].get("deleteStarted").is_some();
-        let last_create = if calls { next.status.last_create_time(spec) } else { None };
+        let starts = |call: &str| step["observe"].get(call).is_some();
+        let calls = starts("createStarted") || starts("deleteStarted");
+        let last_create = if calls { status.last_create_time() } else { None };
         let got = json!({
             "patch": patch(status, &next.status),
             "events": events.collect::<Vec<_>>(),
@@ -86,7 +86,7 @@ fn pool() {
 }
 
 /// `take` gets the status, what the previous step gave, and the step.
-pub fn run<S: DeserializeOwned>(file: &str, take: impl Fn(&mut S, &Value, &Value) -> Value) {
+fn run<S: DeserializeOwned>(file: &str, take: impl Fn(&mut S, &Value, &Value) -> Value) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/status").join(file);
     let mut cases: Vec<Value> = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     assert!(!cases.is_empty());
@@ -146,10 +146,6 @@ fn observe(status: &MachineStatus, observation: &Value, moment: Moment) -> Step 
             let finding = value.get("error").map(|it| message::<v1::Error>("Error", it).into());
             apply(Observation::Diagnosed { finding: finding.as_ref() })
         }
-        "choiceRefused" => apply(Observation::ChoiceRefused),
-        "outOfChoices" => apply(Observation::OutOfChoices {
-            error: &Error::from(message::<v1::Error>("Error", &value["error"])),
-        }),
         "vmToDelete" => apply(Observation::VmToDelete(&message("Vm", value))),
         "deleteStarted" => apply(Observation::DeleteStarted),
         "deleted" => apply(Observation::Deleted { gone: parse(&value["gone"]) }),
@@ -174,18 +170,18 @@ fn moment(step: &Value) -> Moment {
     }
 }
 
-pub fn parse<T: DeserializeOwned>(value: &Value) -> T {
+fn parse<T: DeserializeOwned>(value: &Value) -> T {
     T::deserialize(value).unwrap()
 }
 
-pub fn message<T: prost::Message + Default>(name: &str, value: &Value) -> T {
+fn message<T: prost::Message + Default>(name: &str, value: &Value) -> T {
     static CONTRACT: LazyLock<DescriptorPool> =
         LazyLock::new(|| DescriptorPool::decode(v1::FILE_DESCRIPTOR_SET).unwrap());
     let descriptor = CONTRACT.get_message_by_name(&format!("vmdriver.v1.{name}")).unwrap();
     DynamicMessage::deserialize(descriptor, value).unwrap().transcode_to().unwrap()
 }
 
-pub fn patch<T: Serialize>(old: &T, new: &T) -> Value {
+fn patch<T: Serialize>(old: &T, new: &T) -> Value {
     fn between(old: &Value, new: &Value) -> Value {
         let (Some(before), Some(after)) = (old.as_object(), new.as_object()) else {
             return new.clone();

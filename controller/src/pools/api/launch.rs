@@ -6,7 +6,7 @@ use vmdriver::{Error, v1};
 
 use super::machine::MachineSpec;
 use crate::{
-    runtime::digest::digest,
+    runtime::{api_server::Key, digest::digest},
     vm::{
         details::VmDetails,
         spec::{Choices, canonical},
@@ -33,7 +33,12 @@ pub struct Wanted<'a> {
 
 impl MachineSpec {
     pub fn wanted(&self) -> Result<Wanted<'_>, Error> {
-        let choices = self.choices()?.unwrap_or_default();
+        let mut choices = self.choices()?.unwrap_or_default();
+        // The order of image ids means nothing.
+        if let Some(image) = &mut choices.image {
+            image.ids.sort();
+            image.ids.dedup();
+        }
         Ok(Wanted { spec: self, vm: self.vm.to_proto()?, choices })
     }
 
@@ -46,8 +51,14 @@ impl MachineSpec {
     ///
     /// Region and credentials are left out. Two spellings can mean one account, and only the driver
     /// can tell whether they do.
-    pub fn launch_digest(&self, choice: Option<&v1::Choice>) -> String {
-        self.digest(&choice.cloned().unwrap_or_default(), Format::Current)
+    pub fn launch_digest(&self, vm: Option<&v1::Vm>) -> String {
+        let choice = self.wanted().ok().zip(vm).map(|(wanted, vm)| wanted.choice_of(vm));
+        self.digest(&choice.unwrap_or_default(), Format::Current)
+    }
+
+    /// The group of the pool's machines that have this spec. After an edit, they avoid no zone.
+    pub fn group_in(&self, pool: &Key) -> String {
+        format!("{}/{}/{}", pool.namespace, pool.name, self.literal_digest())
     }
 
     /// The launch digest of a VM that this spec launched before the driver had defaults of its own.
@@ -104,7 +115,16 @@ impl Wanted<'_> {
         if !zones.is_empty() && vm.zone.as_ref().is_some_and(|zone| !zones.contains(zone)) {
             return false;
         }
-        let images = self.pinned_images();
+        let images = self.listed_images();
+        let may_be_in = |listed: &[String], shown: &Option<String>| {
+            listed.is_empty() || shown.as_ref().is_none_or(|shown| listed.contains(shown))
+        };
+        // If a create fails after its launch, the digest leaves the choice open.
+        if launched_from == self.digest(&v1::Choice::default(), Format::Current) {
+            return may_be_in(&images, &vm.image)
+                && may_be_in(instance_types, &vm.instance_type)
+                && may_be_in(markets, &vm.market);
+        }
         let images = fitting(&images, vm.image.as_ref());
         let types = fitting(instance_types, vm.instance_type.as_ref());
         let markets = fitting(markets, vm.market.as_ref());
@@ -136,22 +156,38 @@ impl Wanted<'_> {
         };
         let market = self.vm.market.as_ref().map(|market| market.r#type.as_str());
         let market = market.filter(|market| !market.is_empty()).unwrap_or(ON_DEMAND);
-        let images = self.pinned_images();
+        let images = self.listed_images();
         // A look-up or a reference to an image may have given any id.
         let any_image = images.is_empty() && !self.vm.image.starts_with("ami-");
         let fits = (any_image || allowed(&images, &self.vm.image, &vm.image))
             && allowed(&self.choices.instance_types, &self.vm.instance_type, &vm.instance_type)
             && allowed(&self.choices.markets, market, &vm.market);
-        let choice = v1::Choice {
+        // The VM's age is not known, so it may lack what the driver's defaults give.
+        fits.then(|| self.digest(&self.choice_of(vm), Format::BeforeDefaults))
+    }
+
+    /// The image that the spec looks up, in one spelling.
+    pub fn image_look_up(&self) -> Option<&v1::ImageSelector> {
+        self.choices.image.as_ref()
+    }
+
+    fn choice_of(&self, vm: &v1::Vm) -> v1::Choice {
+        // A VM shows only the subnet of its first interface. If the spec fixes that one, the VM does not
+        // show which subnet was chosen for the others, and any listed one stands in.
+        let interfaces = canonical(self.vm.clone()).network_interfaces;
+        let first_is_open = interfaces.first().is_some_and(takes_chosen_subnet);
+        let subnet = if first_is_open && !vm.subnet.is_empty() {
+            vm.subnet.clone()
+        } else {
+            self.listed_subnets().first().cloned().unwrap_or_default()
+        };
+        v1::Choice {
             image: vm.image.clone(),
             instance_type: vm.instance_type.clone(),
             market: vm.market.clone(),
-            // A VM does not show its subnet.
-            subnet: self.listed_subnets().first().cloned().unwrap_or_default(),
+            subnet,
             ..v1::Choice::default()
-        };
-        // The VM's age is not known, so it may lack what the driver's defaults give.
-        fits.then(|| self.digest(&choice, Format::BeforeDefaults))
+        }
     }
 
     /// Hashes the spec as if `vm` had named the values that `choice` took from the lists. So a list can
@@ -164,7 +200,7 @@ impl Wanted<'_> {
         if !self.listed_zones().is_empty() {
             look_ups.zones.clear();
         }
-        if !self.pinned_images().is_empty() {
+        if !self.listed_images().is_empty() {
             (vm.image, look_ups.image) = (choice.image.clone(), None);
         }
         if !self.choices.instance_types.is_empty() {
@@ -181,7 +217,7 @@ impl Wanted<'_> {
         if !self.listed_subnets().is_empty() {
             look_ups.subnets = None;
             let interfaces = vm.network_interfaces.iter_mut();
-            for interface in interfaces.filter(|it| it.subnet.is_empty() && it.id.is_empty()) {
+            for interface in interfaces.filter(|it| takes_chosen_subnet(it)) {
                 interface.subnet = choice.subnet.clone();
             }
         }
@@ -192,12 +228,15 @@ impl Wanted<'_> {
         }
     }
 
-    /// Pinned images replace the result of a look-up, so a spec with no look-up has none.
-    fn pinned_images(&self) -> Vec<String> {
-        if self.choices.image.is_none() {
-            return Vec::new();
+    /// The pinned images, or else the look-up's ids if it is nothing but a list of them. Pinned images
+    /// replace the result of a look-up, so a spec with no look-up has none.
+    fn listed_images(&self) -> Vec<String> {
+        let Some(look_up) = &self.choices.image else { return Vec::new() };
+        if !self.spec.pinned_images.is_empty() {
+            return self.spec.pinned_images.values().cloned().collect();
         }
-        self.spec.pinned_images.values().cloned().collect()
+        let only_ids = v1::ImageSelector { ids: look_up.ids.clone(), ..Default::default() };
+        if *look_up == only_ids { only_ids.ids } else { Vec::new() }
     }
 
     /// The zones, unless one is given by an id such as `use1-az1`. A VM shows only its zone's name, so
@@ -229,6 +268,10 @@ impl Format {
             _ => canonical(vm),
         }
     }
+}
+
+fn takes_chosen_subnet(interface: &v1::NetworkInterface) -> bool {
+    interface.subnet.is_empty() && interface.id.is_empty()
 }
 
 /// The `listed` values to try for a VM that shows `shown`. An empty list gives one empty value,
@@ -314,6 +357,30 @@ mod tests {
         // An earlier VM stays until the spec asks for encryption in so many words.
         let on = json!({ "blockDevices": [{ "encrypted": true }] });
         assert!(allows(&json!({}), earlier) && !allows(&on, earlier) && allows(&on, &today));
+    }
+
+    #[test]
+    fn a_list_of_image_ids_allows_the_vms_of_each_in_any_order() {
+        let listing = |ids: &[&str]| {
+            edited(json!({ "vm": { "image": null }, "choices": { "image": { "ids": ids } } }))
+        };
+        let allows = |ids: &[&str]| {
+            listing(ids).wanted().unwrap().allows(&with_vm(&json!({})), &VmDetails::default())
+        };
+        assert!(allows(&["ami-2", "ami-1"]) && !allows(&["ami-2"]));
+        let (one, other) = (listing(&["ami-1", "ami-2"]), listing(&["ami-2", "ami-1", "ami-2"]));
+        assert_eq!(one.wanted().unwrap().image_look_up(), other.wanted().unwrap().image_look_up());
+    }
+
+    #[test]
+    fn a_vm_whose_first_interface_has_a_fixed_subnet_is_up_to_date() {
+        let spec = edited(json!({
+            "vm": { "subnet": null, "networkInterfaces": [{ "subnet": "subnet-1" }, {}] },
+            "choices": { "subnets": { "ids": ["subnet-2", "subnet-3"] } },
+        }));
+        let vm = v1::Vm { subnet: "subnet-1".to_owned(), ..v1::Vm::default() };
+        let launched_from = spec.launch_digest(Some(&vm));
+        assert!(spec.wanted().unwrap().allows(&launched_from, &VmDetails::default()));
     }
 
     #[test]

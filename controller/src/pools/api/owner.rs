@@ -103,8 +103,15 @@ impl VmOwner for Machine {
         StoredVm::patch(self, vm)
     }
 
-    fn launch_digest(&self, choice: Option<&v1::Choice>) -> String {
-        self.spec.launch_digest(choice)
+    fn group(&self) -> String {
+        match self.pool() {
+            Some(pool) => self.spec.group_in(&Key::beside(self, pool)),
+            None => self.uid().unwrap_or_default(),
+        }
+    }
+
+    fn launch_digest(&self, vm: Option<&v1::Vm>) -> String {
+        self.spec.launch_digest(vm)
     }
 
     fn launched_from(&self) -> Option<String> {

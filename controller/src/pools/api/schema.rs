@@ -29,9 +29,10 @@ const NEVER_LAUNCHES: [(&str, &str, &str); 10] = [
     ),
     (
         "SPEC.?choices.?image.hasValue() && SPEC.choices.image.?ssmParameter.orValue('') == '' && \
-         size(SPEC.choices.image.?owners.orValue([])) == 0",
+         size(SPEC.choices.image.?owners.orValue([])) == 0 && \
+         size(SPEC.choices.image.?ids.orValue([])) == 0",
         ".choices.image",
-        "needs owners or an ssmParameter, since anyone can publish an image under any name",
+        "needs owners, ids or an ssmParameter, since anyone can publish an image under any name",
     ),
     (
         "size(SPEC.?pinnedImages.orValue({})) > 0 && !SPEC.?choices.?image.hasValue()",

@@ -3,35 +3,45 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use prost_reflect::prost::Message;
-use vmdriver::{Error, v1};
+use serde_json::json;
+use vmdriver::{Error, Reason, client::Client, v1};
 
 use crate::{
     pools::api::{
         ImageUpdates, Machine, MachinePool, MachineSpec, PoolImages, UPDATE_IMAGE_ANNOTATION,
     },
     runtime::digest::digest,
-    vm::lifecycle::{Images, Services, VmOwner},
+    vm::lifecycle::{Images, Services, VmOwner, with_pinned},
 };
 
 const RECHECK: Duration = Duration::from_mins(10);
 const SOONEST_RETRY: Duration = Duration::from_secs(15);
 /// The rest of the pool's reconcile waits for the answer.
 const CALL_LIMIT: Duration = Duration::from_secs(15);
+/// More than EC2 has. It bounds the calls that a template's `pinnedImages` can cause.
+const MAX_ARCHITECTURES: usize = 8;
 
 /// What a pool asks the driver, to learn the newest images.
 pub struct LookUp {
     request: Result<v1::ResolveSpecRequest, Error>,
     selector: String,
     update_asked: bool,
+    /// The images that the template itself pins.
+    named: Images,
+    /// The images that the pool's status has as pinned.
+    pinned: Images,
 }
 
 /// The answer to a [`LookUp`].
 #[derive(Clone)]
 pub struct Newest {
     pub images: Result<Images, Error>,
+    /// The ids of the pinned images that no longer exist.
+    pub gone: Vec<String>,
     selector: String,
     /// It was looked up after an operator had asked for an update.
     update_asked: bool,
@@ -46,31 +56,66 @@ impl LookUp {
                 scope: Some(services.secrets.scope(&pool.account())?),
                 spec: Some(template.vm.to_proto()?),
                 choices: template.choices()?,
+                ..v1::ResolveSpecRequest::default()
             })
         };
         let update_asked = pool.annotations().contains_key(UPDATE_IMAGE_ANNOTATION);
-        Some(Self { selector: selector_digest(template)?, request: request(), update_asked })
+        let stored = pool.status.as_ref().and_then(|status| status.images.as_ref());
+        Some(Self {
+            selector: selector_digest(template)?,
+            request: request(),
+            update_asked,
+            named: template.pinned_images.clone(),
+            pinned: stored.map(|images| images.pinned.clone()).unwrap_or_default(),
+        })
     }
 
     /// Changes whenever the driver should be asked again at once.
     pub fn inputs(&self) -> String {
         let request =
             self.request.as_ref().map_or_else(|e| e.to_string().into(), Message::encode_to_vec);
-        digest(&[&request, self.selector.as_bytes(), &[self.update_asked.into()]])
+        let named = json!(self.named).to_string();
+        digest(&[&request, self.selector.as_bytes(), named.as_bytes(), &[self.update_asked.into()]])
     }
 
     /// Returns the answer, and how long it holds.
     pub async fn send(self, services: &Services) -> (Newest, Duration) {
         let driver = services.driver.clone().with_timeout(CALL_LIMIT);
-        let resolved = async { driver.resolve_spec(self.request?).await }.await;
+        let resolved = async { driver.resolve_spec(self.request.clone()?).await }.await;
         let image = |it: v1::Candidate| Some((it.shape?.architecture, it.choice?.image));
-        let images = resolved.map(|it| it.candidates.into_iter().filter_map(image).collect());
+        let images: Result<Images, Error> =
+            resolved.map(|it| it.candidates.into_iter().filter_map(image).collect());
         let holds_for = match images.as_ref().map_err(Error::retry_after) {
             Ok(_) => RECHECK,
             Err(Some(wait)) => wait.max(SOONEST_RETRY),
             Err(None) => services.rules.permanent_retry,
         };
-        (Newest { images, selector: self.selector, update_asked: self.update_asked }, holds_for)
+        let gone = self.gone_images(&driver, &images).await;
+        let Self { selector, update_asked, .. } = self;
+        (Newest { images, gone, selector, update_asked }, holds_for)
+    }
+
+    /// Asks for each pinned image that the look-up has not just `found`.
+    async fn gone_images(&self, driver: &Client, found: &Result<Images, Error>) -> Vec<String> {
+        let Ok(request) = &self.request else { return Vec::new() };
+        if found.as_ref().is_err_and(|error| error.code() == v1::ErrorCode::Transient) {
+            return Vec::new();
+        }
+        let pinned = if self.named.is_empty() { &self.pinned } else { &self.named };
+        let mut checks = Vec::new();
+        for (architecture, id) in pinned.iter().take(MAX_ARCHITECTURES) {
+            if found.as_ref().is_ok_and(|found| found.get(architecture) == Some(id)) {
+                continue;
+            }
+            let only = Images::from([(architecture.clone(), id.clone())]);
+            let choices = request.choices.clone().map(|choices| with_pinned(choices, &only));
+            let answer = driver.resolve_spec(v1::ResolveSpecRequest { choices, ..request.clone() });
+            checks.push(async move {
+                let is_gone = answer.await.is_err_and(|error| error.is(Reason::ImageNotFound));
+                is_gone.then(|| id.clone())
+            });
+        }
+        join_all(checks).await.into_iter().flatten().collect()
     }
 }
 
@@ -140,6 +185,7 @@ fn pinned_on(machines: &[Arc<Machine>], selector: &str) -> Images {
 
 /// A hash of the image look-up. It includes the region, since an image's id is valid in only one.
 fn selector_digest(spec: &MachineSpec) -> Option<String> {
-    let selector = spec.choices().ok()??.image?;
+    let wanted = spec.wanted().ok()?;
+    let selector = wanted.image_look_up()?;
     Some(digest(&[spec.region.trim().as_bytes(), &selector.encode_to_vec()]))
 }

@@ -2,22 +2,27 @@
 
 use kube::ResourceExt;
 use vmdriver::{
-    ControllerReason,
+    ControllerReason, Reason,
     status::{Condition, ConditionStatus, Operation, PoolStatus},
     v1::ErrorCode,
 };
 
 use super::view::View;
 use crate::{
-    pools::api::{BLOCKED, MachinePoolStatus, NOTICES_WATCHED, REPAIR_ALLOWED, drain_wait},
+    pools::api::{
+        BLOCKED, MachinePoolStatus, NOTICES_WATCHED, REPAIR_ALLOWED, UPDATE_IMAGE_ANNOTATION,
+        drain_wait,
+    },
     runtime::{api_server::is_deleting, events::Event},
-    vm::lifecycle::{Images, VmOwner},
+    vm::lifecycle::{Images, VmOwner, ZoneFailure},
 };
 
 /// A condition that is there only while it is False.
 const CREDENTIALS_MOVED: &str = "CredentialsMoved";
 /// A condition that is there only for a template that looks its image up.
 const IMAGE_UP_TO_DATE: &str = "ImageUpToDate";
+/// A condition that is there only while it is True.
+const AVOIDING_ZONES: &str = "AvoidingZones";
 
 pub fn report(view: &View) -> (MachinePoolStatus, Vec<Event>) {
     let previous = view.pool.status.clone().unwrap_or_default();
@@ -35,6 +40,7 @@ pub fn report(view: &View) -> (MachinePoolStatus, Vec<Event>) {
     }
     let mut events = Vec::from_iter(show_notice_watch(view, &mut core.conditions));
     events.extend(show_images(view, &mut core.conditions));
+    events.extend(show_avoided_zones(view, &mut core.conditions));
     events.extend(show_blocked(view, &mut core));
     // A fixed order, so that a status with the same conditions is not written again.
     core.conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
@@ -157,6 +163,18 @@ fn show_notice_watch(view: &View, conditions: &mut Vec<Condition>) -> Option<Eve
     is_news.then(|| Event::warning(ControllerReason::NoticesNotWatched, "Get", message))
 }
 
+fn show_avoided_zones(view: &View, conditions: &mut Vec<Condition>) -> Option<Event> {
+    if view.avoided_zones.is_empty() {
+        conditions.retain(|condition| condition.kind != AVOIDING_ZONES);
+        return None;
+    }
+    let zones: Vec<_> = view.avoided_zones.iter().map(ZoneFailure::describe).collect();
+    let message = format!("for now, new machines go last to {}", zones.join("; and to "));
+    let reason = ControllerReason::ZoneAvoided;
+    let condition = Condition::new(AVOIDING_ZONES, true, reason, &message, view.moment);
+    set(condition, conditions).then(|| Event::warning(reason, "Create", message))
+}
+
 fn show_images(view: &View, conditions: &mut Vec<Condition>) -> Option<Event> {
     let Some(images) = &view.images else {
         conditions.retain(|condition| condition.kind != IMAGE_UP_TO_DATE);
@@ -165,7 +183,23 @@ fn show_images(view: &View, conditions: &mut Vec<Condition>) -> Option<Event> {
     let condition = |holds, reason: &str, message: &str| {
         Condition::new(IMAGE_UP_TO_DATE, holds, reason, message, view.moment)
     };
-    match &view.newest.as_ref()?.images {
+    let newest = view.newest.as_ref()?;
+    let mut gone = images.pinned.clone();
+    gone.retain(|_, image| newest.gone.contains(image));
+    if !gone.is_empty() {
+        let message = format!(
+            "the pinned image {} is gone, so no instance type of its architecture can be launched. \
+             Annotate the pool with {UPDATE_IMAGE_ANNOTATION}, or change pinnedImages",
+            list(&gone)
+        );
+        let reason = Reason::ImageNotFound.as_str();
+        // The look-up itself may have failed with this reason before.
+        conditions
+            .retain(|it| it.kind != IMAGE_UP_TO_DATE || it.status != ConditionStatus::Unknown);
+        let is_news = set(condition(false, reason, &message), conditions);
+        return is_news.then(|| Event::warning(reason, "Get", message));
+    }
+    match &newest.images {
         // A transient failure is not shown, since the pool can go on with the images that it has pinned.
         Err(error) if error.code() == ErrorCode::Transient && !view.awaits_images() => None,
         Err(error) => {

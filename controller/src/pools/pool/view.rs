@@ -28,12 +28,12 @@ use crate::{
         nodes::{NodeList, NodeReader},
     },
     runtime::{
-        api_server::is_deleting,
+        api_server::{Key, is_deleting},
         cache::Cache,
         clock::{after, between, in_whole_seconds},
         patch::has_finalizer,
     },
-    vm::lifecycle::{Services, VmOwner},
+    vm::lifecycle::{Services, VmOwner, ZoneFailure},
 };
 
 /// How long a restored pool waits for its machines to be restored too, before it makes new ones.
@@ -65,6 +65,8 @@ pub struct View {
     pub machine_spec: MachineSpec,
     /// Whether the notices of the template's account are watched, if that is known yet.
     pub notice_watch: Option<Result<(), Error>>,
+    /// The zones that new machines go to last.
+    pub avoided_zones: Vec<ZoneFailure>,
     /// In the order of `machines`.
     pub comparisons: Vec<Comparison>,
     pub summary: PoolStatus,
@@ -105,8 +107,16 @@ impl View {
         let template = Template::of(&pool, &machine_spec, services, now);
         let comparisons: Vec<_> =
             machines.iter().map(|machine| template.compare(machine)).collect();
+        let retry = RetryState::of(&pool, &services.secrets, now);
+        let mut avoided_zones = Vec::new();
+        if machine_spec.choices().ok().flatten().is_some_and(|choices| choices.subnets.is_some()) {
+            let group = machine_spec.group_in(&Key::of(&pool));
+            avoided_zones =
+                services.failing_zones.avoided(&group, &machines, retry.retried_at, now);
+        }
         let mut view = Self {
-            retry: RetryState::of(&pool, &services.secrets, now),
+            retry,
+            avoided_zones,
             health: Health::default(),
             replace_after: sources.replace_after,
             pool,
@@ -185,6 +195,7 @@ impl View {
 
     pub fn look_again_in(&self) -> Option<Duration> {
         let due = [self.plan.look_again_at, self.awaits_machines_until].into_iter().flatten();
+        let due = due.chain(self.avoided_zones.iter().map(ZoneFailure::avoided_until));
         let undecided = self.comparisons.iter().any(|it| matches!(it.reach, Reach::Later));
         let recheck = (undecided || self.depends_on_health()).then_some(RECHECK);
         due.map(|at| between(self.moment.now, at)).chain(recheck).min()

@@ -12,25 +12,25 @@ const TAGGED: &str = "tagged-";
 /// A VM has at most 50 tags, and the driver and the controller add five others to the spec's.
 const MAX_SPEC_TAGS: usize = 44;
 
-/// What the status records for a create of `request` with `choice`, before [`add_tag`].
+/// What the status records for a create of `request`, before [`add_tag`].
 ///
-/// It differs for each choice, so that the driver hears of a launch that another choice may have made.
 /// The object's uid salts it, since it covers the user data.
-pub(super) fn recorded_spec(
-    status: &MachineStatus,
-    request: &v1::CreateVmRequest,
-    choice: Option<&v1::Choice>,
-) -> String {
+pub(super) fn recorded_spec(status: &MachineStatus, request: &v1::CreateVmRequest) -> String {
     let spec = request.spec.as_ref().map(Message::encode_to_vec).unwrap_or_default();
-    let untagged = match choice {
-        Some(choice) => digest(&[request.uid.as_bytes(), &spec, &choice.encode_to_vec()]),
+    let untagged = match &request.choices {
+        Some(choices) => digest(&[request.uid.as_bytes(), &spec, &choices.encode_to_vec()]),
         None => digest(&[request.uid.as_bytes(), &spec]),
     };
-    // Tags are part of the client token, so a create that was sent without the tag is repeated without.
+    // Tags are part of the client token. After a create without the tag the next ones go without too, or
+    // the driver would take that create's VM for another spec's.
     let mut sent = status.creates.iter().chain(&status.pending_create);
-    let was_sent_untagged = sent.any(|create| create.spec == untagged);
+    let was_sent_untagged = sent.any(|it| !is_tagged(&it.spec) && !it.is_of_lost_status());
     let is_full = request.spec.as_ref().is_some_and(|spec| spec.tags.len() > MAX_SPEC_TAGS);
     if was_sent_untagged || is_full { untagged } else { format!("{TAGGED}{untagged}") }
+}
+
+pub(super) fn is_tagged(recorded_spec: &str) -> bool {
+    recorded_spec.starts_with(TAGGED)
 }
 
 /// Adds the cluster's UID to the request's tags, if its [`recorded_spec`] says so.
@@ -39,7 +39,7 @@ pub(super) async fn add_tag<K: VmOwner>(
     request: &mut v1::CreateVmRequest,
     recorded_spec: &str,
 ) -> Result<(), Error> {
-    if recorded_spec.starts_with(TAGGED) {
+    if is_tagged(recorded_spec) {
         let uid = record.services.cluster_uid().await?.to_owned();
         request.spec.get_or_insert_default().tags.insert(cluster_uid::TAG.to_owned(), uid);
     }
@@ -62,7 +62,7 @@ pub(super) async fn check_may_adopt<K: VmOwner>(
     let is_ours = match cluster_uid::of(vm) {
         Some(uid) => uid == record.services.cluster_uid().await?,
         // A lost status has such a record too.
-        None => status.creates.iter().any(|create| !create.spec.starts_with(TAGGED)),
+        None => status.creates.iter().any(|create| !is_tagged(&create.spec)),
     };
     if is_ours {
         return Ok(());

@@ -1,20 +1,21 @@
 //! Making a VM. Each create is written to the status before it is sent.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use kube::ResourceExt;
 use prost_reflect::prost::Message;
-use serde_json::json;
+use tokio::time::Instant;
 use vmdriver::{Error, Reason, status::Observation, v1};
 
 use super::{
-    adopt::{add_tag, check_may_adopt, recorded_spec},
-    candidates::Images,
-    choose::Chooser,
+    adopt::{add_tag, check_may_adopt, is_tagged, recorded_spec},
+    choices::{self, Images},
+    failing_zones::ZoneFailure,
     outcome::Outcome,
-    owner::{Choosing, VmOwner},
+    owner::VmOwner,
     record::Record,
-    schedule::Timer,
+    schedule::{Attempt, Timer},
+    spread::{Siblings, rank_zones},
 };
 use crate::{runtime::digest::digest, vm::user_data};
 
@@ -28,19 +29,16 @@ pub struct Launch {
     pub pinned_images: Images,
 }
 
-/// Sends a create if one is due, and saves how it went. After a choice that had no capacity, the next
-/// reconcile sends the next.
-///
-/// `siblings` gives the objects that this one is spread over zones with. It may be among them.
+/// Sends a create if one is due, and saves how it went. The driver tries the choices in turn.
 pub async fn create<K: VmOwner>(
     record: &mut Record<'_, K>,
     launch: Launch,
-    siblings: impl Fn() -> Vec<Arc<K>> + Sync,
+    siblings: impl Fn() -> Siblings<K> + Sync,
 ) -> kube::Result<()> {
     let services = record.services;
-    let request = request(record, launch.spec.clone());
-    let inputs = inputs(&record.owner, &request, &launch);
-    if !record.is_due(Timer::Create, &inputs) {
+    let request = request(record, &launch);
+    let inputs = inputs(&record.owner, &request);
+    if !record.is_due(Timer::Create, &inputs) || !record.is_due(Timer::CreateStart, "") {
         return Ok(());
     }
     let Some(_slot) = record.take_slot(&services.create_slots) else {
@@ -48,64 +46,21 @@ pub async fn create<K: VmOwner>(
         return record.save_soon(since).await;
     };
 
-    let outcome = match (find_earlier_vm(record).await.transpose(), request, launch.choices) {
-        (Some(Ok(vm)), ..) => Outcome::found(&record.owner, vm),
-        (Some(Err(error)), ..) | (None, Err(error), _) => Outcome::NotSent(error),
-        (None, Ok(request), None) => {
-            record.status.choice = Choosing::default();
-            send(record, request, None).await?
-        }
-        (None, Ok(request), Some(choices)) => {
-            let chooser = Chooser::new(&request, choices, &launch.pinned_images, &siblings);
-            choose_and_send(record, request, &chooser).await?
-        }
+    let outcome = match (find_earlier_vm(record).await, request) {
+        (Ok(Some(vm)), _) => Outcome::inherited(&record.owner, vm),
+        (Err(error), _) | (Ok(None), Err(error)) => Outcome::NotSent(error),
+        (Ok(None), Ok(request)) => send(record, request, &launch.pinned_images, &siblings).await?,
     };
-    let choice = record.status.choice.clone();
-    let change = |record: &mut Record<'_, K>| {
-        record.status.choice = choice.clone();
-        outcome.apply(record)
-    };
-    let retry_after = record.save_change(Timer::Create, change).await?;
+    match &outcome {
+        Outcome::Created { vm, .. } => {
+            services.schedule.move_reservation(&record.owner, Some(vm.zone.clone()));
+        }
+        Outcome::Failed { error, .. } if error.outcome_unknown() => {}
+        _ => services.schedule.move_reservation(&record.owner, None),
+    }
+    let retry_after = record.save_change(Timer::Create, |record| outcome.apply(record)).await?;
     record.postpone(Timer::Create, inputs, retry_after);
     Ok(())
-}
-
-async fn choose_and_send<K: VmOwner>(
-    record: &mut Record<'_, K>,
-    request: v1::CreateVmRequest,
-    chooser: &Chooser<'_, K>,
-) -> kube::Result<Outcome> {
-    let (stored, choice) = chooser.before_create(record).await;
-    record.status.choice = stored;
-    let outcome = match choice {
-        Ok(choice) => send(record, request.clone(), Some(choice)).await?,
-        Err(error) => return Ok(Outcome::NotSent(error)),
-    };
-    // With a provider id the create only finishes that VM, which no other choice could.
-    if record.status.provider_id().is_some() {
-        return Ok(outcome);
-    }
-    Ok(match outcome {
-        Outcome::Failed(failure, launched_from) => {
-            let (stored, next) = chooser.after_failure(record, &failure).await;
-            record.status.choice = stored;
-            next.map_or_else(|error| Outcome::Failed(error, launched_from), |_| Outcome::FellBack)
-        }
-        Outcome::Found(vm, None) => {
-            let status = &record.status.core;
-            let digest_of = |choice: &v1::Choice| recorded_spec(status, &request, Some(choice));
-            let earlier_choice = chooser.earlier_choice_of(record, &vm, digest_of).await;
-            match earlier_choice {
-                // Only a create with the VM's own choice does the steps that follow its launch.
-                Some(choice) => {
-                    record.status.choice.go_back_to(choice.clone());
-                    send(record, request, Some(choice)).await?
-                }
-                None => Outcome::Found(vm, None),
-            }
-        }
-        other => other,
-    })
 }
 
 /// Looks for the VM that the object had before its status was lost. A create would find that VM too,
@@ -126,51 +81,95 @@ async fn find_earlier_vm<K: VmOwner>(record: &Record<'_, K>) -> Result<Option<v1
 async fn send<K: VmOwner>(
     record: &mut Record<'_, K>,
     mut request: v1::CreateVmRequest,
-    choice: Option<v1::Choice>,
+    pinned_images: &Images,
+    siblings: &(impl Fn() -> Siblings<K> + Sync),
 ) -> kube::Result<Outcome> {
     let services = record.services;
-    // A create that carries a provider id only finishes that VM.
-    let launches = record.status.provider_id().is_none();
-    let launched_from = launches.then(|| record.owner.launch_digest(choice.as_ref()));
-    let spec = recorded_spec(&record.status.core, &request, choice.as_ref());
+    let spec = recorded_spec(&record.status.core, &request);
     if let Err(error) = add_tag(record, &mut request, &spec).await {
         return Ok(Outcome::NotSent(error));
     }
-    record.observe(Observation::CreateStarted { spec: &spec });
+    // A create that carries a provider id only finishes that VM.
+    let launches = record.status.provider_id().is_none();
+    let avoided_zones =
+        if launches { rank_zones(record, &mut request, siblings).await } else { Vec::new() };
+    record_start(record, &mut request, &spec).await?;
+
+    let answer = match services.secrets.check_held(&record.owner.account()) {
+        Ok(()) => services.driver.create_vm(request.clone()).await,
+        Err(error) => Err(error),
+    };
+    Ok(match answer {
+        Ok(response) => outcome_of(record, &request, &spec, &response, &avoided_zones).await,
+        Err(error) => {
+            // An error does not say which choice its VM has. The create that finishes the VM will.
+            let launched_from = launches.then(|| record.owner.launch_digest(None));
+            Outcome::Failed { error: choices::blame_pinned(error, pinned_images), launched_from }
+        }
+    })
+}
+
+/// Writes the start of the create to the status, and gives the request what the status knows.
+async fn record_start<K: VmOwner>(
+    record: &mut Record<'_, K>,
+    request: &mut v1::CreateVmRequest,
+    spec: &str,
+) -> kube::Result<()> {
+    let services = record.services;
+    request.provider_id = record.status.provider_id().unwrap_or_default().to_owned();
+    request.last_create_time = record.status.core.last_create_time();
+    record.observe(Observation::CreateStarted { spec });
+    request.start_time = record.status.core.start_time();
     // This fails if the cache was behind, so nothing is launched from an old view.
     record.save().await?;
     services.accounts_to_search.add(record.owner.account());
 
-    request.provider_id = record.status.provider_id().unwrap_or_default().to_owned();
-    request.last_create_time = record.status.core.last_create_time(Some(&spec));
-    let sent_another_spec = request.last_create_time.is_some();
-    let answer = match (services.secrets.check_held(&record.owner.account()), choice) {
-        (Err(error), _) => Err(error),
-        (Ok(()), None) => {
-            services.driver.create_vm(request).await.map(|it| (it.vm, it.spec_differs))
-        }
-        (Ok(()), choice) => {
-            let request = v1::CreateChosenVmRequest { create: Some(request), choice };
-            services.driver.create_chosen_vm(request).await.map(|it| (it.vm, it.spec_differs))
-        }
-    };
-    let vm = match answer {
-        Ok((vm, true)) => vm.unwrap_or_default(),
-        Ok((vm, false)) => {
-            return Ok(Outcome::Launched(vm.unwrap_or_default().into(), launched_from));
-        }
-        Err(error) => return Ok(Outcome::Failed(error, launched_from)),
-    };
-    // The name already had a VM from another spec, so this create launched nothing.
-    Ok(match check_may_adopt(record, &vm).await {
-        Err(error) => Outcome::Failed(error, None),
-        Ok(()) if sent_another_spec => Outcome::Found(vm.into(), None),
-        // An earlier object of this name launched it.
-        Ok(()) => Outcome::found(&record.owner, vm),
-    })
+    // The driver tells creates apart by their start, which is stored in whole seconds.
+    let next = Instant::now() + Duration::from_secs(1);
+    let attempt = Attempt { inputs: String::new(), next, uncounted: 0 };
+    services.schedule.set(&record.owner, Timer::CreateStart, attempt);
+    Ok(())
 }
 
-/// Holds back the next create of `launch` as if one had just failed, say after its VM died at launch.
+/// Works out what the VM of a successful create was launched from. `spec` is the create's, as recorded.
+async fn outcome_of<K: VmOwner>(
+    record: &Record<'_, K>,
+    request: &v1::CreateVmRequest,
+    spec: &str,
+    response: &v1::CreateVmResponse,
+    avoided_zones: &[ZoneFailure],
+) -> Outcome {
+    let (owner, vm) = (&record.owner, response.vm.clone().unwrap_or_default());
+    if !request.provider_id.is_empty() {
+        let was_left_open = owner.launched_from() == Some(owner.launch_digest(None));
+        let launched_from = was_left_open.then(|| owner.launch_digest(Some(&vm)));
+        return Outcome::found(vm, launched_from);
+    }
+    let mut other_specs = record.status.core.creates.iter().filter(|create| create.spec != spec);
+    if response.spec_differs {
+        return match check_may_adopt(record, &vm).await {
+            Err(error) => Outcome::Failed { error, launched_from: None },
+            Ok(()) if other_specs.next().is_some() => Outcome::found(vm, None),
+            // An earlier object of this name launched it.
+            Ok(()) => Outcome::inherited(owner, vm),
+        };
+    }
+    let mut passed_over = Vec::new();
+    if let Some(choices) = &request.choices {
+        // The second stored format recorded each choice as another spec, so its records show no edit.
+        let was_edited = other_specs.any(|create| is_tagged(&create.spec));
+        if was_edited && choices::rule_out(&record.services.driver, request, &vm).await {
+            return Outcome::found(vm, None);
+        }
+        let elsewhere = avoided_zones.iter().filter(|failure| failure.zone != vm.zone);
+        let avoided_zones = elsewhere.map(ZoneFailure::describe).collect();
+        passed_over = choices::passed_over(choices, response, avoided_zones);
+    }
+    let launched_from = Some(owner.launch_digest(Some(&vm)));
+    Outcome::Created { vm: vm.into(), launched_from, passed_over }
+}
+
+/// Holds back the next create of `launch` as if one had just failed, after its VM died at launch.
 pub async fn postpone_create<K: VmOwner>(
     record: &mut Record<'_, K>,
     launch: Launch,
@@ -179,9 +178,13 @@ pub async fn postpone_create<K: VmOwner>(
     // If the dead VM's id is in the spec, removing it makes a new generation. That must happen now:
     // later, the new generation would look like someone's fix and end the wait.
     record.store_vm().await?;
-    // If the VM died for lack of capacity, the next choice can be tried at once.
-    let wait = if record.status.choice.died_of.is_some() { None } else { wait };
-    let inputs = inputs(&record.owner, &request(record, launch.spec.clone()), &launch);
+    record.services.schedule.move_reservation(&record.owner, None);
+    // After a death for lack of capacity the driver takes another choice, which need not wait. If such
+    // deaths go on for long enough to raise a Warning, the machine backs off.
+    let has_warned = record.status.core.last_failure.as_ref().is_some_and(|it| it.warned);
+    let goes_on_at_once = record.died_for_capacity && launch.choices.is_some() && !has_warned;
+    let wait = if goes_on_at_once { None } else { wait };
+    let inputs = inputs(&record.owner, &request(record, &launch));
     record.postpone(Timer::Create, inputs, wait);
     record.show_next_attempt(wait);
     Ok(())
@@ -190,29 +193,24 @@ pub async fn postpone_create<K: VmOwner>(
 /// The parts of a create that come from the object's spec and its Secrets.
 fn request<K: VmOwner>(
     record: &Record<'_, K>,
-    spec: Result<v1::VmSpec, Error>,
+    launch: &Launch,
 ) -> Result<v1::CreateVmRequest, Error> {
     record.services.secrets.check_held(&record.owner.account())?;
-    let (scope, spec) = (record.scope()?, spec?);
+    let (scope, spec) = (record.scope()?, launch.spec.clone()?);
     user_data::check_contents(&spec.user_data, &scope)?;
     Ok(v1::CreateVmRequest {
         scope: Some(scope),
         name: record.owner.name_any(),
         uid: record.owner.uid().unwrap_or_default(),
         spec: Some(spec),
+        choices: launch.choices.clone().map(|it| choices::with_pinned(it, &launch.pinned_images)),
         ..v1::CreateVmRequest::default()
     })
 }
 
 /// A hash that changes whenever someone may have fixed what a create failed on.
-fn inputs(
-    owner: &impl VmOwner,
-    request: &Result<v1::CreateVmRequest, Error>,
-    launch: &Launch,
-) -> String {
+fn inputs(owner: &impl VmOwner, request: &Result<v1::CreateVmRequest, Error>) -> String {
     let request = request.as_ref().map_or_else(|e| e.to_string().into(), Message::encode_to_vec);
-    let choices = launch.choices.as_ref().map(Message::encode_to_vec).unwrap_or_default();
-    let images = json!(launch.pinned_images).to_string();
     let generation = owner.meta().generation.unwrap_or_default();
-    digest(&[&generation.to_be_bytes(), &request, &choices, images.as_bytes()])
+    digest(&[&generation.to_be_bytes(), &request])
 }

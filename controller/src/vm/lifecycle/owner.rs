@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use vmdriver::{
-    status::{ChoiceStatus, Condition, MachineStatus, Moment},
+    status::{Condition, MachineStatus, Moment},
     v1,
 };
 
@@ -39,9 +39,12 @@ pub trait VmOwner: Object {
     /// The merge patch that keeps `vm` there, or with `None` removes what is kept.
     fn store_vm(&self, vm: Option<StoredVm>) -> Value;
 
-    /// A hash of the fields that the object's VM is launched from, with `choice` filled in if it has
-    /// choices. It is stored with the VM.
-    fn launch_digest(&self, choice: Option<&v1::Choice>) -> String;
+    /// Objects with the same group launch alike, so a zone in which one has failed is avoided by all.
+    fn group(&self) -> String;
+
+    /// A hash of the fields that the object's VM is launched from, with the choice that `vm` shows
+    /// filled in. Without `vm`, the choice is left open. The hash is stored with the VM.
+    fn launch_digest(&self, vm: Option<&v1::Vm>) -> String;
 
     /// The [`launch_digest`](Self::launch_digest) of the create that made the VM, if it is known.
     fn launched_from(&self) -> Option<String>;
@@ -76,9 +79,9 @@ pub struct VmStatus {
     pub core: MachineStatus,
     #[serde(flatten)]
     pub details: VmDetails,
-    /// For a spec with choices: the one that is in use, and those that had no capacity.
-    #[serde(default, skip_serializing_if = "Choosing::is_blank")]
-    pub choice: Choosing,
+    /// Why the VM is not the spec's first choice: the better ones, each with its cause.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passed_over: Vec<String>,
     /// When the driver last answered why the Node has not joined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diagnosed_at: Option<Timestamp>,
@@ -93,49 +96,9 @@ pub struct VmStatus {
     pub reason: Option<String>,
 }
 
-/// How far an object has got through its choices.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Choosing {
-    #[serde(flatten)]
-    pub tried: ChoiceStatus,
-    /// A hash of the spec and the choices that these come from.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub made_from: String,
-    /// The capacity error that ended the current choice's VM at launch, until another is chosen.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub died_of: Option<String>,
-    /// A better choice that was not tried, since EC2 had just refused it to another machine.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub passed_over: Option<String>,
-}
-
-impl Choosing {
-    /// Whether a capacity error has kept the object from its first choice.
-    pub fn has_fallen_back(&self) -> bool {
-        !self.tried.refused.is_empty() || self.passed_over.is_some()
-    }
-
-    /// Returns to a choice that has launched a VM after all, and forgets what was tried since.
-    pub(super) fn go_back_to(&mut self, choice: v1::Choice) {
-        let taken = (&choice.instance_type, &choice.subnet, &choice.market);
-        let refused = &mut self.tried.refused;
-        let place =
-            refused.iter().position(|it| (&it.instance_type, &it.subnet, &it.market) == taken);
-        refused.truncate(place.unwrap_or_default());
-        (self.tried.current, self.passed_over) = (Some(choice.into()), None);
-    }
-
-    fn is_blank(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
 impl VmStatus {
-    /// Where the VM is, or else where it has been asked for.
     pub fn zone(&self) -> Option<&str> {
-        let chosen = self.choice.tried.current.as_ref().map(|choice| choice.zone.as_str());
-        self.details.zone.as_deref().or(chosen)
+        self.details.zone.as_deref()
     }
 
     /// The most urgent of the notices that end the VM.
@@ -150,7 +113,7 @@ impl VmStatus {
 
     /// Whether a VM may exist. It is false only if every create so far has definitely failed.
     pub fn may_have_vm(&self) -> bool {
-        self.provider_id().is_some() || self.core.last_create_time(None).is_some()
+        self.provider_id().is_some() || self.core.last_create_time().is_some()
     }
 
     /// Turns each field at fault from a path in the driver's request into one in the object.

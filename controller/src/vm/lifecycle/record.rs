@@ -14,6 +14,7 @@ use vmdriver::{
 };
 
 use super::{
+    failing_zones::ZoneFailure,
     owner::{DIAGNOSED, VmOwner, VmStatus},
     schedule::{Attempt, Timer},
     services::Services,
@@ -45,6 +46,8 @@ pub struct Record<'a, K> {
     /// The status that the next save writes.
     pub status: VmStatus,
     launched_from: Option<String>,
+    /// Whether this reconcile has seen the VM die at launch for lack of capacity.
+    pub(super) died_for_capacity: bool,
     events: Vec<Event>,
     uncounted: u32,
     next_look: Instant,
@@ -58,6 +61,7 @@ impl<'a, K: VmOwner> Record<'a, K> {
             services,
             status: owner.vm_status().cloned().unwrap_or_default(),
             launched_from: None,
+            died_for_capacity: false,
             owner,
             events: Vec::new(),
             uncounted: 0,
@@ -287,8 +291,8 @@ impl<'a, K: VmOwner> Record<'a, K> {
             scope: Some(scope),
             name: self.owner.name_any(),
             provider_id: self.status.provider_id().unwrap_or_default().to_owned(),
-            last_create_time: self.status.core.last_create_time(None),
-            allow_foreign: false,
+            last_create_time: self.status.core.last_create_time(),
+            ..v1::GetVmRequest::default()
         }
     }
 
@@ -315,10 +319,13 @@ impl<'a, K: VmOwner> Record<'a, K> {
     fn apply(&mut self, seen: Observation<'_>, uncounted: u32) -> (Option<Duration>, u32) {
         let moment = Moment { uncounted, ..self.moment() };
         let step = self.services.rules.machine(&self.status.core, seen, moment);
-        let had_vm = mem::replace(&mut self.status.core, step.status).provider_id.is_some();
+        let launched_at = mem::replace(&mut self.status.core, step.status).provisioned_at;
+        if let Some(launched_at) = launched_at {
+            self.note_failed_start(seen, launched_at);
+        }
         if self.status.provider_id().is_none() {
             self.status.notices.clear();
-            self.note_death_at_launch(seen, had_vm);
+            self.status.passed_over.clear();
         }
         if self.status.provider_id().is_none() || self.status.core.joined_at.is_some() {
             self.status.diagnosed_at = None;
@@ -341,18 +348,27 @@ impl<'a, K: VmOwner> Record<'a, K> {
         (step.retry_after, step.uncounted)
     }
 
-    /// EC2 can accept a launch, and end the VM moments later for lack of capacity. Its choice has then
-    /// been refused like any other.
-    fn note_death_at_launch(&mut self, seen: Observation<'_>, had_vm: bool) {
-        let vm = match seen {
-            Observation::Created(vm) => vm,
-            Observation::Vm(vm) if had_vm => vm,
+    /// If the VM has just died at launch, or its Node has not joined in time, holds that against its zone.
+    fn note_failed_start(&mut self, seen: Observation<'_>, launched_at: Timestamp) {
+        let Some(failure) = &self.status.core.last_failure else { return };
+        let now = self.services.server.clock.now();
+        let (zone, failed_at) = match (seen, self.status.zone()) {
+            (Observation::Vm(vm), _) if self.status.provider_id().is_none() => {
+                // The driver remembers a lack of capacity, and for the VM's type and market alone.
+                if vm.failure.as_ref().is_some_and(|cause| cause.capacity_error) {
+                    self.died_for_capacity = true;
+                    return;
+                }
+                (vm.zone.clone(), now)
+            }
+            (_, Some(zone)) if failure.reason == ControllerReason::NodeStartupTimeout => {
+                (zone.to_owned(), failure.first_seen)
+            }
             _ => return,
         };
-        let cause = vm.failure.clone().map(Error::from).filter(Error::is_capacity_error);
-        if self.status.choice.tried.current.is_some() {
-            self.status.choice.died_of = cause.map(|cause| cause.reason().to_owned());
-        }
+        let reason = failure.reason.clone();
+        let failure = ZoneFailure { zone, reason, launched_at, failed_at };
+        self.services.failing_zones.note(self.owner.group(), failure, now);
     }
 
     fn moment(&self) -> Moment {

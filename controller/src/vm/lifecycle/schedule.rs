@@ -12,7 +12,6 @@ use std::{
 use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use vmdriver::status::NextChoice;
 
 use super::owner::VmOwner;
 
@@ -23,6 +22,8 @@ const CACHE_LAG: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Timer {
     Create,
+    /// Keeps two creates from starting in the same second.
+    CreateStart,
     Get,
     Diagnose,
     Drain,
@@ -38,8 +39,8 @@ struct Entry {
     attempts: HashMap<Timer, Attempt>,
     /// The versions of the object that we have lately written over, and when.
     overwritten: Vec<(Option<String>, Instant)>,
-    /// The zone of the object's latest choice, or `Some(None)` if no choice was left.
-    chosen_zone: Option<Option<String>>,
+    /// Where the object's latest create has put its VM, or is expected to.
+    reserved_zone: Option<String>,
 }
 
 /// The latest attempt at a step.
@@ -70,33 +71,32 @@ impl Schedule {
         self.0.lock().entry(object.uid()).or_default().attempts.insert(timer, attempt);
     }
 
-    /// Runs `choose` with the number of `siblings` in each zone, and notes the zone that it picks.
+    /// Runs `choose` with the number of `siblings` in each zone, and reserves the zone that it returns.
     ///
-    /// Many objects can choose before the cache shows any of their choices. They choose under one lock
-    /// here, so each counts those before it.
-    pub(super) fn choose_zone<K: VmOwner>(
+    /// Many objects can create before the cache shows any of their VMs. They choose under one lock here,
+    /// so each counts those before it.
+    pub(super) fn reserve_zone<K: VmOwner>(
         &self,
         object: &K,
         siblings: &[Arc<K>],
-        choose: impl FnOnce(&BTreeMap<String, u32>) -> NextChoice,
-    ) -> NextChoice {
+        choose: impl FnOnce(BTreeMap<String, u32>) -> Option<String>,
+    ) {
         let mut entries = self.0.lock();
         let mut by_zone = BTreeMap::new();
         for sibling in siblings.iter().filter(|it| it.meta().uid != object.meta().uid) {
-            let status = sibling.vm_status();
-            let noted = entries.get(&sibling.meta().uid).and_then(|it| it.chosen_zone.as_ref());
-            let zone = match (status.and_then(|it| it.details.zone.as_deref()), noted) {
-                (None, Some(noted)) => noted.as_deref(),
-                _ => status.and_then(|status| status.zone()),
-            };
-            if let Some(zone) = zone {
+            let shown = sibling.vm_status().and_then(|status| status.zone());
+            let reserved =
+                entries.get(&sibling.meta().uid).and_then(|it| it.reserved_zone.as_deref());
+            if let Some(zone) = shown.or(reserved) {
                 *by_zone.entry(zone.to_owned()).or_default() += 1;
             }
         }
-        let next = choose(&by_zone);
-        let zone = next.status.current.as_ref().map(|choice| choice.zone.clone());
-        entries.entry(object.uid()).or_default().chosen_zone = Some(zone);
-        next
+        entries.entry(object.uid()).or_default().reserved_zone = choose(by_zone);
+    }
+
+    /// Moves the object's reservation to where its VM is, or with `None` gives it up.
+    pub(super) fn move_reservation(&self, object: &impl Resource, zone: Option<String>) {
+        self.0.lock().entry(object.uid()).or_default().reserved_zone = zone;
     }
 
     /// How long to wait, if we have already written over this version of the object. The newer version

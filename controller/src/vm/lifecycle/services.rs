@@ -2,7 +2,7 @@
 
 use vmdriver::{Error, client::Client, status::Rules};
 
-use super::{schedule::Schedule, slots::Slots};
+use super::{failing_zones::FailingZones, schedule::Schedule, slots::Slots};
 use crate::{
     runtime::{api_server::ApiServer, queue::Queue},
     vm::{accounts::AccountsToSearch, cluster_uid::ClusterUid, secrets::Secrets, watch::VmWatches},
@@ -22,6 +22,7 @@ pub struct Services {
     pub secrets: Secrets,
     pub vms: VmWatches,
     pub schedule: Schedule,
+    pub failing_zones: FailingZones,
     pub accounts_to_search: AccountsToSearch,
     cluster_uid: ClusterUid,
     pub(super) create_slots: Slots,
@@ -47,6 +48,7 @@ impl Services {
             secrets,
             vms: VmWatches::default(),
             schedule: Schedule::default(),
+            failing_zones: FailingZones::default(),
             accounts_to_search: AccountsToSearch::default(),
             cluster_uid: ClusterUid::default(),
             create_slots: Slots::new(CALL_SLOTS, queue.clone()),

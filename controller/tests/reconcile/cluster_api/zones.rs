@@ -43,3 +43,19 @@ async fn the_successor_of_a_machine_that_is_being_drained_takes_its_zone() {
     world.delete("machines", "drained");
     assert_eq!(launch(&mut world, "successor", "set", anywhere()).await, zone);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_zone_in_which_a_node_never_joined_is_avoided_by_the_rest_of_its_set() {
+    let mut world = World::with_provider(&[]).await;
+    for name in ["first", "second"] {
+        launch(&mut world, name, "set", anywhere()).await;
+        world.report_node(name);
+    }
+    let zone = launch(&mut world, "stuck", "set", anywhere()).await;
+    world.until_ready_is("stuck", "NodeStartupTimeout").await;
+    world.delete(OURS, "stuck");
+    assert_ne!(launch(&mut world, "successor", "set", anywhere()).await, zone);
+    let cause = format!("us-east-1{zone}, where a new machine has failed (NodeStartupTimeout)");
+    assert_eq!(world.ours("successor")["status"]["passedOver"], json!([cause]));
+    assert!(world.notes("successor", "FellBack")[0].ends_with(&cause));
+}
