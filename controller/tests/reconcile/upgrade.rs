@@ -223,6 +223,6 @@ async fn a_machine_that_was_left_in_the_middle_of_a_fallback_keeps_its_hidden_vm
     world.until_reason("a", "LaunchUnsettled").await;
     assert_eq!(world.until_reason("a", "NodeReady").await["instanceType"], "m5a.large");
     assert_eq!(condition(&world.machine("a"), "UpToDate")["status"], "True");
-    assert_eq!(world.cloud.vms().len(), 1);
+    assert_eq!((world.cloud.vms().len(), world.notes("a", "FellBack").len()), (1, 1));
     assert!(!world.cloud.vms()[0].interfaces[0].source_dest_check);
 }

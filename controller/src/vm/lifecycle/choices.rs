@@ -60,15 +60,15 @@ pub(super) async fn rule_out(driver: &Client, create: &v1::CreateVmRequest, vm: 
     })
 }
 
-/// Why the VM of `response` is not the first of `choices`, a line for each cause. It is empty if it is.
+/// Why the VM of `response` is not the request's first choice, a line for each cause. It is empty if it is.
 ///
 /// `avoided_zones` has a line for each zone that the controller itself ranked last.
 pub(super) fn passed_over(
-    choices: &v1::Choices,
+    request: &v1::CreateVmRequest,
     response: &v1::CreateVmResponse,
     avoided_zones: Vec<String>,
 ) -> Vec<String> {
-    let Some(vm) = &response.vm else { return Vec::new() };
+    let (Some(choices), Some(vm)) = (&request.choices, &response.vm) else { return Vec::new() };
     let mut lines = avoided_zones;
     for passed in &response.passed_over {
         if let (Some(choice), Some(error)) = (&passed.choice, &passed.error) {
@@ -85,6 +85,9 @@ pub(super) fn passed_over(
         // A missing image is the cause of the lines about the types that it would have booted.
         left_out.sort_by_key(|error| error.reason != Reason::ImageNotFound.as_str());
         lines.extend(left_out.iter().map(|error| format!("{} ({})", error.message, error.reason)));
+        if lines.is_empty() {
+            lines.push("the first choice, in an earlier create that did not finish".to_owned());
+        }
     }
     if lines.len() > MAX_LINES {
         let more = lines.drain(MAX_LINES..).count();

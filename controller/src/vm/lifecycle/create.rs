@@ -19,6 +19,9 @@ use super::{
 };
 use crate::{runtime::digest::digest, vm::user_data};
 
+/// If VMs keep dying at launch for this long, the next one waits even though there are other choices.
+const BACK_OFF_AFTER: Duration = Duration::from_secs(30);
+
 /// What an object asks to have launched.
 pub struct Launch {
     /// The spec with its user data, or the reason why the spec or the choices cannot be built.
@@ -140,10 +143,13 @@ async fn outcome_of<K: VmOwner>(
     avoided_zones: &[ZoneFailure],
 ) -> Outcome {
     let (owner, vm) = (&record.owner, response.vm.clone().unwrap_or_default());
+    let elsewhere = avoided_zones.iter().filter(|failure| failure.zone != vm.zone);
+    let avoided_zones = elsewhere.map(ZoneFailure::describe).collect();
+    let passed_over = choices::passed_over(request, response, avoided_zones);
     if !request.provider_id.is_empty() {
         let was_left_open = owner.launched_from() == Some(owner.launch_digest(None));
         let launched_from = was_left_open.then(|| owner.launch_digest(Some(&vm)));
-        return Outcome::found(vm, launched_from);
+        return Outcome::Created { vm: vm.into(), launched_from, passed_over };
     }
     let mut other_specs = record.status.core.creates.iter().filter(|create| create.spec != spec);
     if response.spec_differs {
@@ -154,16 +160,10 @@ async fn outcome_of<K: VmOwner>(
             Ok(()) => Outcome::inherited(owner, vm),
         };
     }
-    let mut passed_over = Vec::new();
-    if let Some(choices) = &request.choices {
-        // The second stored format recorded each choice as another spec, so its records show no edit.
-        let was_edited = other_specs.any(|create| is_tagged(&create.spec));
-        if was_edited && choices::rule_out(&record.services.driver, request, &vm).await {
-            return Outcome::found(vm, None);
-        }
-        let elsewhere = avoided_zones.iter().filter(|failure| failure.zone != vm.zone);
-        let avoided_zones = elsewhere.map(ZoneFailure::describe).collect();
-        passed_over = choices::passed_over(choices, response, avoided_zones);
+    // The second stored format recorded each choice as another spec, so its records show no edit.
+    let was_edited = request.choices.is_some() && other_specs.any(|it| is_tagged(&it.spec));
+    if was_edited && choices::rule_out(&record.services.driver, request, &vm).await {
+        return Outcome::found(vm, None);
     }
     let launched_from = Some(owner.launch_digest(Some(&vm)));
     Outcome::Created { vm: vm.into(), launched_from, passed_over }
@@ -179,10 +179,11 @@ pub async fn postpone_create<K: VmOwner>(
     // later, the new generation would look like someone's fix and end the wait.
     record.store_vm().await?;
     record.services.schedule.move_reservation(&record.owner, None);
-    // After a death for lack of capacity the driver takes another choice, which need not wait. If such
-    // deaths go on for long enough to raise a Warning, the machine backs off.
-    let has_warned = record.status.core.last_failure.as_ref().is_some_and(|it| it.warned);
-    let goes_on_at_once = record.died_for_capacity && launch.choices.is_some() && !has_warned;
+    // After a death for lack of capacity the driver takes another choice, which need not wait.
+    let clock = &record.services.server.clock;
+    let failure = record.status.core.last_failure.as_ref();
+    let is_recent = failure.is_some_and(|it| clock.since(it.first_seen) < BACK_OFF_AFTER);
+    let goes_on_at_once = record.died_for_capacity && launch.choices.is_some() && is_recent;
     let wait = if goes_on_at_once { None } else { wait };
     let inputs = inputs(&record.owner, &request(record, &launch));
     record.postpone(Timer::Create, inputs, wait);
