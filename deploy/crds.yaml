@@ -906,7 +906,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A number of like Machines.
+        description: A number of Machines from one template.
         properties:
           spec:
             description: How many machines to keep, and what they are to be.
@@ -1405,11 +1405,13 @@ spec:
                 description: Slows down replacement while new machines keep failing.
                 properties:
                   firstTime:
-                    description: When the first was. Only a machine that was made since can be a replacement.
+                    description: >-
+                      When the first round was. Only a machine that was made since can be a
+                      replacement.
                     format: date-time
                     type: string
                   lastTime:
-                    description: When the latest was.
+                    description: When the latest round was.
                     format: date-time
                     type: string
                   rounds:
