@@ -50,7 +50,7 @@ pub struct Options {
 #[derive(Debug)]
 pub enum Contents {
     /// A spec of our own, alone or as part of a request.
-    Request(Box<CreateVmRequest>, Box<Choices>),
+    Request(Box<CreateVmRequest>),
     /// Kubernetes objects: at least one.
     Manifests(Vec<Conversion>),
 }
@@ -106,8 +106,7 @@ pub fn read(file: &[u8], options: &Options) -> Result<Contents, Error> {
     if documents.iter().any(|document| foreign::aws_format(document).is_some()) {
         return Err(foreign::refusal(&documents, objects(&documents)));
     }
-    let (request, choices) = spec_file::read(only_document(&documents)?)?;
-    Ok(Contents::Request(Box::new(request), Box::new(choices)))
+    Ok(Contents::Request(Box::new(spec_file::read(only_document(&documents)?)?)))
 }
 
 /// Reads a file that holds a `Credentials` message.

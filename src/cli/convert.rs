@@ -29,7 +29,7 @@ pub async fn run(Args { source }: Args, output: &Output) -> Result<(), Error> {
     };
     let mut all = match source.parse(|file| manifest::read(file, &options))? {
         Contents::Manifests(all) => all,
-        Contents::Request(..) => Vec::new(),
+        Contents::Request(_) => Vec::new(),
     };
     if source.template.is_some() && !all.is_empty() {
         all = vec![all.swap_remove(source.choose(&all)?)];

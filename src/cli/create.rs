@@ -48,14 +48,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
-    let (mut request, choices) = args.launch.request(output)?;
+    let mut request = args.launch.request(output)?;
     request.name = args.name.unwrap_or(request.name);
     request.uid = args.uid.unwrap_or(request.uid);
     request.provider_id = args.provider_id.unwrap_or(request.provider_id);
     let latest = args.last_create_time.into_iter().max_by_key(|time| (time.seconds, time.nanos));
     request.last_create_time = latest.or(request.last_create_time);
     request.wait |= args.wait;
-    request.choices = choices;
     if args.print_request {
         print_request(request, output);
         return Ok(());

@@ -114,8 +114,8 @@ impl Args {
     fn plan(&self, output: &Output) -> Result<Plan, Error> {
         let (scope, spec) = match &self.subject {
             Subject::Spec(launch) => {
-                let (request, choices) = launch.request(output)?;
-                let spec = (request.spec.unwrap_or_default(), choices.unwrap_or_default());
+                let request = launch.request(output)?;
+                let spec = (request.spec.unwrap_or_default(), request.choices.unwrap_or_default());
                 (request.scope.unwrap_or_default(), Some(spec))
             }
             Subject::Account(flags) => {

@@ -45,10 +45,13 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// The request, and the choices if it leaves anything open.
-    pub fn request(&self, output: &Output) -> Result<(CreateVmRequest, Option<Choices>), Error> {
-        let (mut request, mut choices) = self.read(output)?;
-        self.override_choices(&mut choices, output);
+    /// The request. It has choices only if it leaves something open.
+    pub fn request(&self, output: &Output) -> Result<CreateVmRequest, Error> {
+        let mut request = self.read(output)?;
+        if let Some(choices) = &mut request.choices {
+            self.override_choices(choices, output);
+        }
+        request.choices.take_if(|choices| *choices == Choices::default());
         request.scope = Some(self.scope.over(request.scope.unwrap_or_default())?);
         let spec = request.spec.get_or_insert_default();
         let groups_before = security_groups(spec);
@@ -63,7 +66,7 @@ impl Launch {
                 output.warn(&format!("the user data {fault}"));
             }
         }
-        Ok((request, Some(choices).filter(|choices| *choices != Choices::default())))
+        Ok(request)
     }
 
     /// The flags that other commands need to find the VM. `None` unless the region came from the
@@ -77,7 +80,7 @@ impl Launch {
         self.scope.cluster.clone().or_else(ScopeFlags::default_cluster)
     }
 
-    fn read(&self, output: &Output) -> Result<(CreateVmRequest, Choices), Error> {
+    fn read(&self, output: &Output) -> Result<CreateVmRequest, Error> {
         let options = manifest::Options {
             variables: self.source.variables()?,
             is_for_provider: false,
@@ -89,23 +92,19 @@ impl Launch {
                 let index = self.source.choose(&all)?;
                 self.adopt(all.swap_remove(index), output)
             }
-            Contents::Request(request, choices)
+            Contents::Request(request)
                 if self.source.template.is_none() && self.source.var.is_empty() =>
             {
-                Ok((*request, *choices))
+                Ok(*request)
             }
-            Contents::Request(..) => Err(Error::invalid(
+            Contents::Request(_) => Err(Error::invalid(
                 "--file",
                 "--template and --var are for manifests, and this is a spec",
             )),
         }
     }
 
-    fn adopt(
-        &self,
-        conversion: Conversion,
-        output: &Output,
-    ) -> Result<(CreateVmRequest, Choices), Error> {
+    fn adopt(&self, conversion: Conversion, output: &Output) -> Result<CreateVmRequest, Error> {
         let Conversion { kind, name, scope, mut spec, choices, notes, .. } = conversion;
         let refusal = format!("the {kind} cannot be launched as it is written");
         self.source.settle(&notes, |gap| Some(self.flag_for(gap)), &refusal, output)?;
@@ -115,9 +114,13 @@ impl Launch {
         }
         // A class or a template is for many VMs, so its name is not a VM's.
         let name = if kind == "AWSMachine" { name } else { String::new() };
-        let request =
-            CreateVmRequest { scope: Some(scope), name, spec: Some(spec), ..Default::default() };
-        Ok((request, choices))
+        Ok(CreateVmRequest {
+            scope: Some(scope),
+            name,
+            spec: Some(spec),
+            choices: Some(choices),
+            ..Default::default()
+        })
     }
 
     fn flag_for(&self, gap: Gap) -> GapFlag {

@@ -9,9 +9,7 @@ use super::{
 };
 use crate::{
     Error,
-    v1::{
-        self, Candidate, Choice, Choices, CreateVmRequest, ResolveSpecRequest, ResolveSpecResponse,
-    },
+    v1::{self, Candidate, Choice, CreateVmRequest, ResolveSpecRequest, ResolveSpecResponse},
 };
 
 #[derive(clap::Args)]
@@ -25,29 +23,21 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
-    let (create, choices) = args.launch.request(output)?;
+    let create = args.launch.request(output)?;
     let mut attempts = Attempts::new(args.connection.client()?, args.limit.timeout(false), output);
-    let resolved = look_up(&mut attempts, &request(&create, choices), output).await?;
+    let resolved = look_up(&mut attempts, &create, output).await?;
     output.answer("ResolveSpecResponse", &resolved, || table(&resolved.candidates));
     Ok(())
 }
 
-pub fn request(create: &CreateVmRequest, choices: Option<Choices>) -> ResolveSpecRequest {
-    ResolveSpecRequest {
-        scope: create.scope.clone(),
-        spec: create.spec.clone(),
-        choices,
-        name: create.name.clone(),
-        zone_ranks: create.zone_ranks.clone(),
-    }
-}
-
-/// Calls ResolveSpec, and warns of what it left out.
+/// Calls ResolveSpec for the create's candidates, and warns of what it left out.
 pub async fn look_up(
     attempts: &mut Attempts<'_>,
-    request: &ResolveSpecRequest,
+    create: &CreateVmRequest,
     output: &Output,
 ) -> Result<ResolveSpecResponse, Error> {
+    let CreateVmRequest { scope, spec, choices, name, zone_ranks, .. } = create.clone();
+    let request = ResolveSpecRequest { scope, spec, choices, name, zone_ranks };
     output.progress("looking up the choices");
     let resolved =
         attempts.repeat(async |client| client.resolve_spec(request.clone()).await).await?;

@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
-    let (create, choices) = args.launch.request(output)?;
+    let create = args.launch.request(output)?;
     let name = args.name.or(Some(create.name.clone()).filter(|name| !name.is_empty()));
     let name = name.unwrap_or_else(|| "example".to_owned());
     let mut attempts = Attempts::new(args.connection.client()?, args.limit.timeout(false), output);
@@ -41,10 +41,10 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
     let mut found = ValidateVmResponse::default();
     let mut specs = Vec::new();
     let spec = create.spec.clone().unwrap_or_default();
-    if choices.is_none() {
+    if create.choices.is_none() {
         specs.push(spec);
     } else {
-        match resolve::look_up(&mut attempts, &resolve::request(&create, choices), output).await {
+        match resolve::look_up(&mut attempts, &create, output).await {
             Ok(resolved) => {
                 for choice in sample(&resolved.candidates, output) {
                     specs.push(fill(&spec, choice)?);

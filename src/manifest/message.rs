@@ -52,12 +52,18 @@ fn message(node: &Node, shape: MessageDescriptor, path: &str) -> Result<DynamicM
 }
 
 fn value(node: &Node, field: &FieldDescriptor, path: &str) -> Result<Value, Error> {
-    if field.is_map() {
+    if field.is_map()
+        && let Kind::Message(entry_shape) = field.kind()
+    {
+        let kind = entry_shape.map_entry_value_field().kind();
         let entries = node.entries().ok_or_else(|| expected(node, path, yaml::A_MAPPING))?;
         let pair = |Entry { key, value, .. }: &Entry| {
-            let text = if value.is_null() { Some("") } else { value.text() };
-            let not_text = || expected(value, &format!("{path}.{}", names::shown(key)), "text");
-            Ok((MapKey::String(key.to_string()), Value::String(text.ok_or_else(not_text)?.into())))
+            let value = if value.is_null() {
+                kind.default_value()
+            } else {
+                single(value, kind.clone(), &format!("{path}.{}", names::shown(key)))?
+            };
+            Ok((MapKey::String(key.to_string()), value))
         };
         entries.iter().map(pair).collect::<Result<_, _>>().map(Value::Map)
     } else if field.is_list() {
@@ -140,16 +146,16 @@ fn unknown(entry: &Entry, shape: &MessageDescriptor, path: &str) -> Error {
     let meant = names::nearest(synonym.map_or(key, |(_, ours)| ours), &known);
     let has_key = |shape: &MessageDescriptor| shape.fields().any(|f| names::same(f.name(), key));
     let parent = fields.iter().find(|f| !f.is_map() && f.kind().as_message().is_some_and(has_key));
-    let takes_choices = matches!(shape.name(), "VmSpec" | "CreateVmRequest");
+    let is_spec = shape.name() == "VmSpec";
 
     let hint = if names::same(key, "user_data_file") {
         "name that file with --user-data".to_owned()
-    } else if takes_choices && names::nearest(key, &["choices"]).is_some() {
+    } else if is_spec && names::nearest(key, &["choices"]).is_some() {
         match path {
             "" => "did you mean choices?".to_owned(),
             _ => format!("choices belongs beside {path}"),
         }
-    } else if takes_choices && parent.is_none() && has_key(&descriptor("Choices")) {
+    } else if is_spec && parent.is_none() && has_key(&descriptor("Choices")) {
         "it belongs under choices".to_owned()
     } else if let Some(parent) = parent {
         format!("it belongs under {}", spelling(parent))

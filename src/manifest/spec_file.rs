@@ -1,29 +1,14 @@
-//! A file in our own format: a `VmSpec` or a `CreateVmRequest`, with a key `choices` added.
+//! A file in our own format: a `CreateVmRequest`, or a `VmSpec` with `choices` beside its fields.
 
-use super::{message, names, refuse_at, yaml::Node};
-use crate::{
-    Error,
-    v1::{Choices, CreateVmRequest},
-};
+use super::{message, names, yaml::Node};
+use crate::{Error, v1::CreateVmRequest};
 
-const CHOICES: &str = "choices";
-
-pub fn read(document: &Node) -> Result<(CreateVmRequest, Choices), Error> {
-    let is_choices = |key: &str| names::same(key, CHOICES);
-    let rest = document.without(is_choices);
-    let request = if ["spec", "scope"].iter().any(|key| rest.get(key).is_some()) {
-        message::read(&rest, "CreateVmRequest")?
-    } else {
-        CreateVmRequest { spec: Some(message::read(&rest, "VmSpec")?), ..Default::default() }
-    };
-
-    let entries = document.entries().unwrap_or_default().iter();
-    let choices = match entries.filter(|entry| is_choices(&entry.key)).collect::<Vec<_>>()[..] {
-        [only] if !only.value.is_null() => message::read_at(&only.value, "Choices", CHOICES)?,
-        [] | [_] => Choices::default(),
-        [first, second, ..] => {
-            return Err(refuse_at(second.line, names::repeated(&second.key, first.line)));
-        }
-    };
-    Ok((request, choices))
+pub fn read(document: &Node) -> Result<CreateVmRequest, Error> {
+    if ["spec", "scope"].iter().any(|key| document.get(key).is_some()) {
+        return message::read(document, "CreateVmRequest");
+    }
+    let is_choices = |key: &str| names::same(key, "choices");
+    let spec = message::read(&document.without(is_choices), "VmSpec")?;
+    let only_choices = document.without(|key| !is_choices(key));
+    Ok(CreateVmRequest { spec: Some(spec), ..message::read(&only_choices, "CreateVmRequest")? })
 }

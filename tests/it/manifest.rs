@@ -35,7 +35,7 @@ fn paths(converted: &ConvertedSpec, blocking: bool) -> Vec<&str> {
 
 fn request(file: impl AsRef<[u8]>) -> CreateVmRequest {
     match manifest::read(file.as_ref(), &Default::default()).unwrap() {
-        Contents::Request(request, _) => *request,
+        Contents::Request(request) => *request,
         Contents::Manifests(_) => panic!("read as manifests"),
     }
 }

@@ -20,7 +20,7 @@ pub fn convert_all(text: &str, variables: &[(&str, &str)]) -> Vec<(ConvertedSpec
 
 fn choices_in(file: &str) -> Choices {
     match manifest::read(file.as_bytes(), &Default::default()).unwrap() {
-        Contents::Request(_, choices) => *choices,
+        Contents::Request(request) => request.choices.unwrap_or_default(),
         Contents::Manifests(_) => panic!("read as manifests"),
     }
 }

@@ -119,6 +119,13 @@ fn a_whole_request_is_read() {
 }
 
 #[test]
+fn zone_ranks_are_numbers() {
+    let ranks = request("spec: {}\nzone_ranks: {us-east-1a: 2}").zone_ranks;
+    assert_eq!(ranks, [("us-east-1a".to_owned(), 2)].into());
+    assert!(refusal("spec: {}\nzone_ranks: {a: last}").contains("zone_ranks.a must be a whole"));
+}
+
+#[test]
 fn credentials_have_one_source() {
     let file = "access_key: {id: a, secret: b}\nassume_roles: [{duration: 15m}]\n";
     let credentials = manifest::read_credentials(file.as_bytes()).unwrap();
