@@ -1,6 +1,6 @@
 //! `vmdriver create`
 
-use std::{io, time::SystemTime};
+use std::{collections::HashSet, io, time::SystemTime};
 
 use tokio::signal::{
     ctrl_c,
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Error, Reason,
-    v1::{CreateVmRequest, CreateVmResponse, GetVmRequest, VmState},
+    v1::{CreateVmRequest, CreateVmResponse, ErrorCode, GetVmRequest, PassedOver, VmState},
 };
 
 #[derive(clap::Args)]
@@ -64,9 +64,7 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
     }
 
     let scope_flags = request.scope.as_ref().and_then(|scope| args.launch.flags_to_find(scope));
-    // At EC2's rate limit, a long list of choices takes minutes to try.
-    let timeout = args.limit.timeout(request.wait || request.choices.is_some());
-    let attempts = Attempts::new(args.connection.client()?, timeout, output);
+    let attempts = Attempts::new(args.connection.client()?, args.limit.for_changing(), output);
     let mut creation = Creation { request, attempts };
     let outcome = tokio::select! {
         outcome = creation.run(output) => outcome,
@@ -170,9 +168,13 @@ impl Creation<'_> {
 
 fn tell_how_it_was_chosen(created: &CreateVmResponse, output: &Output) {
     resolve::warn_of(&created.left_out, output);
-    for passed_over in &created.passed_over {
-        if let (Some(choice), Some(error)) = (&passed_over.choice, &passed_over.error) {
-            output.note(&format!("passed over {}: {}", resolve::describe(choice), error.reason));
+    let mut explained = HashSet::new();
+    for PassedOver { choice, error } in &created.passed_over {
+        let (Some(choice), Some(error)) = (choice, error) else { continue };
+        output.note(&format!("passed over {}: {}", resolve::describe(choice), error.reason));
+        // Capacity comes back by itself, but any other refusal lasts until someone acts.
+        if error.code() != ErrorCode::Transient && explained.insert(&error.reason) {
+            output.warn(&format!("{}. {}", error.message.trim_end_matches('.'), error.remedy));
         }
     }
     if created.spec_differs {

@@ -45,8 +45,7 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
         ..Default::default()
     };
 
-    let mut attempts =
-        Attempts::new(args.connection.client()?, args.limit.timeout(args.wait), output);
+    let mut attempts = Attempts::new(args.connection.client()?, args.limit.for_changing(), output);
     if !request.provider_id.is_empty() && !args.allow_foreign {
         check_not_foreign(&request, &mut attempts).await?;
     }

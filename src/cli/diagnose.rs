@@ -36,7 +36,7 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
     let (name, provider_id) = args.which.name_and_id();
     let scope = Some(args.scope.scope()?);
     let request = DiagnoseVmRequest { scope, name, provider_id, console_output: args.console };
-    let mut attempts = Attempts::new(args.connection.client()?, args.limit.timeout(false), output);
+    let mut attempts = Attempts::new(args.connection.client()?, args.limit.for_reading(), output);
     output.progress("reading the VM's console and status checks");
     let response =
         attempts.repeat(async |client| client.diagnose_vm(request.clone()).await).await?;

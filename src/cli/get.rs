@@ -30,7 +30,7 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
         allow_foreign: true,
         ..Default::default()
     };
-    let mut attempts = Attempts::new(args.connection.client()?, args.limit.timeout(false), output);
+    let mut attempts = Attempts::new(args.connection.client()?, args.limit.for_reading(), output);
     output.progress("looking for the VM");
     let response = attempts.repeat(async |client| client.get_vm(request.clone()).await).await?;
     output.answer("GetVmResponse", &response, || response.vm.iter().map(render::details).collect());

@@ -30,7 +30,7 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
     let none = format!("no VMs in {}", place(&scope));
     let mut request =
         ListVmsRequest { scope: Some(scope), include_terminated: args.all, ..Default::default() };
-    let mut attempts = Attempts::new(args.connection.client()?, args.limit.timeout(false), output);
+    let mut attempts = Attempts::new(args.connection.client()?, args.limit.for_reading(), output);
     let mut all = ListVmsResponse::default();
     loop {
         output.progress(&format!("listing: {} VMs so far", all.vms.len()));

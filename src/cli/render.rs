@@ -176,6 +176,8 @@ pub fn details(vm: &Vm) -> String {
         ("Provider id", one(&vm.provider_id)),
         ("Node name", one(&vm.node_name)),
         ("Zone", one(&vm.zone)),
+        ("Subnet", one(&vm.subnet)),
+        ("Groups", vm.security_groups.clone()),
         ("Type", one(&vm.instance_type)),
         ("Market", one(&vm.market)),
         ("Image", one(&vm.image)),

@@ -24,7 +24,7 @@ pub struct Args {
 
 pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
     let create = args.launch.request(output)?;
-    let mut attempts = Attempts::new(args.connection.client()?, args.limit.timeout(false), output);
+    let mut attempts = Attempts::new(args.connection.client()?, args.limit.for_reading(), output);
     let resolved = look_up(&mut attempts, &create, output).await?;
     output.answer("ResolveSpecResponse", &resolved, || table(&resolved.candidates));
     Ok(())

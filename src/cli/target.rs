@@ -140,14 +140,19 @@ pub fn place(scope: &Scope) -> String {
 
 #[derive(clap::Args)]
 pub struct Limit {
-    /// Give up after this long, such as 90s [default: 1m, or 10m with --wait or choices]
+    /// Give up after this long, such as 90s [default: 10m for create and delete, else 1m]
     #[arg(long, value_name = "DURATION", value_parser = duration::positive)]
     timeout: Option<Duration>,
 }
 
 impl Limit {
-    pub fn timeout(&self, waits: bool) -> Duration {
-        self.timeout.unwrap_or(Duration::from_mins(if waits { 10 } else { 1 }))
+    pub fn for_reading(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_mins(1))
+    }
+
+    /// A create or a delete may have to wait for a whole visibility window, until EC2 shows a new VM.
+    pub fn for_changing(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_mins(10))
     }
 }
 
@@ -159,7 +164,7 @@ pub struct Which {
     /// The VM's instance id or provider id; VM is then the name that it must have
     #[arg(long, value_name = "ID", value_parser = not_empty)]
     provider_id: Option<String>,
-    /// When a create of it began whose outcome is unknown. Until EC2 can no longer be hiding that VM, it is not called gone
+    /// When a create of it began, if its driver has lost its journal. Until EC2 can no longer be hiding that VM, it is not called gone
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub last_create_time: Option<prost_types::Timestamp>,
 }
@@ -189,4 +194,15 @@ pub fn time(text: &str) -> Result<prost_types::Timestamp, &'static str> {
 /// would widen what the command may touch.
 pub fn not_empty(text: &str) -> Result<String, &'static str> {
     if text.is_empty() { Err("must not be empty") } else { Ok(text.to_owned()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Limit;
+    use crate::driver::Config;
+
+    #[test]
+    fn by_default_a_create_or_a_delete_outlasts_the_time_that_ec2_hides_a_vm() {
+        assert!(Limit { timeout: None }.for_changing() > Config::default().visibility_window);
+    }
 }

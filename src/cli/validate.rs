@@ -36,7 +36,7 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
     let create = args.launch.request(output)?;
     let name = args.name.or(Some(create.name.clone()).filter(|name| !name.is_empty()));
     let name = name.unwrap_or_else(|| "example".to_owned());
-    let mut attempts = Attempts::new(args.connection.client()?, args.limit.timeout(false), output);
+    let mut attempts = Attempts::new(args.connection.client()?, args.limit.for_reading(), output);
 
     let mut found = ValidateVmResponse::default();
     let mut specs = Vec::new();

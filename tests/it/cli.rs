@@ -5,6 +5,7 @@ mod choices;
 mod convert;
 mod diagnose;
 mod offline;
+mod restarts;
 mod stored_files;
 mod transports;
 
@@ -125,6 +126,13 @@ fn driver_on(cloud: &Cloud, journal: &TempDir) -> Driver {
 impl World {
     async fn new() -> Self {
         Self::serving(server::Config::default()).await
+    }
+
+    /// EC2 hides each new VM until the test reveals it.
+    async fn hiding_new_vms() -> Self {
+        let world = Self::new().await;
+        world.cloud.configure(|settings| settings.hide_time = Duration::from_secs(600));
+        world
     }
 
     async fn serving(config: server::Config) -> Self {

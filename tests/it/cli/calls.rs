@@ -139,8 +139,7 @@ async fn colour_is_for_terminals() {
 
 #[tokio::test]
 async fn lost_answers_are_repeated_into_one_vm() {
-    let world = World::new().await;
-    world.cloud.configure(|settings| settings.hide_time = Duration::from_secs(600));
+    let world = World::hiding_new_vms().await;
     world.cloud.inject(Fault::disconnect("RunInstances").after_acting().times(5));
     world.run(&format!("create a -f {SPEC}")).await.exits(0).says("trying again");
     assert_eq!(world.cloud.vms().len(), 1);
@@ -148,8 +147,7 @@ async fn lost_answers_are_repeated_into_one_vm() {
 
 #[tokio::test]
 async fn an_unknown_outcome_outlives_a_later_refusal() {
-    let world = World::new().await;
-    world.cloud.configure(|settings| settings.hide_time = Duration::from_secs(600));
+    let world = World::hiding_new_vms().await;
     world.cloud.inject(Fault::disconnect("RunInstances").after_acting().forever());
     let mut child = world.command(&format!("create a -f {SPEC} -o json")).spawn().unwrap();
     let mut said = BufReader::new(child.stderr.take().unwrap()).lines();
@@ -208,6 +206,27 @@ async fn a_wait_for_another_specs_vm_does_not_replace_it() {
     world.cloud.change_vm(&world.cloud.vms()[0].id, VmChange::Terminate);
     finish(child).await.says("VmTerminated");
     assert_eq!(world.cloud.vms().len(), 1);
+}
+
+#[tokio::test]
+async fn a_wait_for_another_specs_vm_changes_nothing_on_it() {
+    let world = World::new().await;
+    world.cloud.configure(|settings| settings.start_time = Duration::from_secs(5));
+    let spec = |more_of_interface: &str, more: &str| {
+        let interface =
+            format!("subnet: {}, ipv6_address_count: 1, {more_of_interface}", ready::SUBNET);
+        format!(
+            "{{image: {}, instance_type: m5.large, network_interfaces: [{{{interface}}}], {more}}}",
+            ready::IMAGE
+        )
+    };
+    run(&mut world.command("create a -f -"), &spec("", "")).await.exits(0).prints("pending");
+
+    let other = spec("ipv6_prefix_count: 1", "source_dest_check: false");
+    let waited = run(&mut world.command("create a -f - --wait"), &other).await.exits(0);
+    waited.prints("running").says("not launched from this spec");
+    let interface = world.cloud.vms().remove(0).interfaces.remove(0);
+    assert_eq!((interface.ipv6_prefixes.len(), interface.source_dest_check), (0, true));
 }
 
 #[tokio::test]

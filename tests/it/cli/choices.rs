@@ -14,8 +14,7 @@ const SECOND: &str = "m6i.large";
 impl World {
     /// The first choice has no capacity, and EC2 hides every new VM.
     async fn falling_back() -> Self {
-        let world = Self::new().await;
-        world.cloud.configure(|settings| settings.hide_time = Duration::from_secs(600));
+        let world = Self::hiding_new_vms().await;
         world.cloud.set_capacity(Capacity::none().instance_type(FIRST));
         world
     }
@@ -87,8 +86,7 @@ async fn a_failure_that_another_choice_would_not_cure_ends_the_command() {
 
 #[tokio::test]
 async fn a_capacity_error_after_a_lost_reply_does_not_try_the_next_choice() {
-    let world = World::new().await;
-    world.cloud.configure(|settings| settings.hide_time = Duration::from_secs(600));
+    let world = World::hiding_new_vms().await;
     // The driver sends a launch four times in one call, so the capacity error comes in a later call.
     world.cloud.inject(Fault::disconnect("RunInstances").after_acting().times(4));
     world.cloud.inject(Fault::error("RunInstances", 500, "InsufficientInstanceCapacity", "none"));
@@ -151,6 +149,30 @@ async fn on_another_host_the_time_of_the_first_create_prevents_a_second_vm() {
 }
 
 #[tokio::test]
+async fn the_readmes_create_makes_one_vm_after_a_restart_and_on_another_host() {
+    let mut world = World::hiding_new_vms().await;
+    let create = format!("create web-1 -f {EXAMPLE} -o json");
+    world.run(&create).await.exits(0);
+    let id = world.cloud.vms().remove(0).id;
+
+    world.restart_driver().await;
+    assert_eq!(world.run(&create).await.exits(0).prints(&id).json()["specDiffers"], false);
+    world.move_driver_to_another_host().await;
+    assert_eq!(world.run(&create).await.exits(0).prints(&id).json()["specDiffers"], false);
+    assert_eq!(world.cloud.vms().len(), 1);
+}
+
+#[tokio::test]
+async fn a_refusal_of_spot_that_needs_a_person_is_explained_once() {
+    let world = World::new().await;
+    let code = "AuthFailure.ServiceLinkedRoleCreationNotPermitted";
+    world.cloud.inject(Fault::error("RunInstances", 403, code, "No.").containing("spot").forever());
+    let ran = world.run(&format!("create a -f {EXAMPLE} -o json")).await.exits(0);
+    assert_eq!(ran.json()["vm"]["market"], "on-demand");
+    assert_eq!(ran.stderr.matches("AWSServiceRoleForEC2Spot").count(), 1, "{ran:#?}");
+}
+
+#[tokio::test]
 async fn of_several_times_the_latest_counts() {
     let times = ["2026-01-02T00:00:00Z", "2026-01-03T00:00:00Z", "2026-01-01T00:00:00Z"];
     let flags = times.map(|time| format!("--last-create-time {time}")).join(" ");
@@ -188,6 +210,15 @@ async fn a_cluster_api_template_launches_with_no_flag_for_an_id() {
     let launch = world.cloud.vms().remove(0).parameters;
     let groups: Vec<_> = launch.values().filter(|value| value.starts_with("sg-")).collect();
     assert_eq!(groups, [ready::SECURITY_GROUP, ready::SECURITY_GROUP_B]);
+}
+
+#[tokio::test]
+async fn flags_for_the_image_and_the_subnet_keep_a_templates_cluster_groups() {
+    let world = World::new().await;
+    let flags = format!("--image {} --subnet {}", ready::IMAGE, ready::SUBNET);
+    world.run(&format!("create w -f {CAPA_WORKERS} --template workers {flags}")).await.exits(0);
+    let shown = world.run("get w").await.exits(0).prints(ready::IMAGE).prints(ready::SUBNET);
+    shown.prints(ready::SECURITY_GROUP).prints(ready::SECURITY_GROUP_B);
 }
 
 #[tokio::test]
