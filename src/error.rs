@@ -23,7 +23,6 @@ const MAX_METADATA_KEYS: usize = 8;
 
 /// The metadata key that names the reason whose code and verdict an `Unclassified` error borrows.
 const RESEMBLES: &str = "resembles";
-const RECHECK: &str = "recheck";
 /// Quotas of volumes and interfaces are left out, since every other choice would hit them too.
 const CAPACITY_ERRORS: [Reason; 8] = [
     Reason::InsufficientCapacity,
@@ -252,15 +251,6 @@ impl Error {
     /// Whether the error is retryable only while a dependency may still be propagating.
     pub(crate) fn has_grace(&self) -> bool {
         self.kind().is_some_and(|kind| kind.entry().verdict == Verdict::Grace)
-    }
-
-    /// Whether this remembered capacity error is old enough that a create would ask EC2 again.
-    pub(crate) fn is_due_for_recheck(&self) -> bool {
-        self.metadata(RECHECK).is_some()
-    }
-
-    pub(crate) fn due_for_recheck(self) -> Self {
-        self.with_metadata(RECHECK, "due")
     }
 
     /// Whether the error says why EC2 stopped or terminated a VM, rather than why a request failed.

@@ -38,6 +38,14 @@ struct CapacityError {
     forget_at: Instant,
 }
 
+/// What the remembered errors say about a launch.
+enum Answer {
+    NothingKnown,
+    Refused(Error),
+    /// Send it despite an error, to see whether capacity is back.
+    Recheck,
+}
+
 impl Default for CapacityErrors {
     fn default() -> Self {
         Self {
@@ -113,7 +121,7 @@ impl CapacityErrors {
 
     /// The remembered error that a launch would get, if there is one.
     pub fn recent_refusal(&self, needs: &Needs) -> Option<Error> {
-        applicable_error(&self.known.lock(), needs)
+        applicable_error(&self.known.lock(), needs).map(|error| error.refusal.clone())
     }
 
     /// Resolves as soon as a remembered error applies to the launch, which may be at once. Now and then
@@ -123,33 +131,34 @@ impl CapacityErrors {
             // Subscribe before the check, so that an error that arrives between the two is not missed.
             let new_error = self.new_error.notified();
             match self.ask(needs) {
-                None => new_error.await,
-                Some(refusal) if refusal.is_due_for_recheck() => std::future::pending().await,
-                Some(refusal) => return refusal,
+                Answer::NothingKnown => new_error.await,
+                Answer::Recheck => std::future::pending().await,
+                Answer::Refused(refusal) => return refusal,
             }
         }
     }
 
-    /// As [`recent_refusal`](Self::recent_refusal), but if a recheck is due, the caller makes it
-    /// and the next one is put off.
-    fn ask(&self, needs: &Needs) -> Option<Error> {
+    /// If a recheck is due, the caller makes it and the next one is put off.
+    fn ask(&self, needs: &Needs) -> Answer {
         let mut known = self.known.lock();
-        let refusal = applicable_error(&known, needs)?;
-        if refusal.is_due_for_recheck() {
-            for limit in needs.limits() {
-                if let Some(error) = known.peek_mut(limit).filter(|it| it.blocks(needs)) {
-                    error.recheck_at = Instant::now() + RECHECK_EVERY;
-                }
+        let Some(error) = applicable_error(&known, needs) else { return Answer::NothingKnown };
+        if Instant::now() < error.recheck_at {
+            return Answer::Refused(error.refusal.clone());
+        }
+        for limit in needs.limits() {
+            if let Some(error) = known.peek_mut(limit).filter(|it| it.blocks(needs)) {
+                error.recheck_at = Instant::now() + RECHECK_EVERY;
             }
         }
-        Some(refusal)
+        Answer::Recheck
     }
 }
 
-/// If several errors apply to a launch, a recheck is due only when it is due for all of them.
-fn applicable_error(known: &LruCache<Limit, CapacityError>, needs: &Needs) -> Option<Error> {
+/// If several errors apply to a launch, this is the one whose recheck is due last.
+fn applicable_error<'a>(
+    known: &'a LruCache<Limit, CapacityError>,
+    needs: &Needs,
+) -> Option<&'a CapacityError> {
     let errors = needs.limits().filter_map(|limit| known.peek(limit));
-    let latest = errors.filter(|it| it.blocks(needs)).max_by_key(|it| it.recheck_at)?;
-    let refusal = latest.refusal.clone();
-    Some(if latest.recheck_at <= Instant::now() { refusal.due_for_recheck() } else { refusal })
+    errors.filter(|it| it.blocks(needs)).max_by_key(|it| it.recheck_at)
 }
