@@ -20,7 +20,7 @@ pub(super) struct WantedPrefixes {
 }
 
 /// The slot of each interface that the spec asks for, as in [`Interface`](crate::ec2::Interface).
-fn slots(spec: &VmSpec) -> Vec<(i64, i64)> {
+pub(super) fn slots(spec: &VmSpec) -> Vec<(i64, i64)> {
     if spec.network_interfaces.is_empty() {
         return vec![(0, 0)];
     }

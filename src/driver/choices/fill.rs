@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     Error,
+    driver::finish::slots,
     ec2::Instance,
     v1::{Choice, Choices, NetworkInterface, Vm, VmSpec},
 };
@@ -127,7 +128,10 @@ pub(in crate::driver) fn shown_by(
     choices: &Choices,
 ) -> Vec<Choice> {
     let is_existing = |id: &str| spec.network_interfaces.iter().any(|nic| nic.id == id);
-    let new: Vec<_> = instance.interfaces.iter().filter(|nic| !is_existing(&nic.id)).collect();
+    // A network plugin attaches more interfaces later, which may have other groups.
+    let own_slots = slots(spec);
+    let own = instance.interfaces.iter().filter(|nic| own_slots.contains(&nic.slot));
+    let new: Vec<_> = own.filter(|nic| !is_existing(&nic.id)).collect();
     // Every new interface has the chosen groups. A group that the spec gives them all is not added twice.
     let mut security_groups =
         new.first().map(|nic| nic.security_groups.clone()).unwrap_or_default();
