@@ -8,6 +8,7 @@ mod clocks;
 mod defaults;
 mod diagnosis;
 mod exactly_once;
+mod fallback;
 mod finishing;
 mod grace;
 mod journal;

@@ -12,7 +12,7 @@ pub fn strings(items: &[&str]) -> Vec<String> {
     items.iter().map(|it| it.to_string()).collect()
 }
 
-fn tagged(key: &str, value: &str) -> Selector {
+pub fn tagged(key: &str, value: &str) -> Selector {
     Selector { tags: tags(&[(key, value)]), ..Selector::default() }
 }
 
@@ -45,7 +45,7 @@ impl Rig {
         candidates.into_iter().map(|it| it.choice.unwrap()).collect()
     }
 
-    fn add_subnet(&self, id: &str, with: &[(&str, &str)]) {
+    pub fn add_subnet(&self, id: &str, with: &[(&str, &str)]) {
         self.cloud.add(Resource::Subnet(Subnet { tags: tags(with), ..Subnet::new(id) }));
     }
 }
@@ -95,6 +95,18 @@ async fn each_architecture_gets_its_owners_newest_image() {
     assert_eq!((shapes[0].vcpus, shapes[0].memory_mib, shapes[0].gpus), (2, 8192, 0));
     assert_eq!(shapes[1].architecture, "arm64");
     assert_eq!((shapes[2].gpus, &*shapes[2].gpu_manufacturer), (1, "NVIDIA"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deprecated_image_is_taken_only_if_there_is_no_other() {
+    let rig = Rig::new();
+    let created = ready::NEW_YEAR_2026 + Duration::from_hours(24 * 100);
+    let newest = Image { name: "node-bad".into(), created, ..Image::new("ami-0000000a") };
+    rig.cloud.add(Resource::Image(Image { deprecated: true, ..newest }));
+    for (pattern, expected) in [("node-*", "node-x86_64-20260201"), ("node-b*", "node-bad")] {
+        let resolved = rig.resolve(|_, it| it.image.as_mut().unwrap().name = pattern.into()).await;
+        assert_eq!(resolved.unwrap().candidates[0].image_name, expected);
+    }
 }
 
 #[tokio::test(start_paused = true)]
