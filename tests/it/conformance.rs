@@ -185,7 +185,12 @@ async fn it_catches_a_driver_that_calls_everything_retryable() {
 
 #[tokio::test]
 async fn it_catches_a_driver_that_forgets_its_launches() {
-    let caught = ["leaks/delete-hidden", "leaks/delete-hidden-namesake", "once/changed-spec-waits"];
+    let caught = [
+        "leaks/delete-hidden",
+        "leaks/delete-hidden-namesake",
+        "once/changed-spec-waits",
+        "fallback/unknown-outcome",
+    ];
     check(Flaw::NoVisibilityWindow, &caught, &["once/hidden"]).await;
 }
 
@@ -195,8 +200,36 @@ async fn it_catches_a_driver_that_takes_a_strangers_image() {
 }
 
 #[tokio::test]
-async fn it_catches_a_driver_that_launches_a_second_choice_beside_a_hidden_first() {
-    check(Flaw::ChoicesAreUnrelated, &["choices/unknown-outcome"], &["choices/fall-back"]).await;
+async fn it_catches_a_driver_that_falls_back_wrongly() {
+    let caught = ["fallback/next-zone", "fallback/none-left", "fallback/type-before-zone"];
+    check(Flaw::NoFallback, &caught, &["fallback/token"]).await;
+    check(Flaw::IgnoresZoneRanks, &["fallback/zone-ranks"], &["fallback/none-left"]).await;
+}
+
+#[tokio::test]
+async fn it_catches_a_driver_that_ignores_a_callers_times() {
+    let caught =
+        ["times/after-refusal", "times/own-time", "times/slow-clock", "times/previous-launches"];
+    check(Flaw::IgnoresStartTime, &caught, &["times/fixed-waits"]).await;
+    let caught = ["times/fixed-waits", "times/previous-waits"];
+    check(Flaw::IgnoresLastCreateTime, &caught, &["times/in-doubt"]).await;
+}
+
+#[tokio::test]
+async fn it_catches_a_driver_that_does_not_wait() {
+    let caught = ["lifecycle/get-wait", "lifecycle/get-wait-dies", "leaks/delete-waits-for-hidden"];
+    check(Flaw::IgnoresWait, &caught, &["lifecycle/create-wait"]).await;
+}
+
+#[tokio::test]
+async fn it_catches_a_driver_that_leaves_fields_out() {
+    let caught = [
+        "lifecycle/create",
+        "leaks/later-step-fails",
+        "fallback/next-zone",
+        "fallback/next-market",
+    ];
+    check(Flaw::FewerFields, &caught, &["fallback/token"]).await;
 }
 
 #[tokio::test]
@@ -236,5 +269,5 @@ async fn it_skips_the_rpcs_that_a_driver_lacks() {
 fn cases_that_would_wait_too_long_are_skipped() {
     let driver = Process::serve(&["--mock", "--no-rate-limit"]);
     let (status, output) = run(&["--driver", driver.address(), "--mock-cloud", driver.mock_url()]);
-    assert!(status == 0 && output.contains("0 failed, 3 skipped"), "{output}");
+    assert!(status == 0 && output.contains("0 failed, 5 skipped"), "{output}");
 }

@@ -17,6 +17,7 @@ mod credentials;
 mod deadlines;
 mod dependencies;
 mod diagnosis;
+mod fallback;
 mod isolation;
 mod leaks;
 mod lifecycle;
@@ -27,6 +28,7 @@ mod once;
 mod requests;
 mod spec;
 mod steps;
+mod times;
 mod validate;
 mod watch;
 
@@ -48,6 +50,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
     let groups = [
         lifecycle::CASES,
         once::CASES,
+        times::CASES,
         leaks::CASES,
         watch::CASES,
         notices::CASES,
@@ -62,6 +65,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         messages::CASES,
         credentials::CASES,
         validate::CASES,
+        fallback::CASES,
         choices::CASES,
         diagnosis::CASES,
     ];

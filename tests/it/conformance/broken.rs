@@ -45,8 +45,15 @@ pub enum Flaw {
     NoOptionalRpcs,
     /// It searches for images among those of all owners.
     AnyonesImage,
-    /// It launches a choice under a name of its own for each zone, as if each were a first try.
-    ChoicesAreUnrelated,
+    /// It tries only the zone with the lowest rank.
+    NoFallback,
+    IgnoresZoneRanks,
+    IgnoresStartTime,
+    IgnoresLastCreateTime,
+    /// Neither a get nor a delete waits.
+    IgnoresWait,
+    /// It says nothing of a VM's network, of what it passed over, or of an error's VM and kind.
+    FewerFields,
     ConsoleInFindings,
     NoticesIgnoreScopeTags,
     RandomTokens,
@@ -129,6 +136,7 @@ impl Front {
                 error.message += &error.cloud.clone().unwrap_or_default().request_id;
             }
             Flaw::AlwaysRetryable => error.set_retry(Retry::Retryable),
+            Flaw::FewerFields => (error.vm, error.capacity_error) = (None, false),
             _ => {}
         }
         Error::from(error).into()
@@ -145,17 +153,25 @@ impl DriverService for Front {
 
     async fn create_vm(&self, request: Request<CreateVmRequest>) -> Reply<CreateVmResponse> {
         let mut request = request.into_inner();
-        if self.flaw == Flaw::ChoicesAreUnrelated
-            && let Some(choices) = &request.choices
-        {
-            request.name += &choices.zones.concat();
-            request.last_create_time = None;
+        match self.flaw {
+            Flaw::NoFallback => request.choices.iter_mut().for_each(|it| it.zones.truncate(1)),
+            Flaw::IgnoresZoneRanks => request.zone_ranks.clear(),
+            Flaw::IgnoresStartTime => request.start_time = None,
+            Flaw::IgnoresLastCreateTime => request.last_create_time = None,
+            _ => {}
         }
-        self.reply(self.driver().create(request, deadline())).await
+        let mut reply = self.reply(self.driver().create(request, deadline())).await?;
+        if self.flaw == Flaw::FewerFields {
+            let vm = reply.get_mut().vm.take().map(|vm| Vm { subnet: String::new(), ..vm });
+            reply = Response::new(CreateVmResponse { vm, ..Default::default() });
+        }
+        Ok(reply)
     }
 
     async fn get_vm(&self, request: Request<GetVmRequest>) -> Reply<GetVmResponse> {
-        self.reply(self.driver().get(request.into_inner(), deadline())).await
+        let mut request = request.into_inner();
+        request.wait &= self.flaw != Flaw::IgnoresWait;
+        self.reply(self.driver().get(request, deadline())).await
     }
 
     async fn list_vms(&self, request: Request<ListVmsRequest>) -> Reply<ListVmsResponse> {
@@ -167,7 +183,9 @@ impl DriverService for Front {
     }
 
     async fn delete_vm(&self, request: Request<DeleteVmRequest>) -> Reply<DeleteVmResponse> {
-        self.reply(self.driver().delete(request.into_inner(), deadline())).await
+        let mut request = request.into_inner();
+        request.wait &= self.flaw != Flaw::IgnoresWait;
+        self.reply(self.driver().delete(request, deadline())).await
     }
 
     async fn validate_vm(&self, request: Request<ValidateVmRequest>) -> Reply<ValidateVmResponse> {

@@ -1,9 +1,12 @@
-//! ChoiceService: look-ups, and falling back from one choice to the next without making two VMs.
+//! ResolveSpec's look-ups, and the candidates that it lists.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use super::prelude::*;
-use crate::testkit::mock::{Capacity, Image, Parameter, Subnet};
+use super::{
+    fallback::{ZONES, exhaust_zone_a, in_zones, one_type},
+    prelude::*,
+};
+use crate::testkit::mock::{Image, Parameter, Subnet};
 
 cases! {
     "choices/candidates":
@@ -31,27 +34,14 @@ cases! {
     "choices/look-up-fails":
         "A look-up that fails is an error, not an empty result, and is not remembered."
         => look_up_fails;
-    "choices/create":
-        "A create with a choice launches it, under the token of the same spec filled in." => create;
-    "choices/fall-back":
-        "A capacity error is a definite failure; that choice then comes last, and the next launches."
-        => fall_back;
-    "choices/unknown-outcome":
-        "While a choice's outcome is unknown, no other choice launches." => unknown_outcome;
-    "choices/hidden-despite-shortage":
-        "A repeat finds its hidden VM, although others have since had capacity errors."
-        => hidden_despite_capacity_error;
-    "choices/plain-create":
-        "A plain create is sent to EC2, whatever capacity errors others have had." => plain_create;
+    "choices/recent-refusal":
+        "A candidate that has just had a capacity error says so, and comes last." => recent_refusal;
     "choices/convert": "Cluster API's filters become choices that resolve." => convert;
 }
 
-const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
-
 /// One type in three zones, unless `change` says otherwise.
 fn request(lab: &Lab, change: impl FnOnce(&mut Choices)) -> ResolveSpecRequest {
-    let mut choices =
-        Choices { instance_types: vec![ready::INSTANCE_TYPE.into()], ..ready::choices() };
+    let mut choices = one_type();
     change(&mut choices);
     let (scope, spec) = (Some(lab.scope()), Some(VmSpec::default()));
     ResolveSpecRequest { scope, spec, choices: Some(choices), ..Default::default() }
@@ -74,22 +64,6 @@ fn by_parameter(name: &str) -> Option<ImageSelector> {
     Some(ImageSelector { ssm_parameter: name.into(), ..ImageSelector::default() })
 }
 
-/// A create with one type, and the given zones in order of preference.
-fn in_zones(lab: &Lab, name: &str, zones: &[&str]) -> CreateVmRequest {
-    let ResolveSpecRequest { spec, choices, .. } =
-        request(lab, |it| it.zones = zones.iter().map(|zone| zone.to_string()).collect());
-    let zone_ranks = zones.iter().map(|zone| zone.to_string()).zip(0..).collect();
-    CreateVmRequest { name: name.into(), spec, choices, zone_ranks, ..lab.create_request() }
-}
-
-async fn launched(lab: &Lab, request: CreateVmRequest) -> Verdict<Vm> {
-    present("a VM in the reply to CreateVm", lab.create(request).await?.vm)
-}
-
-async fn exhaust_zone_a(lab: &Lab) -> Verdict {
-    Ok(lab.cloud.set_capacity(Capacity::none().zone('a').caller(&lab.key_id)).await?)
-}
-
 async fn candidates(lab: &Lab) -> Verdict {
     let (markets, types) = (["spot", "on-demand"], [ready::INSTANCE_TYPE_GPU, "c6i.large"]);
     let request = request(lab, |choices| {
@@ -105,6 +79,7 @@ async fn candidates(lab: &Lab) -> Verdict {
     let mut zones = each(&choices[..3], |it| &it.zone);
     zones.sort_unstable();
     same("the first type's zones", zones, ZONES)?;
+    same("the image's name", &*candidates[0].image_name, "node-x86_64-20260201")?;
     // A group with the same tag is in another VPC.
     same("the groups", choices[0].security_groups.clone(), [ready::SECURITY_GROUP])?;
     let shape = present("a shape", candidates[0].shape.as_ref())?;
@@ -265,63 +240,13 @@ async fn look_up_fails(lab: &Lab) -> Verdict {
     same("the number of candidates", resolved(lab, |_| {}).await?.len(), 3)
 }
 
-async fn create(lab: &Lab) -> Verdict {
-    lab.configure(|it| it.hide_time = LONG).await?;
-    let vm = launched(lab, in_zones(lab, NAME, &ZONES[..1])).await?;
-    same("the VM of a plain create", lab.launch().await?.instance_id, vm.instance_id)?;
-    let real = lab.only_vm().await?;
-    let (image, instance_type) = (&*real.image, &*real.instance_type);
-    same("the image and type", (image, instance_type), (ready::IMAGE, ready::INSTANCE_TYPE))?;
-    same("the groups", real.interfaces[0].security_groups.clone(), [ready::SECURITY_GROUP])
-}
-
-async fn fall_back(lab: &Lab) -> Verdict {
+async fn recent_refusal(lab: &Lab) -> Verdict {
     exhaust_zone_a(lab).await?;
-    let error = lab.create(in_zones(lab, NAME, &ZONES[..1])).await.fails(NO_CAPACITY)?;
-    same("outcome_unknown", error.outcome_unknown, false)?;
-
+    lab.create(in_zones(lab, NAME, &ZONES[..1])).await.fails(NO_CAPACITY)?;
     let candidates = lab.resolve(request(lab, |_| {})).await?.candidates;
     let refused = Vec::from_iter(candidates.iter().map(|it| it.recent_refusal.is_some()));
     same("which candidates were refused lately", refused, [false, false, true])?;
-    same("the last one's zone", candidates[2].choice.as_ref().map(|it| &*it.zone), Some(ZONES[0]))?;
-
-    launched(lab, in_zones(lab, NAME, &ZONES[1..2])).await?;
-    same("the VM's zone", lab.only_vm().await?.zone, ZONES[1])
-}
-
-/// Launches a hidden VM in zone a, and drops EC2's reply so that the driver does not know of it.
-async fn lose_a_launch(lab: &Lab) -> Verdict {
-    lab.configure(|it| it.hide_time = LONG).await?;
-    lab.inject(Fault::disconnect("RunInstances").after_acting().forever()).await?;
-    let error = lab.create(in_zones(lab, NAME, &ZONES[..1])).await.fails(TRANSIENT)?;
-    same("outcome_unknown", error.outcome_unknown, true)?;
-    Ok(lab.cloud.clear_faults().await?)
-}
-
-async fn unknown_outcome(lab: &Lab) -> Verdict {
-    let began = SystemTime::now();
-    lose_a_launch(lab).await?;
-    let mut elsewhere = in_zones(lab, NAME, &ZONES[1..2]);
-    elsewhere.last_create_time = Some(began.into());
-    lab.create(elsewhere).await.fails(TRANSIENT)?;
-    same("the VM's zone", lab.only_vm().await?.zone, ZONES[0])
-}
-
-/// If the driver answered with a remembered capacity error, the caller would try the next choice,
-/// and so launch a second VM.
-async fn hidden_despite_capacity_error(lab: &Lab) -> Verdict {
-    lose_a_launch(lab).await?;
-    exhaust_zone_a(lab).await?;
-    lab.create(in_zones(lab, "another", &ZONES[..1])).await.fails(NO_CAPACITY)?;
-    let vm = launched(lab, in_zones(lab, NAME, &ZONES[..1])).await?;
-    same("the VM", vm.instance_id, lab.only_vm().await?.id)
-}
-
-async fn plain_create(lab: &Lab) -> Verdict {
-    exhaust_zone_a(lab).await?;
-    lab.create(in_zones(lab, "another", &ZONES[..1])).await.fails(NO_CAPACITY)?;
-    lab.cloud.clear_capacity().await?;
-    same("the VM", lab.launch().await?.instance_id, lab.only_vm().await?.id)
+    same("the last one's zone", candidates[2].choice.as_ref().map(|it| &*it.zone), Some(ZONES[0]))
 }
 
 const TEMPLATE: &str = "\

@@ -7,6 +7,8 @@ cases! {
         "A delete right after a create never says gone while the VM is hidden." => delete_hidden;
     "leaks/delete-hidden-namesake":
         "A terminated namesake does not make a hidden VM read as gone." => delete_hidden_namesake;
+    "leaks/delete-waits-for-hidden":
+        "With wait, a delete waits until EC2 shows the VM, and ends it." => delete_waits_for_hidden;
     "leaks/delete-after-lost-reply":
         "A delete after an unanswered launch does not say gone." => delete_after_lost_reply;
     "leaks/terminate-misses":
@@ -52,6 +54,13 @@ async fn delete_hidden_namesake(lab: &Lab) -> Verdict {
     lab.configure(|it| it.hide_time = LONG).await?;
     let vm = lab.launch().await?;
     deleted_once_visible(lab, &vm.instance_id, &[lab.delete_request()]).await
+}
+
+async fn delete_waits_for_hidden(lab: &Lab) -> Verdict {
+    lab.configure(|it| it.hide_time = Duration::from_secs(3)).await?;
+    lab.launch().await?;
+    lab.delete(DeleteVmRequest { wait: true, ..lab.delete_request() }).await?;
+    lab.count_vms(1, 0).await.map(drop)
 }
 
 async fn delete_after_lost_reply(lab: &Lab) -> Verdict {
@@ -123,7 +132,10 @@ async fn later_step_fails(lab: &Lab) -> Verdict {
     let request = lab.create_with(|spec| spec.source_dest_check = Some(false));
     let error = lab.create(request.clone()).await.fails(TRANSIENT)?;
     same("outcome_unknown", error.outcome_unknown, true)?;
-    same("source_dest_check", lab.got(lab.get_request()).await?.source_dest_check, Some(true))?;
+    let vm = lab.got(lab.get_request()).await?;
+    same("source_dest_check", vm.source_dest_check, Some(true))?;
+    let named = LaunchedVm { provider_id: vm.provider_id, node_name: vm.node_name };
+    same("the error's VM", error.vm, Some(named))?;
 
     lab.cloud.clear_faults().await?;
     same("source_dest_check", lab.created(request).await?.source_dest_check, Some(false))?;

@@ -9,6 +9,10 @@ cases! {
     "lifecycle/get-by-name": "GetVm finds a live VM by its name." => get_by_name;
     "lifecycle/get-by-id":
         "GetVm takes a provider id with a zone or a region, or a bare id." => get_by_id;
+    "lifecycle/get-wait":
+        "With wait, GetVm answers once the VM runs, even if EC2 hides it at first." => get_wait;
+    "lifecycle/get-wait-dies":
+        "With wait, GetVm fails with the cause if the VM dies first." => get_wait_dies;
     "lifecycle/get-missing": "GetVm of a VM that never was is VmNotFound." => get_missing;
     "lifecycle/get-terminated":
         "A terminated VM is shown by id, and not found by name." => get_terminated;
@@ -38,6 +42,8 @@ async fn create(lab: &Lab) -> Verdict {
         [&vm.name, &vm.instance_id, &vm.zone, &vm.instance_type, &vm.image, &vm.market],
         [NAME, &real.id, &real.zone, ready::INSTANCE_TYPE, ready::IMAGE, "on-demand"],
     )?;
+    same("the subnet", &*vm.subnet, ready::SUBNET)?;
+    same("the groups", &vm.security_groups, &real.interfaces[0].security_groups)?;
     same(
         "the launch time",
         vm.launch_time.map(|it| it.seconds),
@@ -75,6 +81,26 @@ async fn get_by_id(lab: &Lab) -> Verdict {
         same("the provider id", &lab.got(lab.get_by_id(id)).await?.provider_id, &vm.provider_id)?;
     }
     Ok(())
+}
+
+async fn get_wait(lab: &Lab) -> Verdict {
+    lab.configure(|it| {
+        (it.hide_time, it.start_time) = (Duration::from_secs(1), Duration::from_secs(4))
+    })
+    .await?;
+    lab.launch().await?;
+    let vm = lab.got(GetVmRequest { wait: true, ..lab.get_request() }).await?;
+    same("the state", vm.state(), VmState::Running)
+}
+
+async fn get_wait_dies(lab: &Lab) -> Verdict {
+    lab.configure(|it| it.start_time = LONG).await?;
+    let id = lab.launch().await?.instance_id;
+    let (code, message) = ("Server.InsufficientInstanceCapacity".into(), "No capacity".into());
+    lab.change(&id, VmChange::Kill { code, message }).await?;
+    let error =
+        lab.get(GetVmRequest { wait: true, ..lab.get_by_id(&id) }).await.fails(NO_CAPACITY)?;
+    same("outcome_unknown", error.outcome_unknown, false)
 }
 
 async fn get_missing(lab: &Lab) -> Verdict {

@@ -58,7 +58,7 @@ fn changed(lab: &Lab) -> CreateVmRequest {
 }
 
 /// A create that may be told to come back later, but may not return any other VM than `id`.
-async fn same_vm_or_later(lab: &Lab, request: CreateVmRequest, id: &str) -> Verdict {
+pub(super) async fn same_vm_or_later(lab: &Lab, request: CreateVmRequest, id: &str) -> Verdict {
     match lab.create(request).await {
         Ok(reply) => same("the VM", present("a VM", reply.vm)?.instance_id, id),
         refused => refused.fails(TRANSIENT).map(drop),
