@@ -24,7 +24,7 @@ async fn a_launch_is_seen_through_and_remembered_when_its_caller_hangs_up() {
     assert!(timeout(secs(1), rig.create(create("web"))).await.is_err());
     assert_eq!(reason(rig.delete(delete("web")).await), "LaunchUnsettled");
 
-    rig.driver.drain().await;
+    sleep(secs(5)).await;
     assert_eq!(rig.live(), 1);
     let error = rig.create(changed("web")).await.unwrap_err();
     assert_eq!((error.reason(), error.outcome_unknown()), ("LaunchUnsettled", false));
