@@ -15,7 +15,7 @@ use super::{
         token::{SpecHash, Token},
     },
     origin, provider_id,
-    scope::Scope,
+    scope::{Scope, tags},
 };
 use crate::{
     Error,
@@ -53,6 +53,11 @@ impl Driver {
             deadline,
         };
 
+        let explain_denial = |error| {
+            let tags = Token::default().add_to(tags::for_launch(&scope, name, spec));
+            origin::explain_denial(error, &tags)
+        };
+
         let Outcome { instance, choice, passed_over, left_out } = match known_id {
             Some(id) => {
                 let found = self.find_by_id(&scope, id, Some(name), times, deadline).await?;
@@ -61,7 +66,8 @@ impl Driver {
             None => {
                 let preference = Preference { name, zone_ranks };
                 let fallback = choices.as_ref().map(|choices| Fallback { choices, preference });
-                self.find_or_launch(&call, fallback, request.allow_foreign).await?
+                let outcome = self.find_or_launch(&call, fallback, request.allow_foreign).await;
+                outcome.map_err(explain_denial)?
             }
         };
 
@@ -73,7 +79,8 @@ impl Driver {
         };
         let spec_differs = !has_launched(&call, &instance);
         let instance = self.complete(&call, instance, request.wait, known_id.is_some()).await;
-        let instance = instance.map_err(|error| self.grace.judge(&scope, call.spec, error))?;
+        let instance =
+            instance.map_err(|error| self.grace.judge(&scope, call.spec, explain_denial(error)))?;
         Ok(CreateVmResponse {
             vm: Some(origin::into_vm(instance)),
             spec_differs,

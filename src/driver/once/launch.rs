@@ -19,7 +19,6 @@ use crate::{
     driver::{
         Driver,
         capacity::Needs,
-        origin,
         scope::{Scope, tags},
     },
     ec2::{Action, Instance, Launch, LaunchAnswer, Resends, resource::Image},
@@ -63,11 +62,8 @@ impl Driver {
         lock: &Arc<LaunchLock>,
         lookup: &NameLookup<'_>,
     ) -> Result<Instance, Error> {
-        self.take_steps(call, lock, lookup).await.map_err(|error| {
-            let Create { scope, name, spec, .. } = *call;
-            let tags = Token::default().add_to(tags::for_launch(scope, name, spec));
-            self.grace.judge(scope, spec, origin::explain_denial(error, &tags))
-        })
+        let launched = self.take_steps(call, lock, lookup).await;
+        launched.map_err(|error| self.grace.judge(call.scope, call.spec, error))
     }
 
     async fn take_steps(
