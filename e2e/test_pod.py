@@ -413,7 +413,8 @@ class TestWithIpv4Only:
             cluster.server.define_stand_in("cluster.x-k8s.io", kind)
         kube = restricted_namespace(cluster, "provider")
         options = {"watchFilter": "ours", "ownIdentityNamespaces": ["a", "b"]}
-        values = {"mode": "cluster-api", "replicas": 1, "clusterApi": options, "driver": {"env": NO_AWS}}
+        driver = {"env": NO_AWS, "allowClusters": ["prod"]}
+        values = {"mode": "cluster-api", "replicas": 1, "clusterApi": options, "driver": driver}
         (pod,) = install(kube, values, "vmdriver-cluster-api")
         assert "vmdriver_controller_leader 1\n" in scrape(pod, 9091)
         assert "forbidden" not in kube.kubectl("logs", name_of(pod), "--container=manager")

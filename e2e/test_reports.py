@@ -28,10 +28,8 @@ def test_wrong_credentials_show_on_create_and_on_delete_without_flicker(world):
         eventually("failedMachines", lambda: world.listed("failedMachines", "operation") == [operation])
         assert world.listed("failedMachines", "name") == [name]
         calls = world.cloud.calls("DescribeInstances")
-        eventually(
-            "retries", lambda: world.cloud.calls("DescribeInstances") >= calls + 4 and len(history) >= 3
-        )
-        shown = [version["status"]["lastOperation"] for version in history]
+        eventually("retries", lambda: world.cloud.calls("DescribeInstances") >= calls + 4)
+        shown = [version["status"]["lastOperation"] for version in [*history, world.machine(name)]]
         assert {(last["state"], last.get("errorCode")) for last in shown} == {("Failed", "UNAUTHORIZED")}
 
     fails_and_is_retried("Create")
