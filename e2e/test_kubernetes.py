@@ -156,7 +156,7 @@ def test_a_scale_down_spares_the_node_whose_pod_a_budget_guards(world, guarded):
     world.start()
     world.add_pool(2)
     world.until_pool_is_ready(2)
-    nodes = world.kube.names("nodes")
+    nodes = [at(machine, "status.nodeName") for machine in world.kube.items("machines")]
     add_guarded_pod(world, nodes[guarded])
     world.add_pod("free", nodes[1 - guarded])
     world.scale(1)
