@@ -46,6 +46,7 @@ impl Driver {
             uid,
             spec,
             hash: SpecHash::of(&scope.cluster, &scope.tags, name, uid, spec),
+            choices: choices.as_ref(),
             choice: None,
             times,
             began,
@@ -99,14 +100,16 @@ impl Driver {
         let entry = self.ledger.open(scope, name);
         loop {
             let mut lookup = self.find_by_name(scope, name, &entry, times, deadline).await?;
+            if lookup.callers_launch.is_none() || !lookup.live.is_empty() {
+                self.callers_creates.note_progress(scope, name);
+            } else {
+                self.callers_creates.check_progress(scope, name, times)?;
+            }
             if let Some(instance) = lookup.take_live(scope)? {
                 if !allow_foreign {
                     origin::check_not_foreign(&instance)?;
                 }
                 return Ok(instance.into());
-            }
-            if lookup.callers_launch.is_some() {
-                self.callers_creates.check_progress(scope, name, times)?;
             }
             if let Some(lock) = entry.try_lock()?.map(Arc::new) {
                 // Boxed, a launch takes no memory in the calls that only find or wait.

@@ -70,10 +70,11 @@ impl Driver {
         // While a launch may have a hidden VM, only that launch may be sent. EC2 answers with its VM.
         if let Some(earlier) = lock.entry().read(|memory| memory.unsettled(lookup.asked).cloned()) {
             let must_wait = unsettled(call.name, earlier.until);
-            let is_allowed = |choice: &Choice| choices::allow(fallback.choices, choice);
-            let Some(choice) = earlier.choice.as_deref().filter(|choice| is_allowed(choice)) else {
+            // If its first send never arrived, a repeat launches it, and other choices may not allow that.
+            let Some(chosen) = earlier.chosen.filter(|it| it.is_from(fallback.choices)) else {
                 return Err(must_wait);
             };
+            let choice = &chosen.choice;
             if choices::fill(call.spec, choice).is_err() {
                 return Err(must_wait);
             }
@@ -116,7 +117,13 @@ impl Driver {
                 rechecks += 1;
                 choice
             } else {
-                return Err(summary::error(&round.finish()));
+                let error = summary::error(&round.finish());
+                // A list that was too long to try in full must not read as "nothing has capacity".
+                let cut_short = resolved.left_out.iter().find(|cause| cause.field == "choices");
+                return Err(match cut_short {
+                    Some(note) => error.prefixed(&note.message),
+                    None => error,
+                });
             };
 
             match launch(choice).await {

@@ -75,10 +75,9 @@ impl Driver {
             let remembered = match &entry {
                 Some(entry) => {
                     entry.update(&[], deadline).await?;
-                    entry.read(|memory| {
-                        let launch = memory.unsettled(asked)?;
-                        launch.may_have_launched(id).then_some(launch.until)
-                    })
+                    let launch = entry.read(|memory| memory.unsettled(asked).cloned());
+                    let launch = launch.filter(|launch| launch.may_have_launched(id));
+                    launch.map(|launch| launch.until).max(launching_until(entry))
                 }
                 None => self.ledger.any_hidden_until(scope, id, asked, deadline).await?,
             };
@@ -177,7 +176,7 @@ impl NameLookup<'_> {
 
     /// Fails if the name may have a VM that this look-up missed.
     pub fn check_settled(&self, entry: &Entry) -> Result<(), Error> {
-        let launching = entry.is_launching().then(|| Instant::now() + MAX_PAUSE);
+        let launching = launching_until(entry);
         let remembered = entry.read(|memory| memory.unsettled(self.asked).map(|it| it.until));
         // A name has at most one live VM. If one is visible, the caller's create has no other.
         let callers = if self.live.is_empty() { self.callers_launch } else { None };
@@ -200,6 +199,11 @@ pub(in crate::driver) fn not_found(what: &str) -> Error {
 
 /// Most VMs show within seconds, long before their window ends.
 const MAX_PAUSE: Duration = Duration::from_secs(2);
+
+/// A launch that has no answer yet is not in the name's memory, but may have its VM already.
+fn launching_until(entry: &Entry) -> Option<Instant> {
+    entry.is_launching().then(|| Instant::now() + MAX_PAUSE)
+}
 
 fn pause(until: Instant) -> Duration {
     until.saturating_duration_since(Instant::now()).clamp(Duration::from_millis(100), MAX_PAUSE)

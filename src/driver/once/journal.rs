@@ -22,16 +22,16 @@ use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    memory::{CreateTimes, Unsettled, Window},
+    memory::{Chosen, CreateTimes, Unsettled, Window},
     token::Token,
 };
-use crate::{Error, Reason, driver::scope::Scope, ec2::Clocks, v1::Choice};
+use crate::{Error, Reason, driver::scope::Scope, ec2::Clocks};
 pub use folder::Folder;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 /// AWS accepts requests from a clock that is this wrong.
 const MAX_CLOCK_ERROR: Duration = Duration::from_secs(15 * 60);
-/// Bounds the wait for a record whose time is absurd.
+/// A record whose window ends later than this is damaged.
 const LONGEST_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A file's bytes, or `None` if there is no such file.
@@ -67,7 +67,7 @@ struct Record {
     #[prost(string, optional, tag = "3")]
     instance_id: Option<String>,
     #[prost(message, optional, tag = "4")]
-    choice: Option<Choice>,
+    chosen: Option<Chosen>,
     #[prost(message, optional, tag = "5")]
     create_start: Option<Timestamp>,
     #[prost(message, optional, tag = "6")]
@@ -188,7 +188,7 @@ impl Journal {
             token: launch.token.to_string(),
             can_be_repeated: launch.can_be_repeated,
             instance_id: launch.instance_id.clone(),
-            choice: launch.choice.as_deref().cloned(),
+            chosen: launch.chosen.as_deref().cloned(),
             create_start: launch.create.map(|create| create.start.into()),
             earlier_create: launch.create.and_then(|create| create.earlier).map(Into::into),
             until: Some(until.into()),
@@ -200,7 +200,8 @@ impl Journal {
         let record = Record::decode(bytes).ok()?;
         let now = Instant::now();
         let until = match time(record.until)?.duration_since(self.clocks.ec2().at(now)) {
-            Ok(left) => now + left.min(LONGEST_WINDOW),
+            Ok(left) if left > LONGEST_WINDOW + self.window.0 => return None,
+            Ok(left) => now + left,
             Err(passed) => now.checked_sub(passed.duration().min(LONGEST_WINDOW)).unwrap_or(now),
         };
         let earlier = time(record.earlier_create);
@@ -209,7 +210,7 @@ impl Journal {
             until,
             can_be_repeated: record.can_be_repeated,
             instance_id: record.instance_id,
-            choice: record.choice.map(Box::new),
+            chosen: record.chosen.map(Box::new),
             create: time(record.create_start).map(|start| CreateTimes { start, earlier }),
         })
     }

@@ -118,6 +118,11 @@ impl CallersCreates {
         }
     }
 
+    /// Call this for a create that nothing holds back.
+    pub fn note_progress(&self, scope: &Scope, name: &str) {
+        self.held_back.lock().pop(&ledger::key(scope, name));
+    }
+
     /// Call this for a create that its `last_create_time` holds back. Fails if it always would.
     pub fn check_progress(
         &self,
@@ -138,7 +143,7 @@ impl CallersCreates {
         } else {
             return Ok(());
         };
-        let remedy = "Send each create's own start as start_time, and the start of the create before it as last_create_time.";
+        let remedy = "Send each create's own start as start_time. As last_create_time send that of the previous create or, if your calls go to several drivers, that of the latest which did not definitely fail.";
         Err(Error::invalid("last_create_time", problem).with_remedy(remedy))
     }
 }

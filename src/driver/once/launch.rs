@@ -11,7 +11,7 @@ use super::{
     find::{NameLookup, unsettled},
     last_create::CallerTimes,
     ledger::{LaunchLock, Launched},
-    memory::Unsettled,
+    memory::{Chosen, Unsettled},
     token::{SpecHash, Token},
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
         scope::{Scope, tags},
     },
     ec2::{Action, Instance, Launch, LaunchAnswer, Resends, resource::Image},
-    v1::{Choice, VmSpec},
+    v1::{Choice, Choices, VmSpec},
 };
 
 /// A caller's answer waits no longer than this for the journal to record it.
@@ -37,6 +37,7 @@ pub(in crate::driver) struct Create<'a> {
     /// With choices, this is open until [`with_choice`](Self::with_choice) fills it in.
     pub spec: &'a VmSpec,
     pub hash: SpecHash,
+    pub choices: Option<&'a Choices>,
     /// Set if the driver can fall back, in which case the launch may be refused from memory.
     pub choice: Option<&'a Choice>,
     pub times: &'a CallerTimes,
@@ -184,7 +185,11 @@ impl Sender<'_> {
             until: began + self.driver.window.0,
             can_be_repeated: true,
             instance_id: None,
-            choice: self.call.choice.cloned().map(Box::new),
+            chosen: self
+                .call
+                .choice
+                .zip(self.call.choices)
+                .map(|(choice, from)| Box::new(Chosen::new(choice, from))),
             create: self.call.times.as_create(),
         };
         let launched = Launched {

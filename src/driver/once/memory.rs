@@ -2,12 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
+use prost::Message;
+use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
 use super::token::{SpecHash, Token};
 use crate::{
     ec2::{Instance, LaunchAnswer},
-    v1::Choice,
+    v1::{Choice, Choices},
 };
 
 /// The visibility window: how long after a create began its VM may still be hidden.
@@ -45,9 +47,29 @@ pub(in crate::driver) struct Unsettled {
     /// `None` if the latest send that was not refused got no answer.
     pub instance_id: Option<String>,
     /// What the driver filled the spec in with, if the create had choices.
-    pub choice: Option<Box<Choice>>,
+    pub chosen: Option<Box<Chosen>>,
     /// The create that sent it, if its caller said when that began.
     pub create: Option<CreateTimes>,
+}
+
+/// A choice, and what it was chosen from.
+#[derive(Clone, PartialEq, Message)]
+pub(in crate::driver) struct Chosen {
+    #[prost(message, required, tag = "1")]
+    pub choice: Choice,
+    /// A SHA-256 of the create's `choices`.
+    #[prost(bytes = "vec", tag = "2")]
+    from: Vec<u8>,
+}
+
+impl Chosen {
+    pub fn new(choice: &Choice, choices: &Choices) -> Self {
+        Self { choice: choice.clone(), from: Sha256::digest(choices.encode_to_vec()).to_vec() }
+    }
+
+    pub fn is_from(&self, choices: &Choices) -> bool {
+        *self == Self::new(&self.choice, choices)
+    }
 }
 
 /// One create call, as its caller knows it. Both times are by the caller's clock.
@@ -61,7 +83,7 @@ pub(in crate::driver) struct CreateTimes {
 impl Unsettled {
     /// A launch that this driver cannot repeat, and can only wait for.
     pub fn unknown(token: Token, until: Instant) -> Self {
-        Self { token, until, can_be_repeated: false, instance_id: None, choice: None, create: None }
+        Self { token, until, can_be_repeated: false, instance_id: None, chosen: None, create: None }
     }
 
     /// Whether its VM may be the one with this id. If its reply was lost, it may have any id.
@@ -93,10 +115,10 @@ impl Memory {
     }
 
     /// Takes in a launch from the journal, which an earlier process or another driver has sent.
+    /// Its writer had read what the file held before, so it follows any launch that is known here.
     pub fn adopt(&mut self, launch: Unsettled) {
-        if self.unsettled.as_ref().is_none_or(|own| own.until < launch.until) {
-            self.unsettled = Some(launch);
-        }
+        let until = self.unsettled.as_ref().map_or(launch.until, |own| own.until.max(launch.until));
+        self.unsettled = Some(Unsettled { until, ..launch });
     }
 
     /// Records the answer that came `now` to a send. `sent` is the launch as it stands with no answer.
@@ -108,6 +130,10 @@ impl Memory {
         window: Window,
     ) {
         let token = sent.token;
+        // While the answer was on its way, another driver saw this launch end, and has sent the next.
+        if self.unsettled(now).is_some_and(|later| later.token != token) {
+            return;
+        }
         // EC2 may have acted at any time up to its answer, so a slow send extends the window.
         let until = sent.until.max(now + window.time_to_show());
         let launched = |instance_id| Some(Unsettled { until, instance_id, ..sent.clone() });

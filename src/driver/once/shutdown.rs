@@ -1,4 +1,5 @@
-//! Lets a driver stop without leaving a hidden VM behind, so that the next one needs no journal.
+//! Keeps a driver that is asked to stop running until EC2 has shown its VMs, since the next driver
+//! may not have its journal.
 
 use std::time::Duration;
 

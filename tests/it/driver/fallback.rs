@@ -299,3 +299,14 @@ async fn a_vm_of_another_candidate_is_this_specs_and_is_finished() {
         assert_eq!(interfaces.iter().filter(|it| !it.source_dest_check).count(), own_interfaces);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unanswered_launch_is_not_repeated_under_choices_that_may_exclude_it() {
+    let rig = Rig::new();
+    rig.cloud.inject(Fault::disconnect(LAUNCH).times(4));
+    assert!(rig.create(open("a", |_| {})).await.unwrap_err().outcome_unknown());
+    let elsewhere = open("a", |it| it.zones = strings(&["us-east-1c"]));
+    assert_eq!(reason(rig.create(elsewhere.clone()).await), "LaunchUnsettled");
+    sleep(WINDOW).await;
+    assert_eq!(launched(&rig.respond(elsewhere).await), "spot m5.large c");
+}
