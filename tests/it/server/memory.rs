@@ -169,7 +169,12 @@ async fn callers_who_do_not_read_hold_a_bounded_share() {
     let mut unread = futures::future::try_join_all((0..10).map(|_| list())).await.unwrap();
     let error = fails(list().await, Reason::Overloaded);
     assert!(error.message().contains("32 MiB of large replies"), "{error}");
-    let get = GetVmRequest { scope: scope(), name: "vm-1".into(), ..Default::default() };
+    let get = GetVmRequest {
+        scope: scope(),
+        name: "vm-1".into(),
+        allow_foreign: true,
+        ..Default::default()
+    };
     rig.client().get_vm(get).await.unwrap();
     assert!(unread[0].message().await.unwrap().unwrap().vms.len() > 100);
     list().await.unwrap();
