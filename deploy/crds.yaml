@@ -466,6 +466,10 @@ spec:
           status:
             description: The state of the VM and its Node.
             properties:
+              choice:
+                description: "Only read: the controller moves what it says to `passedOver`."
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               conditions:
                 description: "`Ready`, and those that others have set."
                 items:

@@ -413,6 +413,10 @@ spec:
                   - type
                   type: object
                 type: array
+              choice:
+                description: "Only read: the controller moves what it says to `passedOver`."
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               conditions:
                 description: "`Ready`, and those that others have set."
                 items:

@@ -19,6 +19,7 @@ mod schedule;
 mod services;
 mod slots;
 mod spread;
+mod stored_choice;
 mod stored_vm;
 
 pub use choices::{Images, with_pinned};

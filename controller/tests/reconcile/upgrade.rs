@@ -226,3 +226,16 @@ async fn a_machine_that_was_left_in_the_middle_of_a_fallback_keeps_its_hidden_vm
     assert_eq!((world.cloud.vms().len(), world.notes("a", "FellBack").len()), (1, 1));
     assert!(!world.cloud.vms()[0].interfaces[0].source_dest_check);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_choice_becomes_the_reason_why_a_machine_fell_back() {
+    let mut world = World::new().await;
+    load(&mut world, "2/resources.json").await;
+    world.start();
+    world.pass(120).await;
+    let statuses: Vec<_> =
+        world.api.list("machines").into_iter().map(|it| it["status"].clone()).collect();
+    assert!(statuses.iter().all(|status| status["choice"].is_null()), "{statuses:?}");
+    let reasons: Vec<_> = statuses.iter().filter_map(|status| status.get("passedOver")).collect();
+    assert_eq!(reasons, [&json!(["spot m5.large in us-east-1a (InsufficientSpotCapacity)"])]);
+}

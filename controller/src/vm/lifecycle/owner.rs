@@ -9,7 +9,7 @@ use vmdriver::{
     v1,
 };
 
-use super::stored_vm::StoredVm;
+use super::{stored_choice, stored_vm::StoredVm};
 use crate::{
     runtime::api_server::Object,
     vm::{
@@ -82,6 +82,10 @@ pub struct VmStatus {
     /// Why the VM is not the spec's first choice: the better ones, each with its cause.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passed_over: Vec<String>,
+    /// Only read: the controller moves what it says to `passedOver`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "stored_choice::schema")]
+    pub choice: Option<Value>,
     /// When the driver last answered why the Node has not joined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diagnosed_at: Option<Timestamp>,

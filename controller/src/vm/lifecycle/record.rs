@@ -19,6 +19,7 @@ use super::{
     schedule::{Attempt, Timer},
     services::Services,
     slots::{Slot, Slots},
+    stored_choice,
     stored_vm::StoredVm,
 };
 use crate::{
@@ -67,6 +68,11 @@ impl<'a, K: VmOwner> Record<'a, K> {
             uncounted: 0,
             next_look: Instant::now() + RESYNC,
         };
+        if let Some(choice) = record.status.choice.take()
+            && record.status.provider_id().is_some()
+        {
+            record.status.passed_over = stored_choice::passed_over(&choice);
+        }
         let stored = record.owner.stored_vm();
         // Every status that we write has this condition.
         if record.status.condition("Ready").is_none() && (!is_new || stored.is_some()) {
