@@ -745,8 +745,8 @@ spec:
                 type: object
               launchedFrom:
                 description: >-
-                  A hash of the spec that the VM was launched from, as an earlier release stored
-                  it. It is removed once the annotation `vmdriver.internal/vm` says the same.
+                  A hash of the spec that the VM was launched from. It is present only until the
+                  annotation `vmdriver.internal/vm` has that hash.
                 type: string
               market:
                 description: "`on-demand`, `spot` or another of EC2's markets."

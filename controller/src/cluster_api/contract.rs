@@ -23,6 +23,15 @@ pub const REMEDIATE_ANNOTATION: &str = "cluster.x-k8s.io/remediate-machine";
 /// `clusterctl move` sets it just before it deletes an object that it has copied.
 pub const MOVED_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
+/// The reasons that a deleted Machine's condition `Deleting` has until its VM may end.
+const BEFORE_THE_VM_ENDS: [&str; 5] = [
+    "NotDeleting",
+    "WaitingForPreDrainHook",
+    "DrainingNode",
+    "WaitingForVolumeDetach",
+    "WaitingForPreTerminateHook",
+];
+
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize)]
 #[kube(group = "cluster.x-k8s.io", version = "v1beta2", kind = "Cluster", namespaced)]
 #[kube(status = "ClusterStatus", schema = "disabled")]
@@ -74,6 +83,7 @@ pub struct MachineStatus {
 struct Condition {
     r#type: String,
     status: String,
+    reason: String,
 }
 
 /// Names an object in the same namespace. All is empty where the reference is left out.
@@ -106,6 +116,7 @@ impl Cached for Cluster {
     /// Its status changes with each of its machines, and waking them all each time would not scale.
     fn is_news_after(&self, earlier: &Self) -> bool {
         (&self.spec, &self.status) != (&earlier.spec, &earlier.status)
+            || is_deleting(self) != is_deleting(earlier)
     }
 }
 
@@ -122,6 +133,13 @@ impl Machine {
 
     pub fn node_name(&self) -> Option<&str> {
         Some(&self.status.as_ref()?.node_ref.as_ref()?.name)
+    }
+
+    /// Whether it is not being deleted, or Cluster API has yet to drain its Node and run its hooks.
+    pub fn needs_its_vm(&self) -> bool {
+        let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
+        let deleting = conditions.find(|condition| condition.r#type == "Deleting");
+        !is_deleting(self) || deleting.is_some_and(|it| BEFORE_THE_VM_ENDS.contains(&&*it.reason))
     }
 
     pub fn has_ready_node(&self) -> bool {
@@ -142,7 +160,7 @@ impl Cached for Machine {
         self.labels_mut().retain(|key, _| key == CONTROL_PLANE_LABEL);
         self.annotations_mut().retain(|key, _| key == REMEDIATE_ANNOTATION);
         if let Some(status) = &mut self.status {
-            status.conditions.retain(|condition| condition.r#type == "NodeReady");
+            status.conditions.retain(|it| matches!(&*it.r#type, "NodeReady" | "Deleting"));
         }
     }
 

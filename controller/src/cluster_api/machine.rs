@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use kube::ResourceExt;
 use serde_json::json;
 use vmdriver::{
     ControllerReason, Error,
@@ -32,6 +33,9 @@ use crate::{
     },
 };
 
+/// A condition that is present while a deleted VmdriverMachine waits for its Machine.
+const DELETING: &str = "Deleting";
+
 type Record<'a> = lifecycle::Record<'a, VmdriverMachine>;
 
 pub struct Machines {
@@ -44,6 +48,13 @@ pub struct Machines {
 struct Owners {
     machine: Arc<Machine>,
     cluster: Arc<Cluster>,
+}
+
+impl Owners {
+    /// Cluster API drains no Node of a Cluster that is being deleted.
+    fn need_vm(&self) -> bool {
+        self.machine.needs_its_vm() && !is_deleting(&*self.cluster)
+    }
 }
 
 impl Machines {
@@ -77,7 +88,12 @@ impl Machines {
             return Ok(RESYNC);
         }
         if is_deleting(&*infra_machine) {
-            delete(&mut record, machine.as_deref()).await?;
+            match owners {
+                Some(owners) if owners.need_vm() && record.status.provider_id().is_some() => {
+                    self.await_drain(&mut record, &owners).await?;
+                }
+                _ => delete(&mut record, machine.as_deref()).await?,
+            }
         } else if let Some(owners) = owners {
             self.keep(&mut record, &owners).await?;
         }
@@ -108,6 +124,18 @@ impl Machines {
             lifecycle::create(record, launch, siblings).await?;
         }
         Ok(())
+    }
+
+    /// Keeps the VM of a VmdriverMachine that was deleted ahead of its Machine, since only the
+    /// Machine's deletion drains the Node.
+    async fn await_drain(&self, record: &mut Record<'_>, owners: &Owners) -> kube::Result<()> {
+        let message = format!(
+            "the VM is kept until the Machine {} is deleted and Cluster API has drained its Node",
+            owners.machine.name_any()
+        );
+        record.set_condition(DELETING, true, ControllerReason::Deleting, &message);
+        self.follow(record, owners).await?;
+        replacement::ask_if_due(record, &owners.machine, &self.caches.infra_machines).await
     }
 
     /// The owning Machine, if that refers back to it. A copy of a VmdriverMachine has the original's owner, and must
@@ -233,6 +261,7 @@ impl Machines {
 
 /// Cluster API has drained the Node by now, and removes it once this object is gone.
 async fn delete(record: &mut Record<'_>, machine: Option<&Machine>) -> kube::Result<()> {
+    record.status.core.conditions.retain(|condition| condition.kind != DELETING);
     let node_is_ready = machine.is_some_and(Machine::has_ready_node);
     let mut deletion = lifecycle::prepare_deletion(record, node_is_ready).await?;
     if let Deletion::Due(termination) = deletion {

@@ -1,5 +1,6 @@
 //! Empties a VM's Nodes before the VM ends: first their pods, then their volumes.
 
+mod budget;
 mod cost;
 mod evict;
 mod pod;

@@ -1,12 +1,12 @@
 //! The API server as one controller sees it, and the names of its objects.
 
-use std::fmt::Debug;
+use std::{fmt::Debug, sync::Arc};
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Resource, ResourceExt};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{clock::Clock, middleware};
+use super::{clock::Clock, middleware, telemetry::Telemetry};
 
 /// A client, with the name and the clock that its writes carry.
 #[derive(Clone)]
@@ -50,9 +50,16 @@ pub struct Key {
 }
 
 impl ApiServer {
-    pub fn new(client: kube::Client, manager: &'static str, clock: Clock) -> Self {
+    /// `telemetry` hears of each permission that is missing.
+    pub fn new(
+        client: kube::Client,
+        manager: &'static str,
+        clock: Clock,
+        telemetry: Arc<Telemetry>,
+    ) -> Self {
         let lease_client = middleware::synchronize_clock(client, clock.clone());
-        let client = middleware::limit_in_flight(lease_client.clone());
+        let client = middleware::note_missing_permissions(lease_client.clone(), telemetry);
+        let client = middleware::limit_in_flight(client);
         Self { client, lease_client, manager, clock }
     }
 

@@ -2,32 +2,31 @@
 
 use std::{convert::Infallible, error::Error, time::Duration};
 
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, ResourceExt};
 use tokio::time::sleep;
 use tracing::warn;
 
 use super::{
     api_server::{ApiServer, brief},
     selection::Selection,
-    telemetry::Telemetry,
 };
 
 const PERMISSION_CHECK_PERIOD: Duration = Duration::from_secs(10);
 
-/// Keeps the controller unready for as long as it may not list all that it watches.
+/// Keeps the controller unready for as long as it may not list all that it watches, or read the
+/// Namespace kube-system, which every launch needs.
 ///
 /// A standby watches nothing, and a watch that is open outlasts the permission for it. So without
 /// this, a controller that has nothing to write would not notice that its role is gone.
-pub async fn monitor_permissions(
-    server: &ApiServer,
-    telemetry: &Telemetry,
-    watched: &[Selection],
-) -> Infallible {
+pub async fn monitor_permissions(server: &ApiServer, watched: &[Selection]) -> Infallible {
     loop {
         let samples = watched.iter().map(|selection| selection.sample(server));
         if let Err(error) = futures::future::try_join_all(samples).await {
             warn!("cannot list objects: {}", brief(&error));
-            telemetry.note_error(&error);
+        }
+        if let Err(error) = Api::<Namespace>::all(server.client.clone()).get("kube-system").await {
+            warn!("cannot read the Namespace kube-system: {}", brief(&error));
         }
         sleep(PERMISSION_CHECK_PERIOD).await;
     }

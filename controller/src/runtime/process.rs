@@ -63,11 +63,13 @@ pub async fn run<P: Program>(version: &'static str) -> ExitCode {
     let program = P::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let work = async {
         let client = connect(program.lease_namespace()).await?;
-        let server = ApiServer::new(client, P::NAME, Clock::starting_at(Timestamp::now()));
+        let telemetry = Telemetry::new("vmdriver_controller");
+        let clock = Clock::starting_at(Timestamp::now());
+        let server = ApiServer::new(client, P::NAME, clock, telemetry.clone());
         if program.common().prepare_uninstall {
             prepare_uninstall(&program, &server).await
         } else {
-            serve(&program, &server).await
+            serve(&program, &server, telemetry).await
         }
     };
     log::run_logged(program.common().log_format, work).await
@@ -93,10 +95,13 @@ async fn connect(namespace: Option<&str>) -> Result<kube::Client, Fatal> {
     Ok(kube::Client::try_from(config)?)
 }
 
-async fn serve(program: &impl Program, server: &ApiServer) -> Result<(), Fatal> {
+async fn serve(
+    program: &impl Program,
+    server: &ApiServer,
+    telemetry: Arc<Telemetry>,
+) -> Result<(), Fatal> {
     let options = program.common();
     let driver = Client::connect_lazy(&options.driver)?;
-    let telemetry = Telemetry::new("vmdriver_controller");
     let _metrics_server = match options.metrics_listen {
         Some(address) => {
             let metrics_server = MetricsServer::start(address, telemetry.clone())?;
@@ -118,7 +123,7 @@ async fn serve(program: &impl Program, server: &ApiServer) -> Result<(), Fatal> 
     let watched = [program.vm_owners(server), program.also_watched(server)].concat();
     tokio::select! {
         outcome = lead(lease, start) => outcome,
-        never = checks::monitor_permissions(server, &telemetry, &watched) => match never {},
+        never = checks::monitor_permissions(server, &watched) => match never {},
     }
 }
 

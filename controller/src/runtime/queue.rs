@@ -55,7 +55,7 @@ impl Queue {
     ) {
         let errors = telemetry.reconcile_errors(&K::kind(&()));
         let reconcile = |object: Arc<K>, _: Arc<()>| {
-            let (name, errors, telemetry) = (object.name_any(), errors.clone(), telemetry.clone());
+            let (name, errors) = (object.name_any(), errors.clone());
             let (cache, reconcile) = (cache.clone(), reconcile.clone());
             let work = tokio::time::timeout(RECONCILE_LIMIT, async move {
                 // The object may have changed since it was taken from the queue.
@@ -75,10 +75,7 @@ impl Queue {
                     // The cache was behind, and the newer version brings its own reconcile.
                     Ok(Err(kube::Error::Api(status))) if status.is_conflict() => RETRY,
                     Ok(Err(kube::Error::Api(status))) if status.is_not_found() => RETRY,
-                    Ok(Err(error)) => {
-                        telemetry.note_error(&error);
-                        failed(brief(&error))
-                    }
+                    Ok(Err(error)) => failed(brief(&error)),
                     Err(elapsed) => failed(elapsed.to_string()),
                 }))
             })

@@ -56,16 +56,9 @@ impl Telemetry {
         self.leader.set(leads.into());
     }
 
-    /// Makes the controller unready for a while if `error` says that it lacks a permission.
-    pub(super) fn note_error(&self, error: &kube::Error) {
-        // Quotas, admission webhooks and a terminating namespace answer 403 too, about one object.
-        // Only the authorizer says `User "name" cannot VERB resource "kind"`.
-        if let kube::Error::Api(status) = error
-            && status.code == 403
-            && status.message.contains("\" cannot ")
-        {
-            self.readiness.lock().forbidden_at = Some(Instant::now());
-        }
+    /// Makes the controller unready for a while.
+    pub(super) fn note_missing_permission(&self) {
+        self.readiness.lock().forbidden_at = Some(Instant::now());
     }
 
     pub(super) fn reconcile_errors(&self, kind: &str) -> Counter {

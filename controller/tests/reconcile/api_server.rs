@@ -27,6 +27,8 @@ use vmdriver_controller::runtime::clock::{Clock, in_whole_seconds};
 pub const NAMESPACE: &str = "test";
 /// The eviction of a pod with this label is refused, as under a disruption budget.
 pub const GUARDED: &str = "guarded";
+/// The eviction of a pod with this label uses up one disruption of the budget that the label names.
+pub const BUDGET: &str = "budget";
 
 /// An object, or an HTTP status and its reason.
 type Answer = Result<Value, (u16, &'static str)>;
@@ -257,7 +259,8 @@ impl ApiDouble {
         let accept = head.headers.get(header::ACCEPT).map(|value| value.to_str().unwrap());
         let metadata_only = accept.is_some_and(|value| value.contains("as=PartialObjectMetadata"));
         if head.method != "GET" {
-            self.state.lock().writes.push(format!("{method} {}", path.join("/")));
+            let dry_run = if query.contains_key("dryRun") { "?dryRun" } else { "" };
+            self.state.lock().writes.push(format!("{method} {}{dry_run}", path.join("/")));
             if self.has_hung() {
                 return std::future::pending().await;
             }
@@ -333,13 +336,28 @@ impl ApiDouble {
             }
             ("POST", ["pods", name, "eviction"]) => {
                 let pod = self.get("pods", name).ok_or(NOT_FOUND)?;
-                if !pod["metadata"]["labels"][GUARDED].is_null() {
-                    return Err((429, "TooManyRequests"));
-                }
-                self.delete("pods", name).map(|_| json!({ "status": "Success", "code": 201 }))
+                self.evict(&pod, query.contains_key("dryRun"))?;
+                Ok(json!({ "status": "Success", "code": 201 }))
             }
             _ => panic!("the double has no {method} {path:?}"),
         }
+    }
+
+    fn evict(&self, pod: &Value, is_dry_run: bool) -> Answer {
+        let labels = &pod["metadata"]["labels"];
+        let budget = self.get("poddisruptionbudgets", text(&labels[BUDGET]));
+        let allowed = budget.and_then(|budget| budget["status"]["disruptionsAllowed"].as_u64());
+        if !labels[GUARDED].is_null() || allowed == Some(0) {
+            return Err((429, "TooManyRequests"));
+        }
+        if is_dry_run {
+            return Ok(pod.clone());
+        }
+        if let Some(allowed) = allowed {
+            let spent = json!({ "status": { "disruptionsAllowed": allowed - 1 } });
+            self.patch("poddisruptionbudgets", text(&labels[BUDGET]), &spent)?;
+        }
+        self.delete("pods", text(&pod["metadata"]["name"]))
     }
 
     /// Streams the resource's changes after the version `since`, for ever.

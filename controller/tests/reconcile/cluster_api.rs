@@ -61,6 +61,12 @@ impl World {
         self.add(OURS, name, json!({ "metadata": metadata, "spec": worker_spec(changes) }));
     }
 
+    /// Deletes a Machine and then its VmdriverMachine, as Cluster API does.
+    fn delete_worker(&self, name: &str) {
+        self.delete("machines", name);
+        self.delete(OURS, name);
+    }
+
     /// Null if there is none.
     fn ours(&self, name: &str) -> Value {
         self.api.get(OURS, name).unwrap_or_default()

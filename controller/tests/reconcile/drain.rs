@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    api_server::GUARDED,
+    api_server::{BUDGET, GUARDED},
     world::{World, condition, node},
 };
 
@@ -133,6 +133,80 @@ async fn a_pod_that_tolerates_the_cordon_is_evicted_once_within_its_budget_and_n
         .await;
     assert!(took < 15, "{took}");
     assert_eq!(evictions(&world, "pod"), refused + 1);
+}
+
+/// Deletes the Machine `a`, and lets a minute pass. Pods with these names and labels tolerate the cordon,
+/// and come back to its Node whenever they are evicted, which refills the budget `shared`.
+async fn drain_returning_pods(pods: [(&str, Value); 2]) -> World {
+    let mut world = machine_with_pods(json!({})).await;
+    let status = json!({ "disruptionsAllowed": 1, "currentHealthy": 2, "desiredHealthy": 1, "expectedPods": 2 });
+    let selector = json!({ "matchLabels": { BUDGET: "shared" } });
+    let budget = json!({ "spec": { "selector": selector }, "status": status });
+    world.add("poddisruptionbudgets", "shared", budget.clone());
+    let spec = json!({ "nodeName": world.vm_id("a"), "tolerations": [{ "operator": "Exists" }] });
+    let status = json!({ "conditions": [{ "type": "Ready", "status": "True" }] });
+    for second in 0..60 {
+        for (name, labels) in &pods {
+            if world.api.get("pods", name).is_none() {
+                let pod =
+                    json!({ "metadata": { "labels": labels }, "spec": spec, "status": status });
+                world.add("pods", name, pod);
+                world.patch("poddisruptionbudgets", "shared", budget.clone());
+            }
+        }
+        if second == 2 {
+            world.delete("machines", "a");
+        }
+        world.pass(1).await;
+    }
+    world
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_comes_back_is_left_alone_while_another_is_guarded() {
+    let mut world =
+        drain_returning_pods([("app", json!({})), ("db", json!({ GUARDED: "" }))]).await;
+    assert_eq!(evictions(&world, "app"), 1);
+
+    // The guarded pod is replaced too, so now both are newer than the drain.
+    let db = world.api.delete("pods", "db").unwrap();
+    let labels = &db["metadata"]["labels"];
+    world.add("pods", "db", json!({ "metadata": { "labels": labels }, "spec": db["spec"] }));
+    world.throughout(30, "the VM lives", |world| world.has_live_vm("a")).await;
+    assert_eq!(evictions(&world, "app"), 1);
+
+    world.patch("pods", "db", json!({ "metadata": { "labels": null } }));
+    assert!(world.until_gone("a").await < 30);
+    assert!(world.api.list("pods").is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn pods_that_come_back_are_left_alone_until_their_budget_lets_all_of_them_go() {
+    let shared = json!({ BUDGET: "shared" });
+    let mut world = drain_returning_pods([("one", shared.clone()), ("two", shared)]).await;
+    assert_eq!((evictions(&world, "one"), world.has_live_vm("a")), (1, true));
+    let message = condition(&world.machine("a"), "Drained")["message"].to_string();
+    assert!(message.contains("PodDisruptionBudget shared"), "{message}");
+
+    world.patch("poddisruptionbudgets", "shared", json!({ "status": { "disruptionsAllowed": 2 } }));
+    assert!(world.until_gone("a").await < 30);
+    assert!(world.api.list("pods").is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drains_time_limit_starts_when_the_drain_does() {
+    let mut world = World::new().await;
+    world.add_machine("a", json!({ "drainTimeoutSeconds": 60 }));
+    world.until_reason("a", "NodeReady").await;
+    world.add_pod("db", &world.vm_id("a"), json!({ GUARDED: "" }));
+    world.api.deny("GET", "nodes", true);
+    world.delete("machines", "a");
+    world.until_reason("a", "NodeUnreadable").await;
+    world.pass(70).await;
+
+    world.api.deny("GET", "nodes", false);
+    world.throughout(55, "the VM lives", |world| world.has_live_vm("a")).await;
+    assert!(world.until_gone("a").await < 40);
 }
 
 #[tokio::test(start_paused = true)]

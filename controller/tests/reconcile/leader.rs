@@ -22,7 +22,7 @@ const MINUTE: Duration = Duration::from_mins(1);
 fn api_server() -> (ApiDouble, ApiServer) {
     let clock = || Clock::starting_at(jiff::Timestamp::constant(1_798_210_800, 0));
     let api = ApiDouble::new(clock());
-    let server = ApiServer::new(api.client(), NAME, clock());
+    let server = ApiServer::new(api.client(), NAME, clock(), Telemetry::new("test"));
     (api, server)
 }
 

@@ -27,15 +27,15 @@ async fn with_lease() -> World {
     world
 }
 
-async fn assert_needs_to_list(program: impl Program, resources: &[&str]) {
+async fn assert_needs_to_read(program: impl Program, resources: &[&str]) {
     let mut world = with_lease().await;
-    let (server, telemetry) = (world.server(), world.telemetry.clone());
+    let server = world.server();
     let watched = [program.vm_owners(&server), program.also_watched(&server)].concat();
     let mut monitor = JoinSet::new();
-    monitor.spawn(async move { checks::monitor_permissions(&server, &telemetry, &watched).await });
+    monitor.spawn(async move { checks::monitor_permissions(&server, &watched).await });
     for resource in resources {
         world.api.deny("*", resource, true);
-        assert!(world.until(resource, |world| !is_ready(world)).await <= 11);
+        world.pass(11).await;
         world.throughout(45, "it is not ready", |world| !is_ready(world)).await;
         world.api.deny("*", resource, false);
         assert!(world.until("readiness", is_ready).await <= 21);
@@ -45,9 +45,9 @@ async fn assert_needs_to_list(program: impl Program, resources: &[&str]) {
 #[tokio::test(start_paused = true)]
 async fn an_idle_controller_is_not_ready_while_it_may_not_list_what_it_watches() {
     let controller = Options::parse_from([NAME, "--cluster=demo"]);
-    assert_needs_to_list(controller, &["machines", "machinepools", "secrets", "nodes"]).await;
+    assert_needs_to_read(controller, &["machines", "machinepools", "secrets", "nodes"]).await;
     let provider = cluster_api::Options::parse_from([cluster_api::NAME]);
-    assert_needs_to_list(provider, &["vmdrivermachines", "clusters", "secrets"]).await;
+    assert_needs_to_read(provider, &["vmdrivermachines", "clusters", "secrets"]).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -59,4 +59,25 @@ async fn a_controller_is_not_ready_while_its_writes_are_forbidden() {
     world.throughout(60, "it is not ready", |world| !is_ready(world)).await;
     world.api.deny("PATCH", "machines", false);
     world.until("readiness", is_ready).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_controller_is_not_ready_while_a_step_of_a_drain_is_forbidden() {
+    for (method, resource) in [("PATCH", "nodes"), ("GET", "pods"), ("POST", "pods")] {
+        let mut world = with_lease().await;
+        world.add_machine("a", json!({}));
+        world.until_reason("a", "NodeReady").await;
+        world.add_pod("app", &world.vm_id("a"), json!({}));
+        world.api.deny(method, resource, true);
+        world.delete("machines", "a");
+        world.until_reason("a", "DrainBlocked").await;
+        world.throughout(30, "it is not ready", |world| !is_ready(world)).await;
+        world.api.deny(method, resource, false);
+        world.until("readiness", is_ready).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_controller_is_not_ready_while_it_may_not_read_kube_system() {
+    assert_needs_to_read(Options::parse_from([NAME, "--cluster=demo"]), &["namespaces"]).await;
 }

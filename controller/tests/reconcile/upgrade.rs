@@ -163,6 +163,8 @@ async fn an_upgrade_of_the_provider_replaces_no_machine() {
     }
 
     // The provider acts on them too: a deletion ends the VM.
+    world.patch("machines", "plain", json!({ "metadata": { "finalizers": null } }));
+    world.delete("machines", "plain");
     world.delete("vmdrivermachines", "plain");
     world.until("its end", |world| world.api.get("vmdrivermachines", "plain").is_none()).await;
     assert!(world.live_vms().iter().all(|vm| vm.name() != "plain"));

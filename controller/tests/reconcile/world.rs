@@ -100,7 +100,7 @@ impl World {
 
     pub fn server(&self) -> ApiServer {
         let clock = Clock::starting_at(self.clock.now() + self.host_clock_error);
-        ApiServer::new(self.api.client(), app::NAME, clock)
+        ApiServer::new(self.api.client(), app::NAME, clock, self.telemetry.clone())
     }
 
     /// Moves the time of day on the controller's host. A controller reads that only when it starts.

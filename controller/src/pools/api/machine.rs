@@ -155,8 +155,8 @@ pub struct SecretKeyRef {
 pub struct MachineStatus {
     #[serde(flatten)]
     pub vm: VmStatus,
-    /// A hash of the spec that the VM was launched from, as an earlier release stored it. It is removed
-    /// once the annotation `vmdriver.internal/vm` says the same.
+    /// A hash of the spec that the VM was launched from. It is present only until the annotation
+    /// `vmdriver.internal/vm` has that hash.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launched_from: Option<String>,
 }

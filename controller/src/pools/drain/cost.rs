@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::{
-    Api, ResourceExt,
-    api::ListParams,
-    core::{Selector, SelectorExt},
-};
+use kube::api::ListParams;
 use tracing::warn;
 
-use super::pod::{self, Pod, Treatment};
+use super::{
+    budget::{self, Budget},
+    pod::{self, Treatment},
+};
 use crate::{
     pools::nodes::Node,
     runtime::api_server::{ApiServer, brief},
@@ -31,16 +29,11 @@ pub enum DrainCost {
     Blocked,
 }
 
-/// A PodDisruptionBudget that allows no eviction now.
-struct SpentBudget {
-    namespace: Option<String>,
-    selector: Selector,
-}
-
 /// The cost of draining each VM, given its Nodes. A cost only orders machines, so it is read from the
 /// API server's cache, and a failed read makes it `Unknown`.
 pub async fn costs(server: &ApiServer, vms: &[Vec<Arc<Node>>]) -> Vec<DrainCost> {
-    let budgets = spent_budgets(server).await.unwrap_or_else(|error| {
+    let budgets = budget::list(server, &ListParams::default().match_any()).await;
+    let budgets = budgets.unwrap_or_else(|error| {
         warn!("cannot list PodDisruptionBudgets: {}", brief(&error));
         Vec::new()
     });
@@ -55,7 +48,7 @@ pub async fn costs(server: &ApiServer, vms: &[Vec<Arc<Node>>]) -> Vec<DrainCost>
 async fn cost(
     server: &ApiServer,
     nodes: &[Arc<Node>],
-    budgets: &[SpentBudget],
+    budgets: &[Budget],
 ) -> kube::Result<DrainCost> {
     let mut evictions = 0;
     for node in nodes {
@@ -63,7 +56,7 @@ async fn cost(
             match pod.treatment(node.is_ready(), server.clock.now()) {
                 Treatment::Ignore | Treatment::AwaitEnd => {}
                 Treatment::Protect(_) => return Ok(DrainCost::Blocked),
-                _ if budgets.iter().any(|budget| budget.guards(&pod)) => {
+                _ if budgets.iter().any(|budget| budget.allowed == 0 && budget.covers(&pod)) => {
                     return Ok(DrainCost::Blocked);
                 }
                 Treatment::Evict | Treatment::EvictAtTheEnd => evictions += 1,
@@ -71,24 +64,4 @@ async fn cost(
         }
     }
     Ok(if evictions == 0 { DrainCost::Empty } else { DrainCost::Pods(evictions) })
-}
-
-async fn spent_budgets(server: &ApiServer) -> kube::Result<Vec<SpentBudget>> {
-    let api = Api::<PodDisruptionBudget>::all(server.client.clone());
-    let budgets = api.list(&ListParams::default().match_any()).await?.items;
-    Ok(budgets.into_iter().filter_map(SpentBudget::of).collect())
-}
-
-impl SpentBudget {
-    fn of(budget: PodDisruptionBudget) -> Option<Self> {
-        if budget.status.is_some_and(|status| status.disruptions_allowed > 0) {
-            return None;
-        }
-        let selector = budget.spec?.selector?.try_into().ok()?;
-        Some(Self { namespace: budget.metadata.namespace, selector })
-    }
-
-    fn guards(&self, pod: &Pod) -> bool {
-        pod.namespace() == self.namespace && self.selector.matches(pod.labels())
-    }
 }

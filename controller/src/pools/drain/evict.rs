@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::{
     Api, ResourceExt,
-    api::{EvictParams, ListParams, Patch},
+    api::{EvictParams, ListParams, Patch, PostParams},
 };
 use serde_json::json;
 use vmdriver::ControllerReason;
 
-use super::pod::{self, Pod, Treatment};
+use super::{
+    budget,
+    pod::{self, Pod, Treatment},
+};
 use crate::{
     pools::{
         gate::Wait,
@@ -43,7 +47,7 @@ pub async fn empty(server: &ApiServer, nodes: &[Arc<Node>]) -> Result<Vec<Pod>, 
 
     let due = awaited.iter().filter(|(_, treatment)| *treatment == Treatment::Evict);
     let due: Vec<_> = due.map(|(pod, _)| pod.clone()).collect();
-    evict(server, &due).await?;
+    evict(server, &due, &PostParams::default()).await?;
     for (pod, treatment) in &awaited {
         if let Treatment::Protect(key) = treatment {
             return Err(blocked(format!(
@@ -56,12 +60,55 @@ pub async fn empty(server: &ApiServer, nodes: &[Arc<Node>]) -> Result<Vec<Pod>, 
     Err(Wait { reason: ControllerReason::Draining, message })
 }
 
+/// Evicts the pods that tolerate the cordon. `Ok` means that all of them are evicted.
+///
+/// A pod that was created since the drain `began` may have replaced an evicted one, and its own
+/// replacement would come back too. So such pods are evicted only once all of them can go together.
+pub async fn evict_last(
+    server: &ApiServer,
+    pods: Vec<Pod>,
+    began: Option<Timestamp>,
+) -> Result<(), Wait> {
+    let (newer, older): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| {
+        pod.creation_timestamp().zip(began).is_some_and(|(created, began)| created.0 >= began)
+    });
+    evict(server, &older, &PostParams::default()).await?;
+    evict(server, &newer, &PostParams { dry_run: true, ..PostParams::default() }).await?;
+    check_shared_budgets(server, &newer).await?;
+    evict(server, &newer, &PostParams::default()).await
+}
+
+/// Fails if a budget covers more of the pods than it lets go. A dry run tests each pod alone, and so
+/// does not show that.
+async fn check_shared_budgets(server: &ApiServer, pods: &[Pod]) -> Result<(), Wait> {
+    if pods.len() < 2 {
+        return Ok(());
+    }
+    let budgets = budget::list(server, &ListParams::default()).await;
+    for budget in budgets.map_err(|error| blocked(brief(&error)))? {
+        let covered: Vec<_> =
+            pods.iter().filter(|pod| pod.is_ready() && budget.covers(pod)).collect();
+        if covered.len() > budget.allowed {
+            return Err(blocked(format!(
+                "{}: {} pods of the PodDisruptionBudget {} tolerate the cordon and have come back \
+                 to the Node, and the budget lets only {} go at once",
+                covered[0].full_name(),
+                covered.len(),
+                budget.name,
+                budget.allowed,
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// Asks for the eviction of every pod. The error names the first that was refused.
-pub async fn evict(server: &ApiServer, pods: &[Pod]) -> Result<(), Wait> {
+async fn evict(server: &ApiServer, pods: &[Pod], options: &PostParams) -> Result<(), Wait> {
     let mut outcome = Ok(());
     for pod in pods {
         let api = server.api::<core::Pod>(&pod.namespace().unwrap_or_default());
-        let params = EvictParams { delete_options: Some(patch::only(pod)), ..Default::default() };
+        let params =
+            EvictParams { delete_options: Some(patch::only(pod)), post_options: options.clone() };
         if let Err(error) = unless_gone(api.evict(&pod.name_any(), &params).await) {
             outcome =
                 outcome.and(Err(blocked(format!("{}: {}", pod.full_name(), refusal(&error)))));

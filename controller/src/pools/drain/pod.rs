@@ -50,6 +50,7 @@ struct Spec {
 struct Status {
     phase: String,
     start_time: Option<String>,
+    conditions: Vec<core::PodCondition>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -103,6 +104,11 @@ impl Pod {
     pub fn is_critical(&self) -> bool {
         let class = self.spec.priority_class_name.as_str();
         matches!(class, "system-node-critical" | "system-cluster-critical")
+    }
+
+    /// Only the eviction of a Ready pod uses up its budget.
+    pub fn is_ready(&self) -> bool {
+        self.status.conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True")
     }
 
     pub fn full_name(&self) -> String {

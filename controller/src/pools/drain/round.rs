@@ -171,7 +171,7 @@ impl Drainer {
                 volumes = Obstacle::timed(attached, &mut timers.volumes, limits.volumes, now);
                 match &volumes {
                     Some(Obstacle { timed_out: false, .. }) => None,
-                    _ => evict::evict(server, &last_pods).await.err(),
+                    _ => evict::evict_last(server, last_pods, timers.pods).await.err(),
                 }
             }
             Err(wait) => Some(wait),
@@ -211,7 +211,9 @@ impl Request<'_> {
 }
 
 impl Round {
+    /// The time that the gate holds a drain back does not count against the drain's limits.
     fn without_drain(verdict: Result<(), Wait>, timers: Timers) -> Self {
+        let timers = Timers { pods: None, volumes: None, ..timers };
         Self { verdict, has_drained: false, pods: None, volumes: None, timers }
     }
 }

@@ -111,11 +111,21 @@ fn timers(status: &VmStatus, pool: Option<&MachinePool>) -> Timers {
         Some(_) => false_since(status, NODE_ALIVE),
         None => down_before_deletion(status, pool),
     };
+    if is_held_by_gate(status) {
+        return Timers { pods: None, volumes: None, node_down };
+    }
     Timers {
         pods: false_since(status, DRAINED),
         volumes: false_since(status, VOLUMES_DETACHED),
         node_down,
     }
+}
+
+/// Whether the gate kept the latest round from draining.
+fn is_held_by_gate(status: &VmStatus) -> bool {
+    let reasons = [ControllerReason::TooManyUnhealthy, ControllerReason::NodeUnreadable];
+    let drained = status.condition(DRAINED);
+    drained.is_some_and(|drained| reasons.into_iter().any(|reason| drained.reason == reason))
 }
 
 /// Since when the Node had been down when the Machine was deleted, not counting an outage.
@@ -134,7 +144,14 @@ fn false_since(status: &VmStatus, kind: &str) -> Option<Timestamp> {
 }
 
 fn show(record: &mut Record<'_, Machine>, round: &Round) {
+    let was_shown = record.status.condition(DRAINED).is_some();
+    let is_held = round.verdict.is_err() && !round.has_drained;
+    let starts_anew = is_held_by_gate(&record.status) && !is_held;
     let conditions = &mut record.status.core.conditions;
+    if starts_anew {
+        // The timers run from these conditions' times of transition.
+        conditions.retain(|it| it.kind != DRAINED && it.kind != VOLUMES_DETACHED);
+    }
     match round.timers.node_down {
         Some(since) => {
             let (reason, message) = (ControllerReason::NodeNotReady, "the Node is not Ready");
@@ -146,10 +163,10 @@ fn show(record: &mut Record<'_, Machine>, round: &Round) {
 
     let goes = round.verdict.is_ok();
     match &round.verdict {
-        Err(wait) if !round.has_drained => {
+        Err(wait) if is_held => {
             record.set_condition(DRAINED, false, wait.reason, &wait.message);
         }
-        _ if round.has_drained || record.status.condition(DRAINED).is_some() => {
+        _ if round.has_drained || was_shown => {
             PODS.show(record, round.pods.as_ref(), goes);
         }
         _ => {}

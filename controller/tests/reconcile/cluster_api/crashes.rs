@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde_json::json;
 use vmdriver::testkit::mock::Capacity;
 
-use super::OURS;
 use crate::{api_server::text, world::World};
 
 /// A worker that has to fall back, in a cloud that hides new VMs, and a provider that got no further
@@ -50,7 +49,7 @@ async fn wherever_it_is_killed_a_deleted_worker_leaves_no_vm() {
     for writes in 0.. {
         let Some(mut world) = killed_after(writes).await else { break };
         with_a_vm += world.cloud.vms().len();
-        world.delete(OURS, "a");
+        world.delete_worker("a");
         world.start_provider(&[]);
         world.until("its end", |world| world.ours("a").is_null()).await;
         assert!(world.live_vms().is_empty(), "after {writes} writes");

@@ -12,6 +12,7 @@ use crate::{
 };
 
 const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
+const MACHINE_FINALIZER: &str = "machine.cluster.x-k8s.io";
 
 fn mark(world: &World, name: &str) -> Value {
     world.machine(name)["metadata"]["annotations"][REMEDIATE].take()
@@ -106,7 +107,7 @@ async fn a_pause_stops_creates_and_deletes() {
     world.pass(1).await;
     world.add_worker("b", json!({}));
     world.patch(OURS, "b", annotation("cluster.x-k8s.io/paused", Some("")));
-    world.delete(OURS, "a");
+    world.delete_worker("a");
     world.pass(60).await;
     assert_eq!(world.live_vms().iter().map(|vm| vm.name()).collect::<Vec<_>>(), ["a"]);
     assert_eq!(condition(&world.ours("a"), "Paused")["status"], "True");
@@ -191,7 +192,8 @@ async fn a_vm_that_does_not_show_is_not_given_up_while_its_node_is_ready() {
     world.until("the doubt", doubts).await;
     assert!(mark(&world, "a").is_null() && world.cloud.vms().is_empty());
 
-    world.delete(OURS, "a");
+    world.patch("machines", "a", json!({ "metadata": { "finalizers": [MACHINE_FINALIZER] } }));
+    world.delete_worker("a");
     world.throughout(60, "it is kept", |world| !world.ours("a").is_null()).await;
     world.patch("machines", "a", json!({ "status": { "conditions": [] } }));
     world.until("its end", |world| world.ours("a").is_null()).await;
@@ -236,7 +238,7 @@ async fn machines_that_retire_together_are_marked_one_by_one_while_there_is_time
     world.throughout(60, "b waits for a", |world| mark(world, "b").is_null()).await;
 
     world.add_worker("new", json!({}));
-    world.delete(OURS, "a");
+    world.delete_worker("a");
     world.throughout(60, "b waits for the new Node", |world| mark(world, "b").is_null()).await;
     world.report_node("new");
     assert!(world.until("the second mark", |world| !mark(world, "b").is_null()).await < 40);
@@ -274,4 +276,35 @@ async fn a_watch_filter_picks_the_objects() {
     world.start_provider(&["--watch-filter=blue"]);
     world.until_ready_is("blue", "VmRunning").await;
     assert!(world.ours("green")["status"].is_null());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_vmdriver_machine_that_is_deleted_alone_keeps_its_vm_until_its_machine_is_drained() {
+    let mut world = world_with_a_worker(json!({})).await;
+    let stage =
+        |reason| json!({ "status": { "conditions": [{ "type": "Deleting", "reason": reason }] } });
+    world.patch("machines", "a", json!({ "metadata": { "finalizers": [MACHINE_FINALIZER] } }));
+    world.delete(OURS, "a");
+    world.throughout(30, "the VM runs", |world| world.live_vms().len() == 1).await;
+    assert!(text(&condition(&world.ours("a"), "Deleting")["message"]).contains("Machine a"));
+    assert_eq!(world.ready("a")["status"], "True");
+
+    for reason in ["NotDeleting", "DrainingNode"] {
+        world.patch("machines", "a", stage(reason));
+        world.delete("machines", "a");
+        world.throughout(15, "the VM runs", |world| world.live_vms().len() == 1).await;
+    }
+    world.patch("machines", "a", stage("WaitingForInfrastructureDeletion"));
+    assert!(world.until("its end", |world| world.ours("a").is_null()).await < 30);
+    assert!(world.live_vms().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_vmdriver_machine_does_not_wait_for_a_machine_whose_cluster_is_deleted() {
+    let mut world = world_with_a_worker(json!({})).await;
+    world.patch("clusters", "demo", json!({ "metadata": { "finalizers": ["example.com/slow"] } }));
+    world.delete(OURS, "a");
+    world.throughout(15, "the VM runs", |world| world.live_vms().len() == 1).await;
+    world.delete("clusters", "demo");
+    assert!(world.until("its end", |world| world.ours("a").is_null()).await < 30);
 }

@@ -50,7 +50,7 @@ async fn the_drivers_own_account_is_searched_for_a_cluster_with_no_machine() {
 #[tokio::test(start_paused = true)]
 async fn a_deleted_cluster_is_not_polled() {
     let mut world = world_with_a_worker().await;
-    world.delete(OURS, "a");
+    world.delete_worker("a");
     world.until("its end", |world| world.ours("a").is_null()).await;
     world.delete("clusters", "demo");
     assert_not_polled(&mut world).await;
@@ -77,7 +77,7 @@ async fn another_management_clusters_vm_is_reported_and_neither_adopted_nor_ende
     world.add_worker("a", json!({}));
     world.until_ready_is("a", "VmOfAnotherCluster").await;
     world.until("the metric", |world| world.has_metric("other_cluster_vms 1")).await;
-    world.delete(OURS, "a");
+    world.delete_worker("a");
     world.until("its end", |world| world.ours("a").is_null()).await;
     assert_eq!(world.live_vms().len(), 1);
 }

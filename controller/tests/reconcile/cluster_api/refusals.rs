@@ -99,7 +99,7 @@ async fn the_drivers_identity_is_only_for_the_namespaces_that_are_allowed_it() {
     world.until_ready_is("own", "VmRunning").await;
     world.until_ready_is("assumed", "VmRunning").await;
     world.start_provider(&["--own-identity-namespaces=*"]);
-    world.delete(OURS, "own");
+    world.delete_worker("own");
     world.until("its end", |world| world.ours("own").is_null()).await;
 }
 
@@ -113,7 +113,7 @@ async fn the_other_controllers_hold_on_a_secret_is_left_alone() {
     let finalizers =
         |world: &World| world.api.get("secrets", "aws").unwrap()["metadata"]["finalizers"].take();
     assert_ne!(finalizers(&world), theirs);
-    world.delete(OURS, "a");
+    world.delete_worker("a");
     world.pass(60).await;
     assert_eq!(finalizers(&world), theirs);
 }

@@ -53,7 +53,7 @@ async fn a_zone_in_which_a_node_never_joined_is_avoided_by_the_rest_of_its_set()
     }
     let zone = launch(&mut world, "stuck", "set", anywhere()).await;
     world.until_ready_is("stuck", "NodeStartupTimeout").await;
-    world.delete(OURS, "stuck");
+    world.delete_worker("stuck");
     assert_ne!(launch(&mut world, "successor", "set", anywhere()).await, zone);
     let cause = format!("us-east-1{zone}, where a new machine has failed (NodeStartupTimeout)");
     assert_eq!(world.ours("successor")["status"]["passedOver"], json!([cause]));
