@@ -227,4 +227,7 @@ def test_clusterctl_move_keeps_every_vm_and_launches_none(management, processes)
     cluster.until_ready(0)
     requests = target.server.requests()
     assert len(cluster.vms()) == 2 and rejected(requests) == []
-    assert {at(it, "objectRef.namespace") for it in requests} == {cluster.name, HOME}
+    # Outside its own two namespaces, the provider reads only the Namespace that identifies its cluster.
+    elsewhere = [it for it in requests if at(it, "objectRef.namespace") not in (cluster.name, HOME)]
+    asked = {(it["verb"], at(it, "objectRef.resource"), at(it, "objectRef.name")) for it in elsewhere}
+    assert asked == {("get", "namespaces", "kube-system")}
