@@ -150,6 +150,15 @@ impl Client {
         self.answer(Effect::Writes, self.driver().delete_vm(self.with_deadline(request))).await
     }
 
+    /// Changes the tags of a live VM, and of the volumes and interfaces that its launch made.
+    pub async fn update_vm_tags(
+        &self,
+        mut request: v1::UpdateVmTagsRequest,
+    ) -> Result<v1::UpdateVmTagsResponse, Error> {
+        request.start_time = request.start_time.or_else(|| self.now());
+        self.answer(Effect::Writes, self.driver().update_vm_tags(self.with_deadline(request))).await
+    }
+
     /// Reports all that would stop a create, and launches nothing.
     pub async fn validate_vm(
         &self,
