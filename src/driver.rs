@@ -1,4 +1,4 @@
-//! The rules of create, get, list, delete, validate and watch.
+//! The rules of create, get, list, delete, validate, watch and tag changes.
 //!
 //! All lasting state is in EC2, as tags and client tokens. The driver's own journal covers only the
 //! minutes for which EC2 may hide a new VM. Every call answers by the deadline that it is given.
@@ -20,6 +20,7 @@ mod once;
 pub(crate) mod origin;
 mod provider_id;
 mod scope;
+mod update_tags;
 mod validate;
 mod wait;
 mod watch;

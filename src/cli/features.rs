@@ -27,6 +27,8 @@ enum Name {
     SourceDestCheck,
     /// Specs that ask for IPv6 prefixes
     Ipv6Prefixes,
+    /// UpdateVmTags, and the Name tag of VMs that share a launch
+    Tags,
 }
 
 impl Features {
@@ -40,6 +42,7 @@ impl Features {
             Name::Notices => Some(Feature::Notices),
             Name::SourceDestCheck => Some(Feature::SourceDestCheck),
             Name::Ipv6Prefixes => Some(Feature::Ipv6Prefixes),
+            Name::Tags => Some(Feature::TagChanges),
         };
         names.iter().filter_map(feature).collect()
     }

@@ -66,7 +66,7 @@ fn table(candidates: &[Candidate]) -> String {
     let optional = [has_groups.then_some("GROUPS"), has_refusals.then_some("NO CAPACITY")];
 
     let mut rows = vec![render::header(COLUMNS.into_iter().chain(optional.into_iter().flatten()))];
-    for Candidate { choice, shape, recent_refusal, image_name } in candidates.iter().cloned() {
+    for Candidate { choice, shape, recent_refusal, image_name, .. } in candidates.iter().cloned() {
         let (choice, shape) = (choice.unwrap_or_default(), shape.unwrap_or_default());
         let mut texts = vec![
             choice.market,

@@ -7,7 +7,8 @@ use std::fmt;
 
 use Effect::{Changes, Reads};
 use Feature::{
-    Always, AssumedRoles, Choices, Diagnosis, Ipv6Prefixes, Notices, SourceDestCheck, Validation,
+    Always, AssumedRoles, Choices, Diagnosis, Ipv6Prefixes, Notices, SourceDestCheck, TagChanges,
+    Validation,
 };
 use Service::{Ec2, Ssm, Sts};
 
@@ -38,6 +39,7 @@ pub enum Feature {
     Ipv6Prefixes,
     Notices,
     SourceDestCheck,
+    TagChanges,
     Validation,
 }
 
@@ -85,16 +87,19 @@ actions! {
     ModifyNetworkInterfaceAttribute: Ec2(100, 5.0), Changes, [SourceDestCheck],
         ["ec2:ModifyNetworkInterfaceAttribute"];
     AssignIpv6Addresses: Ec2(100, 5.0), Changes, [Ipv6Prefixes], ["ec2:AssignIpv6Addresses"];
+    CreateTags: Ec2(100, 10.0), Changes, [TagChanges], ["ec2:CreateTags"];
+    DeleteTags: Ec2(100, 10.0), Changes, [TagChanges], ["ec2:DeleteTags"];
 
     DescribeImages: LOOK_UP, Reads, [Always], ["ec2:DescribeImages"];
     DescribeInstances: LOOK_UP, Reads, [Always], ["ec2:DescribeInstances"];
     DescribeInstanceTypeOfferings: LOOK_UP, Reads, [Choices, Validation], ["ec2:DescribeInstanceTypeOfferings"];
     DescribeInstanceTypes: LOOK_UP, Reads, [Choices, Validation], ["ec2:DescribeInstanceTypes"];
     DescribeKeyPairs: LOOK_UP, Reads, [Validation], ["ec2:DescribeKeyPairs"];
-    DescribeNetworkInterfaces: LOOK_UP, Reads, [Choices, Validation, Ipv6Prefixes], ["ec2:DescribeNetworkInterfaces"];
+    DescribeNetworkInterfaces: LOOK_UP, Reads, [Choices, Validation, Ipv6Prefixes, TagChanges], ["ec2:DescribeNetworkInterfaces"];
     DescribeSecurityGroups: LOOK_UP, Reads, [Choices, Validation], ["ec2:DescribeSecurityGroups"];
     DescribeSnapshots: LOOK_UP, Reads, [Validation], ["ec2:DescribeSnapshots"];
     DescribeSubnets: LOOK_UP, Reads, [Choices, Validation, Ipv6Prefixes], ["ec2:DescribeSubnets"];
+    DescribeVolumes: LOOK_UP, Reads, [TagChanges], ["ec2:DescribeVolumes"];
 
     GetConsoleOutput: LOOK_UP, Reads, [Diagnosis], ["ec2:GetConsoleOutput"];
     DescribeInstanceStatus: LOOK_UP, Reads, [Diagnosis, Notices], ["ec2:DescribeInstanceStatus"];

@@ -2,6 +2,7 @@
 
 mod batch;
 mod cache;
+mod change;
 mod console;
 pub(super) mod describe;
 mod image;
@@ -13,6 +14,7 @@ mod pages;
 pub(super) mod probe;
 pub(super) mod query;
 pub(super) mod search;
+mod tags;
 mod terminate;
 
 use tokio::sync::Semaphore;

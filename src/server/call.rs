@@ -25,11 +25,12 @@ pub(super) struct Call {
 }
 
 impl Rpc {
-    const ALL: [&str; 10] = [
+    const ALL: [&str; 11] = [
         "CreateVm",
         "GetVm",
         "ListVms",
         "DeleteVm",
+        "UpdateVmTags",
         "ValidateVm",
         "WatchVms",
         "ConvertSpecs",
@@ -56,7 +57,7 @@ impl Rpc {
     }
 
     fn changes_the_cloud(self) -> bool {
-        matches!(self.0, "CreateVm" | "DeleteVm")
+        matches!(self.0, "CreateVm" | "DeleteVm" | "UpdateVmTags")
     }
 }
 

@@ -3,7 +3,8 @@
 //! The table of actions says which permissions a feature needs. The table here says on which resources.
 //!
 //! IAM recognises the driver's VMs and interfaces by a tag that holds their launch's hash. The driver
-//! can only set tags as part of a launch, so it cannot claim a resource that already exists.
+//! can set that tag and a cluster's only as part of a launch, so it cannot claim a resource that
+//! already exists.
 
 use std::collections::BTreeSet;
 
@@ -53,6 +54,8 @@ enum Resources {
     TaggedAtLaunch,
     /// Resources of these kinds that have the driver's tags.
     Tagged(&'static [&'static str]),
+    /// What a launch made, for a change that leaves alone the tags that say whose it is.
+    KeepingItsOwner,
     ExistingInterfaces,
     WhatALaunchUses,
     OnlyInALaunch,
@@ -66,7 +69,7 @@ enum Resources {
 /// The IAM actions that a statement allows.
 #[derive(Clone, Copy)]
 enum Actions {
-    /// Those of a feature's permissions that begin with this text.
+    /// Those of a feature's permissions that contain this text.
     Of(Feature, &'static str),
     /// Those that EC2 calls on the driver's behalf.
     Indirect(&'static [&'static str]),
@@ -97,6 +100,8 @@ const STATEMENTS: &[(&str, Actions, Resources)] = &[
     ("OnlyForIpv6Prefixes", Of(Ipv6Prefixes, "ec2:Assign"), Tagged(&[INTERFACE])),
     ("OnlyForIpv6PrefixesOfExistingInterfaces", Of(Ipv6Prefixes, "ec2:Assign"), ExistingInterfaces),
     ("OnlyForIpv6PrefixLookUps", Of(Ipv6Prefixes, LOOK_UPS), Everything),
+    ("OnlyForTags", Of(TagChanges, "Tags"), KeepingItsOwner),
+    ("OnlyForTagLookUps", Of(TagChanges, LOOK_UPS), Everything),
     ("OnlyForValidateVm", Of(Validation, LOOK_UPS), Everything),
     ("OnlyForChoices", Of(Choices, LOOK_UPS), Everything),
     ("OnlyForImageParameters", Of(Choices, "ssm:GetParameter"), ImageParameters),
@@ -156,10 +161,10 @@ impl Policy {
         match actions {
             Indirect(names) => names.iter().copied().collect(),
             Of(feature, _) if !self.uses(feature) => BTreeSet::new(),
-            Of(feature, prefix) => {
+            Of(feature, part) => {
                 let actions = Action::ALL.iter().filter(|it| it.features().contains(&feature));
                 let names = actions.flat_map(|action| action.rights()).copied();
-                names.filter(|name| name.starts_with(prefix)).collect()
+                names.filter(|name| name.contains(part)).collect()
             }
         }
     }
@@ -174,6 +179,7 @@ impl Policy {
         let (arns, condition) = match resources {
             TaggedAtLaunch => return self.for_each_cluster(&[VM, INTERFACE], "aws:RequestTag"),
             Tagged(kinds) => return self.for_each_cluster(kinds, "aws:ResourceTag"),
+            KeepingItsOwner => return self.for_tag_changes(),
             Everything => (vec!["*".to_owned()], Value::Null),
             ExistingInterfaces => {
                 (self.arns(&self.interfaces, "ec2:*:*:network-interface"), Value::Null)
@@ -220,6 +226,23 @@ impl Policy {
             (self.ec2_arns(kinds), json!({"Null": is_null}))
         };
         self.clusters.iter().map(grant).collect()
+    }
+
+    fn for_tag_changes(&self) -> Vec<(Vec<String>, Value)> {
+        let kinds = [VM, INTERFACE, "spot-instances-request", "volume"];
+        let mut grants = self.for_each_cluster(&kinds, "aws:ResourceTag");
+        for (_, condition) in &mut grants {
+            condition["ForAllValues:StringNotLike"] =
+                json!({"aws:TagKeys": ["kubernetes.io/cluster/*", HASH_TAG]});
+            // A DeleteTags that names no key removes every tag, and would pass the condition above.
+            condition["Null"]["aws:TagKeys"] = "false".into();
+            // The list above minds the case of a key, but a condition on one tag does not. So a foreign
+            // VM could be given a "VMDRIVER:SPEC" that other statements accept.
+            if self.allow_foreign {
+                condition["Null"][format!("aws:RequestTag/{HASH_TAG}")] = "true".into();
+            }
+        }
+        grants
     }
 
     fn ec2_arns(&self, kinds: &[&str]) -> Vec<String> {

@@ -16,7 +16,7 @@ mod listing;
 mod notices;
 mod request;
 mod resolving;
-
+mod tag_changes;
 mod upgrade;
 mod watching;
 

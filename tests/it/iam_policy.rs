@@ -56,6 +56,7 @@ fn each_feature_gets_the_permissions_of_its_actions_and_no_other() {
         Feature::Ipv6Prefixes => "ipv6-prefixes",
         Feature::Notices => "notices",
         Feature::SourceDestCheck => "source-dest-check",
+        Feature::TagChanges => "tags",
         Feature::Validation => "validate",
     };
     let features = Action::ALL.iter().flat_map(|it| it.features());

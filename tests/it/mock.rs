@@ -1,6 +1,7 @@
 //! The mock cloud, as the AWS SDK sees it.
 
 mod account;
+mod batches;
 mod capacity;
 mod control;
 mod faults;
@@ -10,6 +11,7 @@ mod launch;
 mod lifecycle;
 mod listing;
 mod look_ups;
+mod tags;
 
 use std::{fmt::Debug, time::Duration};
 

@@ -9,6 +9,7 @@ package vmdriverv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -160,8 +161,10 @@ type Candidate struct {
 	// A recent capacity error for this choice: no capacity, a quota, a full subnet.
 	RecentRefusal *Error `protobuf:"bytes,3,opt,name=recent_refusal,json=recentRefusal,proto3" json:"recent_refusal,omitempty"`
 	ImageName     string `protobuf:"bytes,4,opt,name=image_name,json=imageName,proto3" json:"image_name,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// When the image was made. Unset if EC2 does not say.
+	ImageCreationTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=image_creation_time,json=imageCreationTime,proto3" json:"image_creation_time,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Candidate) Reset() {
@@ -220,6 +223,13 @@ func (x *Candidate) GetImageName() string {
 		return x.ImageName
 	}
 	return ""
+}
+
+func (x *Candidate) GetImageCreationTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ImageCreationTime
+	}
+	return nil
 }
 
 type Shape struct {
@@ -303,7 +313,7 @@ var File_vmdriver_v1_choices_proto protoreflect.FileDescriptor
 
 const file_vmdriver_v1_choices_proto_rawDesc = "" +
 	"\n" +
-	"\x19vmdriver/v1/choices.proto\x12\vvmdriver.v1\x1a\x18vmdriver/v1/driver.proto\x1a\x17vmdriver/v1/error.proto\x1a\x16vmdriver/v1/spec.proto\"\xb8\x02\n" +
+	"\x19vmdriver/v1/choices.proto\x12\vvmdriver.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18vmdriver/v1/driver.proto\x1a\x17vmdriver/v1/error.proto\x1a\x16vmdriver/v1/spec.proto\"\xb8\x02\n" +
 	"\x12ResolveSpecRequest\x12(\n" +
 	"\x05scope\x18\x01 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\x12'\n" +
 	"\x04spec\x18\x02 \x01(\v2\x13.vmdriver.v1.VmSpecR\x04spec\x12.\n" +
@@ -318,13 +328,14 @@ const file_vmdriver_v1_choices_proto_rawDesc = "" +
 	"\n" +
 	"candidates\x18\x01 \x03(\v2\x16.vmdriver.v1.CandidateR\n" +
 	"candidates\x12-\n" +
-	"\bleft_out\x18\x02 \x03(\v2\x12.vmdriver.v1.ErrorR\aleftOut\"\xbc\x01\n" +
+	"\bleft_out\x18\x02 \x03(\v2\x12.vmdriver.v1.ErrorR\aleftOut\"\x88\x02\n" +
 	"\tCandidate\x12+\n" +
 	"\x06choice\x18\x01 \x01(\v2\x13.vmdriver.v1.ChoiceR\x06choice\x12(\n" +
 	"\x05shape\x18\x02 \x01(\v2\x12.vmdriver.v1.ShapeR\x05shape\x129\n" +
 	"\x0erecent_refusal\x18\x03 \x01(\v2\x12.vmdriver.v1.ErrorR\rrecentRefusal\x12\x1d\n" +
 	"\n" +
-	"image_name\x18\x04 \x01(\tR\timageName\"\x9f\x01\n" +
+	"image_name\x18\x04 \x01(\tR\timageName\x12J\n" +
+	"\x13image_creation_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x11imageCreationTime\"\x9f\x01\n" +
 	"\x05Shape\x12\x14\n" +
 	"\x05vcpus\x18\x01 \x01(\rR\x05vcpus\x12\x1d\n" +
 	"\n" +
@@ -350,16 +361,17 @@ func file_vmdriver_v1_choices_proto_rawDescGZIP() []byte {
 
 var file_vmdriver_v1_choices_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_vmdriver_v1_choices_proto_goTypes = []any{
-	(*ResolveSpecRequest)(nil),  // 0: vmdriver.v1.ResolveSpecRequest
-	(*ResolveSpecResponse)(nil), // 1: vmdriver.v1.ResolveSpecResponse
-	(*Candidate)(nil),           // 2: vmdriver.v1.Candidate
-	(*Shape)(nil),               // 3: vmdriver.v1.Shape
-	nil,                         // 4: vmdriver.v1.ResolveSpecRequest.ZoneRanksEntry
-	(*Scope)(nil),               // 5: vmdriver.v1.Scope
-	(*VmSpec)(nil),              // 6: vmdriver.v1.VmSpec
-	(*Choices)(nil),             // 7: vmdriver.v1.Choices
-	(*Error)(nil),               // 8: vmdriver.v1.Error
-	(*Choice)(nil),              // 9: vmdriver.v1.Choice
+	(*ResolveSpecRequest)(nil),    // 0: vmdriver.v1.ResolveSpecRequest
+	(*ResolveSpecResponse)(nil),   // 1: vmdriver.v1.ResolveSpecResponse
+	(*Candidate)(nil),             // 2: vmdriver.v1.Candidate
+	(*Shape)(nil),                 // 3: vmdriver.v1.Shape
+	nil,                           // 4: vmdriver.v1.ResolveSpecRequest.ZoneRanksEntry
+	(*Scope)(nil),                 // 5: vmdriver.v1.Scope
+	(*VmSpec)(nil),                // 6: vmdriver.v1.VmSpec
+	(*Choices)(nil),               // 7: vmdriver.v1.Choices
+	(*Error)(nil),                 // 8: vmdriver.v1.Error
+	(*Choice)(nil),                // 9: vmdriver.v1.Choice
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
 }
 var file_vmdriver_v1_choices_proto_depIdxs = []int32{
 	5,  // 0: vmdriver.v1.ResolveSpecRequest.scope:type_name -> vmdriver.v1.Scope
@@ -371,13 +383,14 @@ var file_vmdriver_v1_choices_proto_depIdxs = []int32{
 	9,  // 6: vmdriver.v1.Candidate.choice:type_name -> vmdriver.v1.Choice
 	3,  // 7: vmdriver.v1.Candidate.shape:type_name -> vmdriver.v1.Shape
 	8,  // 8: vmdriver.v1.Candidate.recent_refusal:type_name -> vmdriver.v1.Error
-	0,  // 9: vmdriver.v1.ChoiceService.ResolveSpec:input_type -> vmdriver.v1.ResolveSpecRequest
-	1,  // 10: vmdriver.v1.ChoiceService.ResolveSpec:output_type -> vmdriver.v1.ResolveSpecResponse
-	10, // [10:11] is the sub-list for method output_type
-	9,  // [9:10] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	10, // 9: vmdriver.v1.Candidate.image_creation_time:type_name -> google.protobuf.Timestamp
+	0,  // 10: vmdriver.v1.ChoiceService.ResolveSpec:input_type -> vmdriver.v1.ResolveSpecRequest
+	1,  // 11: vmdriver.v1.ChoiceService.ResolveSpec:output_type -> vmdriver.v1.ResolveSpecResponse
+	11, // [11:12] is the sub-list for method output_type
+	10, // [10:11] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_vmdriver_v1_choices_proto_init() }

@@ -727,7 +727,12 @@ type CreateVmRequest struct {
 	ZoneRanks map[string]uint32 `protobuf:"bytes,10,rep,name=zone_ranks,json=zoneRanks,proto3" json:"zone_ranks,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// When this call began, by the clock that last_create_time is read from. It differs for each create of
 	// a name, and the next call may send this very value as its last_create_time.
-	StartTime     *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// While this create waits for EC2's rate limit, it may share one launch with others that differ only
+	// in name and uid. A lone create is never delayed. A shared launch's client token does not follow from
+	// one name, so the caller promises to send last_create_time after every create whose outcome it does
+	// not know, even if the spec is the same. Otherwise a driver that has lost its journal may launch twice.
+	AllowBatch    bool `protobuf:"varint,12,opt,name=allow_batch,json=allowBatch,proto3" json:"allow_batch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -837,6 +842,13 @@ func (x *CreateVmRequest) GetStartTime() *timestamppb.Timestamp {
 		return x.StartTime
 	}
 	return nil
+}
+
+func (x *CreateVmRequest) GetAllowBatch() bool {
+	if x != nil {
+		return x.AllowBatch
+	}
+	return false
 }
 
 type CreateVmResponse struct {
@@ -1373,6 +1385,150 @@ func (x *DeleteVmResponse) GetVms() []*Vm {
 	return nil
 }
 
+type UpdateVmTagsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Scope *Scope                 `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
+	// As in GetVmRequest. A foreign VM is changed only by provider_id. A VM that is not live is
+	// "VmNotFound".
+	Name       string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	ProviderId string `protobuf:"bytes,3,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
+	// The tags that the spec now has, under the rules for VmSpec.tags. Each is set, and tags that others
+	// have put on the VM are kept. The name, the cluster's tag and the scope's tags never change.
+	Tags map[string]string `protobuf:"bytes,4,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The keys that the spec had, up to 1,000. Each is removed, unless it is in tags, or is one that never
+	// changes. After a failed call, add the keys of its tags, since some may have been set.
+	RemoveTags []string `protobuf:"bytes,5,rep,name=remove_tags,json=removeTags,proto3" json:"remove_tags,omitempty"`
+	// As in GetVmRequest.
+	LastCreateTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=last_create_time,json=lastCreateTime,proto3" json:"last_create_time,omitempty"`
+	StartTime      *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *UpdateVmTagsRequest) Reset() {
+	*x = UpdateVmTagsRequest{}
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateVmTagsRequest) String() string {
+	return redactedString(x)
+}
+
+func (*UpdateVmTagsRequest) ProtoMessage() {}
+
+func (x *UpdateVmTagsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateVmTagsRequest.ProtoReflect.Descriptor instead.
+func (*UpdateVmTagsRequest) Descriptor() ([]byte, []int) {
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *UpdateVmTagsRequest) GetScope() *Scope {
+	if x != nil {
+		return x.Scope
+	}
+	return nil
+}
+
+func (x *UpdateVmTagsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *UpdateVmTagsRequest) GetProviderId() string {
+	if x != nil {
+		return x.ProviderId
+	}
+	return ""
+}
+
+func (x *UpdateVmTagsRequest) GetTags() map[string]string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *UpdateVmTagsRequest) GetRemoveTags() []string {
+	if x != nil {
+		return x.RemoveTags
+	}
+	return nil
+}
+
+func (x *UpdateVmTagsRequest) GetLastCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastCreateTime
+	}
+	return nil
+}
+
+func (x *UpdateVmTagsRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+type UpdateVmTagsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With its new tags. Other calls may show the old ones for a few more seconds.
+	Vm            *Vm `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateVmTagsResponse) Reset() {
+	*x = UpdateVmTagsResponse{}
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateVmTagsResponse) String() string {
+	return redactedString(x)
+}
+
+func (*UpdateVmTagsResponse) ProtoMessage() {}
+
+func (x *UpdateVmTagsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateVmTagsResponse.ProtoReflect.Descriptor instead.
+func (*UpdateVmTagsResponse) Descriptor() ([]byte, []int) {
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *UpdateVmTagsResponse) GetVm() *Vm {
+	if x != nil {
+		return x.Vm
+	}
+	return nil
+}
+
 type ValidateVmRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Scope         *Scope                 `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
@@ -1384,7 +1540,7 @@ type ValidateVmRequest struct {
 
 func (x *ValidateVmRequest) Reset() {
 	*x = ValidateVmRequest{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[16]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1396,7 +1552,7 @@ func (x *ValidateVmRequest) String() string {
 func (*ValidateVmRequest) ProtoMessage() {}
 
 func (x *ValidateVmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[16]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1409,7 +1565,7 @@ func (x *ValidateVmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ValidateVmRequest.ProtoReflect.Descriptor instead.
 func (*ValidateVmRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{16}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ValidateVmRequest) GetScope() *Scope {
@@ -1446,7 +1602,7 @@ type ValidateVmResponse struct {
 
 func (x *ValidateVmResponse) Reset() {
 	*x = ValidateVmResponse{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[17]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1458,7 +1614,7 @@ func (x *ValidateVmResponse) String() string {
 func (*ValidateVmResponse) ProtoMessage() {}
 
 func (x *ValidateVmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[17]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1471,7 +1627,7 @@ func (x *ValidateVmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ValidateVmResponse.ProtoReflect.Descriptor instead.
 func (*ValidateVmResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{17}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ValidateVmResponse) GetProblems() []*Error {
@@ -1504,7 +1660,7 @@ type WatchVmsRequest struct {
 
 func (x *WatchVmsRequest) Reset() {
 	*x = WatchVmsRequest{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[18]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1516,7 +1672,7 @@ func (x *WatchVmsRequest) String() string {
 func (*WatchVmsRequest) ProtoMessage() {}
 
 func (x *WatchVmsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[18]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1529,7 +1685,7 @@ func (x *WatchVmsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchVmsRequest.ProtoReflect.Descriptor instead.
 func (*WatchVmsRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{18}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WatchVmsRequest) GetScope() *Scope {
@@ -1555,7 +1711,7 @@ type WatchVmsResponse struct {
 
 func (x *WatchVmsResponse) Reset() {
 	*x = WatchVmsResponse{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[19]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1567,7 +1723,7 @@ func (x *WatchVmsResponse) String() string {
 func (*WatchVmsResponse) ProtoMessage() {}
 
 func (x *WatchVmsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[19]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1580,7 +1736,7 @@ func (x *WatchVmsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchVmsResponse.ProtoReflect.Descriptor instead.
 func (*WatchVmsResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{19}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WatchVmsResponse) GetVms() []*Vm {
@@ -1623,7 +1779,7 @@ type ConvertSpecsRequest struct {
 
 func (x *ConvertSpecsRequest) Reset() {
 	*x = ConvertSpecsRequest{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[20]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1791,7 @@ func (x *ConvertSpecsRequest) String() string {
 func (*ConvertSpecsRequest) ProtoMessage() {}
 
 func (x *ConvertSpecsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[20]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1804,7 @@ func (x *ConvertSpecsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConvertSpecsRequest.ProtoReflect.Descriptor instead.
 func (*ConvertSpecsRequest) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{20}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ConvertSpecsRequest) GetManifests() []byte {
@@ -1675,7 +1831,7 @@ type ConvertSpecsResponse struct {
 
 func (x *ConvertSpecsResponse) Reset() {
 	*x = ConvertSpecsResponse{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[21]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1687,7 +1843,7 @@ func (x *ConvertSpecsResponse) String() string {
 func (*ConvertSpecsResponse) ProtoMessage() {}
 
 func (x *ConvertSpecsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[21]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1700,7 +1856,7 @@ func (x *ConvertSpecsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConvertSpecsResponse.ProtoReflect.Descriptor instead.
 func (*ConvertSpecsResponse) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{21}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ConvertSpecsResponse) GetSpecs() []*ConvertedSpec {
@@ -1728,7 +1884,7 @@ type ConvertedSpec struct {
 
 func (x *ConvertedSpec) Reset() {
 	*x = ConvertedSpec{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[22]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1740,7 +1896,7 @@ func (x *ConvertedSpec) String() string {
 func (*ConvertedSpec) ProtoMessage() {}
 
 func (x *ConvertedSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[22]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1753,7 +1909,7 @@ func (x *ConvertedSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConvertedSpec.ProtoReflect.Descriptor instead.
 func (*ConvertedSpec) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{22}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ConvertedSpec) GetKind() string {
@@ -1812,7 +1968,7 @@ type ConversionNote struct {
 
 func (x *ConversionNote) Reset() {
 	*x = ConversionNote{}
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[23]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1824,7 +1980,7 @@ func (x *ConversionNote) String() string {
 func (*ConversionNote) ProtoMessage() {}
 
 func (x *ConversionNote) ProtoReflect() protoreflect.Message {
-	mi := &file_vmdriver_v1_driver_proto_msgTypes[23]
+	mi := &file_vmdriver_v1_driver_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1837,7 +1993,7 @@ func (x *ConversionNote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConversionNote.ProtoReflect.Descriptor instead.
 func (*ConversionNote) Descriptor() ([]byte, []int) {
-	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{23}
+	return file_vmdriver_v1_driver_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ConversionNote) GetPath() string {
@@ -1928,7 +2084,7 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"\x12_source_dest_check\"7\n" +
 	"\aAddress\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"\x9f\x04\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\xc0\x04\n" +
 	"\x0fCreateVmRequest\x12(\n" +
 	"\x05scope\x18\x01 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12'\n" +
@@ -1944,7 +2100,9 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"zone_ranks\x18\n" +
 	" \x03(\v2+.vmdriver.v1.CreateVmRequest.ZoneRanksEntryR\tzoneRanks\x129\n" +
 	"\n" +
-	"start_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x1a<\n" +
+	"start_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x1f\n" +
+	"\vallow_batch\x18\f \x01(\bR\n" +
+	"allowBatch\x1a<\n" +
 	"\x0eZoneRanksEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xbf\x01\n" +
@@ -1990,7 +2148,23 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	"start_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"5\n" +
 	"\x10DeleteVmResponse\x12!\n" +
-	"\x03vms\x18\x01 \x03(\v2\x0f.vmdriver.v1.VmR\x03vms\"z\n" +
+	"\x03vms\x18\x01 \x03(\v2\x0f.vmdriver.v1.VmR\x03vms\"\x8f\x03\n" +
+	"\x13UpdateVmTagsRequest\x12(\n" +
+	"\x05scope\x18\x01 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
+	"\vprovider_id\x18\x03 \x01(\tR\n" +
+	"providerId\x12>\n" +
+	"\x04tags\x18\x04 \x03(\v2*.vmdriver.v1.UpdateVmTagsRequest.TagsEntryR\x04tags\x12\x1f\n" +
+	"\vremove_tags\x18\x05 \x03(\tR\n" +
+	"removeTags\x12D\n" +
+	"\x10last_create_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x0elastCreateTime\x129\n" +
+	"\n" +
+	"start_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x1a7\n" +
+	"\tTagsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"7\n" +
+	"\x14UpdateVmTagsResponse\x12\x1f\n" +
+	"\x02vm\x18\x01 \x01(\v2\x0f.vmdriver.v1.VmR\x02vm\"z\n" +
 	"\x11ValidateVmRequest\x12(\n" +
 	"\x05scope\x18\x01 \x01(\v2\x12.vmdriver.v1.ScopeR\x05scope\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12'\n" +
@@ -2032,12 +2206,13 @@ const file_vmdriver_v1_driver_proto_rawDesc = "" +
 	"\x11VM_STATE_STOPPING\x10\x03\x12\x14\n" +
 	"\x10VM_STATE_STOPPED\x10\x04\x12\x18\n" +
 	"\x14VM_STATE_TERMINATING\x10\x05\x12\x17\n" +
-	"\x13VM_STATE_TERMINATED\x10\x062\xb9\x04\n" +
+	"\x13VM_STATE_TERMINATED\x10\x062\x93\x05\n" +
 	"\rDriverService\x12L\n" +
 	"\bCreateVm\x12\x1c.vmdriver.v1.CreateVmRequest\x1a\x1d.vmdriver.v1.CreateVmResponse\"\x03\x90\x02\x02\x12C\n" +
 	"\x05GetVm\x12\x19.vmdriver.v1.GetVmRequest\x1a\x1a.vmdriver.v1.GetVmResponse\"\x03\x90\x02\x01\x12I\n" +
 	"\aListVms\x12\x1b.vmdriver.v1.ListVmsRequest\x1a\x1c.vmdriver.v1.ListVmsResponse\"\x03\x90\x02\x01\x12L\n" +
-	"\bDeleteVm\x12\x1c.vmdriver.v1.DeleteVmRequest\x1a\x1d.vmdriver.v1.DeleteVmResponse\"\x03\x90\x02\x02\x12R\n" +
+	"\bDeleteVm\x12\x1c.vmdriver.v1.DeleteVmRequest\x1a\x1d.vmdriver.v1.DeleteVmResponse\"\x03\x90\x02\x02\x12X\n" +
+	"\fUpdateVmTags\x12 .vmdriver.v1.UpdateVmTagsRequest\x1a!.vmdriver.v1.UpdateVmTagsResponse\"\x03\x90\x02\x02\x12R\n" +
 	"\n" +
 	"ValidateVm\x12\x1e.vmdriver.v1.ValidateVmRequest\x1a\x1f.vmdriver.v1.ValidateVmResponse\"\x03\x90\x02\x01\x12N\n" +
 	"\bWatchVms\x12\x1c.vmdriver.v1.WatchVmsRequest\x1a\x1d.vmdriver.v1.WatchVmsResponse\"\x03\x90\x02\x010\x01\x12X\n" +
@@ -2057,7 +2232,7 @@ func file_vmdriver_v1_driver_proto_rawDescGZIP() []byte {
 }
 
 var file_vmdriver_v1_driver_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_vmdriver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_vmdriver_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_vmdriver_v1_driver_proto_goTypes = []any{
 	(VmState)(0),                  // 0: vmdriver.v1.VmState
 	(*Scope)(nil),                 // 1: vmdriver.v1.Scope
@@ -2076,91 +2251,101 @@ var file_vmdriver_v1_driver_proto_goTypes = []any{
 	(*ListVmsResponse)(nil),       // 14: vmdriver.v1.ListVmsResponse
 	(*DeleteVmRequest)(nil),       // 15: vmdriver.v1.DeleteVmRequest
 	(*DeleteVmResponse)(nil),      // 16: vmdriver.v1.DeleteVmResponse
-	(*ValidateVmRequest)(nil),     // 17: vmdriver.v1.ValidateVmRequest
-	(*ValidateVmResponse)(nil),    // 18: vmdriver.v1.ValidateVmResponse
-	(*WatchVmsRequest)(nil),       // 19: vmdriver.v1.WatchVmsRequest
-	(*WatchVmsResponse)(nil),      // 20: vmdriver.v1.WatchVmsResponse
-	(*ConvertSpecsRequest)(nil),   // 21: vmdriver.v1.ConvertSpecsRequest
-	(*ConvertSpecsResponse)(nil),  // 22: vmdriver.v1.ConvertSpecsResponse
-	(*ConvertedSpec)(nil),         // 23: vmdriver.v1.ConvertedSpec
-	(*ConversionNote)(nil),        // 24: vmdriver.v1.ConversionNote
-	nil,                           // 25: vmdriver.v1.Scope.TagsEntry
-	nil,                           // 26: vmdriver.v1.Vm.TagsEntry
-	nil,                           // 27: vmdriver.v1.CreateVmRequest.ZoneRanksEntry
-	nil,                           // 28: vmdriver.v1.ConvertSpecsRequest.VariablesEntry
-	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
-	(*Error)(nil),                 // 31: vmdriver.v1.Error
-	(*VmSpec)(nil),                // 32: vmdriver.v1.VmSpec
-	(*Choices)(nil),               // 33: vmdriver.v1.Choices
-	(*Choice)(nil),                // 34: vmdriver.v1.Choice
+	(*UpdateVmTagsRequest)(nil),   // 17: vmdriver.v1.UpdateVmTagsRequest
+	(*UpdateVmTagsResponse)(nil),  // 18: vmdriver.v1.UpdateVmTagsResponse
+	(*ValidateVmRequest)(nil),     // 19: vmdriver.v1.ValidateVmRequest
+	(*ValidateVmResponse)(nil),    // 20: vmdriver.v1.ValidateVmResponse
+	(*WatchVmsRequest)(nil),       // 21: vmdriver.v1.WatchVmsRequest
+	(*WatchVmsResponse)(nil),      // 22: vmdriver.v1.WatchVmsResponse
+	(*ConvertSpecsRequest)(nil),   // 23: vmdriver.v1.ConvertSpecsRequest
+	(*ConvertSpecsResponse)(nil),  // 24: vmdriver.v1.ConvertSpecsResponse
+	(*ConvertedSpec)(nil),         // 25: vmdriver.v1.ConvertedSpec
+	(*ConversionNote)(nil),        // 26: vmdriver.v1.ConversionNote
+	nil,                           // 27: vmdriver.v1.Scope.TagsEntry
+	nil,                           // 28: vmdriver.v1.Vm.TagsEntry
+	nil,                           // 29: vmdriver.v1.CreateVmRequest.ZoneRanksEntry
+	nil,                           // 30: vmdriver.v1.UpdateVmTagsRequest.TagsEntry
+	nil,                           // 31: vmdriver.v1.ConvertSpecsRequest.VariablesEntry
+	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(*Error)(nil),                 // 34: vmdriver.v1.Error
+	(*VmSpec)(nil),                // 35: vmdriver.v1.VmSpec
+	(*Choices)(nil),               // 36: vmdriver.v1.Choices
+	(*Choice)(nil),                // 37: vmdriver.v1.Choice
 }
 var file_vmdriver_v1_driver_proto_depIdxs = []int32{
 	2,  // 0: vmdriver.v1.Scope.credentials:type_name -> vmdriver.v1.Credentials
-	25, // 1: vmdriver.v1.Scope.tags:type_name -> vmdriver.v1.Scope.TagsEntry
+	27, // 1: vmdriver.v1.Scope.tags:type_name -> vmdriver.v1.Scope.TagsEntry
 	3,  // 2: vmdriver.v1.Credentials.access_key:type_name -> vmdriver.v1.AccessKey
 	4,  // 3: vmdriver.v1.Credentials.web_identity:type_name -> vmdriver.v1.WebIdentity
 	5,  // 4: vmdriver.v1.Credentials.assume_roles:type_name -> vmdriver.v1.AssumeRole
-	29, // 5: vmdriver.v1.AssumeRole.duration:type_name -> google.protobuf.Duration
+	32, // 5: vmdriver.v1.AssumeRole.duration:type_name -> google.protobuf.Duration
 	0,  // 6: vmdriver.v1.Vm.state:type_name -> vmdriver.v1.VmState
 	7,  // 7: vmdriver.v1.Vm.addresses:type_name -> vmdriver.v1.Address
-	26, // 8: vmdriver.v1.Vm.tags:type_name -> vmdriver.v1.Vm.TagsEntry
-	30, // 9: vmdriver.v1.Vm.launch_time:type_name -> google.protobuf.Timestamp
-	31, // 10: vmdriver.v1.Vm.failure:type_name -> vmdriver.v1.Error
+	28, // 8: vmdriver.v1.Vm.tags:type_name -> vmdriver.v1.Vm.TagsEntry
+	33, // 9: vmdriver.v1.Vm.launch_time:type_name -> google.protobuf.Timestamp
+	34, // 10: vmdriver.v1.Vm.failure:type_name -> vmdriver.v1.Error
 	1,  // 11: vmdriver.v1.CreateVmRequest.scope:type_name -> vmdriver.v1.Scope
-	32, // 12: vmdriver.v1.CreateVmRequest.spec:type_name -> vmdriver.v1.VmSpec
-	30, // 13: vmdriver.v1.CreateVmRequest.last_create_time:type_name -> google.protobuf.Timestamp
-	33, // 14: vmdriver.v1.CreateVmRequest.choices:type_name -> vmdriver.v1.Choices
-	27, // 15: vmdriver.v1.CreateVmRequest.zone_ranks:type_name -> vmdriver.v1.CreateVmRequest.ZoneRanksEntry
-	30, // 16: vmdriver.v1.CreateVmRequest.start_time:type_name -> google.protobuf.Timestamp
+	35, // 12: vmdriver.v1.CreateVmRequest.spec:type_name -> vmdriver.v1.VmSpec
+	33, // 13: vmdriver.v1.CreateVmRequest.last_create_time:type_name -> google.protobuf.Timestamp
+	36, // 14: vmdriver.v1.CreateVmRequest.choices:type_name -> vmdriver.v1.Choices
+	29, // 15: vmdriver.v1.CreateVmRequest.zone_ranks:type_name -> vmdriver.v1.CreateVmRequest.ZoneRanksEntry
+	33, // 16: vmdriver.v1.CreateVmRequest.start_time:type_name -> google.protobuf.Timestamp
 	6,  // 17: vmdriver.v1.CreateVmResponse.vm:type_name -> vmdriver.v1.Vm
 	10, // 18: vmdriver.v1.CreateVmResponse.passed_over:type_name -> vmdriver.v1.PassedOver
-	31, // 19: vmdriver.v1.CreateVmResponse.left_out:type_name -> vmdriver.v1.Error
-	34, // 20: vmdriver.v1.PassedOver.choice:type_name -> vmdriver.v1.Choice
-	31, // 21: vmdriver.v1.PassedOver.error:type_name -> vmdriver.v1.Error
+	34, // 19: vmdriver.v1.CreateVmResponse.left_out:type_name -> vmdriver.v1.Error
+	37, // 20: vmdriver.v1.PassedOver.choice:type_name -> vmdriver.v1.Choice
+	34, // 21: vmdriver.v1.PassedOver.error:type_name -> vmdriver.v1.Error
 	1,  // 22: vmdriver.v1.GetVmRequest.scope:type_name -> vmdriver.v1.Scope
-	30, // 23: vmdriver.v1.GetVmRequest.last_create_time:type_name -> google.protobuf.Timestamp
-	30, // 24: vmdriver.v1.GetVmRequest.start_time:type_name -> google.protobuf.Timestamp
+	33, // 23: vmdriver.v1.GetVmRequest.last_create_time:type_name -> google.protobuf.Timestamp
+	33, // 24: vmdriver.v1.GetVmRequest.start_time:type_name -> google.protobuf.Timestamp
 	6,  // 25: vmdriver.v1.GetVmResponse.vm:type_name -> vmdriver.v1.Vm
 	1,  // 26: vmdriver.v1.ListVmsRequest.scope:type_name -> vmdriver.v1.Scope
 	6,  // 27: vmdriver.v1.ListVmsResponse.vms:type_name -> vmdriver.v1.Vm
 	1,  // 28: vmdriver.v1.DeleteVmRequest.scope:type_name -> vmdriver.v1.Scope
-	30, // 29: vmdriver.v1.DeleteVmRequest.last_create_time:type_name -> google.protobuf.Timestamp
-	30, // 30: vmdriver.v1.DeleteVmRequest.start_time:type_name -> google.protobuf.Timestamp
+	33, // 29: vmdriver.v1.DeleteVmRequest.last_create_time:type_name -> google.protobuf.Timestamp
+	33, // 30: vmdriver.v1.DeleteVmRequest.start_time:type_name -> google.protobuf.Timestamp
 	6,  // 31: vmdriver.v1.DeleteVmResponse.vms:type_name -> vmdriver.v1.Vm
-	1,  // 32: vmdriver.v1.ValidateVmRequest.scope:type_name -> vmdriver.v1.Scope
-	32, // 33: vmdriver.v1.ValidateVmRequest.spec:type_name -> vmdriver.v1.VmSpec
-	31, // 34: vmdriver.v1.ValidateVmResponse.problems:type_name -> vmdriver.v1.Error
-	31, // 35: vmdriver.v1.ValidateVmResponse.unchecked:type_name -> vmdriver.v1.Error
-	31, // 36: vmdriver.v1.ValidateVmResponse.warnings:type_name -> vmdriver.v1.Error
-	1,  // 37: vmdriver.v1.WatchVmsRequest.scope:type_name -> vmdriver.v1.Scope
-	6,  // 38: vmdriver.v1.WatchVmsResponse.vms:type_name -> vmdriver.v1.Vm
-	31, // 39: vmdriver.v1.WatchVmsResponse.error:type_name -> vmdriver.v1.Error
-	28, // 40: vmdriver.v1.ConvertSpecsRequest.variables:type_name -> vmdriver.v1.ConvertSpecsRequest.VariablesEntry
-	23, // 41: vmdriver.v1.ConvertSpecsResponse.specs:type_name -> vmdriver.v1.ConvertedSpec
-	1,  // 42: vmdriver.v1.ConvertedSpec.scope:type_name -> vmdriver.v1.Scope
-	32, // 43: vmdriver.v1.ConvertedSpec.spec:type_name -> vmdriver.v1.VmSpec
-	24, // 44: vmdriver.v1.ConvertedSpec.notes:type_name -> vmdriver.v1.ConversionNote
-	33, // 45: vmdriver.v1.ConvertedSpec.choices:type_name -> vmdriver.v1.Choices
-	8,  // 46: vmdriver.v1.DriverService.CreateVm:input_type -> vmdriver.v1.CreateVmRequest
-	11, // 47: vmdriver.v1.DriverService.GetVm:input_type -> vmdriver.v1.GetVmRequest
-	13, // 48: vmdriver.v1.DriverService.ListVms:input_type -> vmdriver.v1.ListVmsRequest
-	15, // 49: vmdriver.v1.DriverService.DeleteVm:input_type -> vmdriver.v1.DeleteVmRequest
-	17, // 50: vmdriver.v1.DriverService.ValidateVm:input_type -> vmdriver.v1.ValidateVmRequest
-	19, // 51: vmdriver.v1.DriverService.WatchVms:input_type -> vmdriver.v1.WatchVmsRequest
-	21, // 52: vmdriver.v1.DriverService.ConvertSpecs:input_type -> vmdriver.v1.ConvertSpecsRequest
-	9,  // 53: vmdriver.v1.DriverService.CreateVm:output_type -> vmdriver.v1.CreateVmResponse
-	12, // 54: vmdriver.v1.DriverService.GetVm:output_type -> vmdriver.v1.GetVmResponse
-	14, // 55: vmdriver.v1.DriverService.ListVms:output_type -> vmdriver.v1.ListVmsResponse
-	16, // 56: vmdriver.v1.DriverService.DeleteVm:output_type -> vmdriver.v1.DeleteVmResponse
-	18, // 57: vmdriver.v1.DriverService.ValidateVm:output_type -> vmdriver.v1.ValidateVmResponse
-	20, // 58: vmdriver.v1.DriverService.WatchVms:output_type -> vmdriver.v1.WatchVmsResponse
-	22, // 59: vmdriver.v1.DriverService.ConvertSpecs:output_type -> vmdriver.v1.ConvertSpecsResponse
-	53, // [53:60] is the sub-list for method output_type
-	46, // [46:53] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	1,  // 32: vmdriver.v1.UpdateVmTagsRequest.scope:type_name -> vmdriver.v1.Scope
+	30, // 33: vmdriver.v1.UpdateVmTagsRequest.tags:type_name -> vmdriver.v1.UpdateVmTagsRequest.TagsEntry
+	33, // 34: vmdriver.v1.UpdateVmTagsRequest.last_create_time:type_name -> google.protobuf.Timestamp
+	33, // 35: vmdriver.v1.UpdateVmTagsRequest.start_time:type_name -> google.protobuf.Timestamp
+	6,  // 36: vmdriver.v1.UpdateVmTagsResponse.vm:type_name -> vmdriver.v1.Vm
+	1,  // 37: vmdriver.v1.ValidateVmRequest.scope:type_name -> vmdriver.v1.Scope
+	35, // 38: vmdriver.v1.ValidateVmRequest.spec:type_name -> vmdriver.v1.VmSpec
+	34, // 39: vmdriver.v1.ValidateVmResponse.problems:type_name -> vmdriver.v1.Error
+	34, // 40: vmdriver.v1.ValidateVmResponse.unchecked:type_name -> vmdriver.v1.Error
+	34, // 41: vmdriver.v1.ValidateVmResponse.warnings:type_name -> vmdriver.v1.Error
+	1,  // 42: vmdriver.v1.WatchVmsRequest.scope:type_name -> vmdriver.v1.Scope
+	6,  // 43: vmdriver.v1.WatchVmsResponse.vms:type_name -> vmdriver.v1.Vm
+	34, // 44: vmdriver.v1.WatchVmsResponse.error:type_name -> vmdriver.v1.Error
+	31, // 45: vmdriver.v1.ConvertSpecsRequest.variables:type_name -> vmdriver.v1.ConvertSpecsRequest.VariablesEntry
+	25, // 46: vmdriver.v1.ConvertSpecsResponse.specs:type_name -> vmdriver.v1.ConvertedSpec
+	1,  // 47: vmdriver.v1.ConvertedSpec.scope:type_name -> vmdriver.v1.Scope
+	35, // 48: vmdriver.v1.ConvertedSpec.spec:type_name -> vmdriver.v1.VmSpec
+	26, // 49: vmdriver.v1.ConvertedSpec.notes:type_name -> vmdriver.v1.ConversionNote
+	36, // 50: vmdriver.v1.ConvertedSpec.choices:type_name -> vmdriver.v1.Choices
+	8,  // 51: vmdriver.v1.DriverService.CreateVm:input_type -> vmdriver.v1.CreateVmRequest
+	11, // 52: vmdriver.v1.DriverService.GetVm:input_type -> vmdriver.v1.GetVmRequest
+	13, // 53: vmdriver.v1.DriverService.ListVms:input_type -> vmdriver.v1.ListVmsRequest
+	15, // 54: vmdriver.v1.DriverService.DeleteVm:input_type -> vmdriver.v1.DeleteVmRequest
+	17, // 55: vmdriver.v1.DriverService.UpdateVmTags:input_type -> vmdriver.v1.UpdateVmTagsRequest
+	19, // 56: vmdriver.v1.DriverService.ValidateVm:input_type -> vmdriver.v1.ValidateVmRequest
+	21, // 57: vmdriver.v1.DriverService.WatchVms:input_type -> vmdriver.v1.WatchVmsRequest
+	23, // 58: vmdriver.v1.DriverService.ConvertSpecs:input_type -> vmdriver.v1.ConvertSpecsRequest
+	9,  // 59: vmdriver.v1.DriverService.CreateVm:output_type -> vmdriver.v1.CreateVmResponse
+	12, // 60: vmdriver.v1.DriverService.GetVm:output_type -> vmdriver.v1.GetVmResponse
+	14, // 61: vmdriver.v1.DriverService.ListVms:output_type -> vmdriver.v1.ListVmsResponse
+	16, // 62: vmdriver.v1.DriverService.DeleteVm:output_type -> vmdriver.v1.DeleteVmResponse
+	18, // 63: vmdriver.v1.DriverService.UpdateVmTags:output_type -> vmdriver.v1.UpdateVmTagsResponse
+	20, // 64: vmdriver.v1.DriverService.ValidateVm:output_type -> vmdriver.v1.ValidateVmResponse
+	22, // 65: vmdriver.v1.DriverService.WatchVms:output_type -> vmdriver.v1.WatchVmsResponse
+	24, // 66: vmdriver.v1.DriverService.ConvertSpecs:output_type -> vmdriver.v1.ConvertSpecsResponse
+	59, // [59:67] is the sub-list for method output_type
+	51, // [51:59] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_vmdriver_v1_driver_proto_init() }
@@ -2181,7 +2366,7 @@ func file_vmdriver_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_vmdriver_v1_driver_proto_rawDesc), len(file_vmdriver_v1_driver_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

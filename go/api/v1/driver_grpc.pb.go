@@ -23,6 +23,7 @@ const (
 	DriverService_GetVm_FullMethodName        = "/vmdriver.v1.DriverService/GetVm"
 	DriverService_ListVms_FullMethodName      = "/vmdriver.v1.DriverService/ListVms"
 	DriverService_DeleteVm_FullMethodName     = "/vmdriver.v1.DriverService/DeleteVm"
+	DriverService_UpdateVmTags_FullMethodName = "/vmdriver.v1.DriverService/UpdateVmTags"
 	DriverService_ValidateVm_FullMethodName   = "/vmdriver.v1.DriverService/ValidateVm"
 	DriverService_WatchVms_FullMethodName     = "/vmdriver.v1.DriverService/WatchVms"
 	DriverService_ConvertSpecs_FullMethodName = "/vmdriver.v1.DriverService/ConvertSpecs"
@@ -44,6 +45,10 @@ type DriverServiceClient interface {
 	ListVms(ctx context.Context, in *ListVmsRequest, opts ...grpc.CallOption) (*ListVmsResponse, error)
 	// Terminates the VM. One that is already gone is a success.
 	DeleteVm(ctx context.Context, in *DeleteVmRequest, opts ...grpc.CallOption) (*DeleteVmResponse, error)
+	// Changes a live VM's tags in place, and those of the volumes and interfaces that its launch made.
+	// A volume or an interface that was attached later, as by a CSI driver or a CNI, is left alone.
+	// It waits for a VM that is hidden or pending, and is TRANSIENT if the deadline comes first.
+	UpdateVmTags(ctx context.Context, in *UpdateVmTagsRequest, opts ...grpc.CallOption) (*UpdateVmTagsResponse, error)
 	// Reports all that would stop CreateVm, and launches nothing.
 	ValidateVm(ctx context.Context, in *ValidateVmRequest, opts ...grpc.CallOption) (*ValidateVmResponse, error)
 	// Sends the scope's VMs, with the terminated ones that EC2 still shows, and then each change. Ends
@@ -95,6 +100,16 @@ func (c *driverServiceClient) DeleteVm(ctx context.Context, in *DeleteVmRequest,
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteVmResponse)
 	err := c.cc.Invoke(ctx, DriverService_DeleteVm_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *driverServiceClient) UpdateVmTags(ctx context.Context, in *UpdateVmTagsRequest, opts ...grpc.CallOption) (*UpdateVmTagsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UpdateVmTagsResponse)
+	err := c.cc.Invoke(ctx, DriverService_UpdateVmTags_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -156,6 +171,10 @@ type DriverServiceServer interface {
 	ListVms(context.Context, *ListVmsRequest) (*ListVmsResponse, error)
 	// Terminates the VM. One that is already gone is a success.
 	DeleteVm(context.Context, *DeleteVmRequest) (*DeleteVmResponse, error)
+	// Changes a live VM's tags in place, and those of the volumes and interfaces that its launch made.
+	// A volume or an interface that was attached later, as by a CSI driver or a CNI, is left alone.
+	// It waits for a VM that is hidden or pending, and is TRANSIENT if the deadline comes first.
+	UpdateVmTags(context.Context, *UpdateVmTagsRequest) (*UpdateVmTagsResponse, error)
 	// Reports all that would stop CreateVm, and launches nothing.
 	ValidateVm(context.Context, *ValidateVmRequest) (*ValidateVmResponse, error)
 	// Sends the scope's VMs, with the terminated ones that EC2 still shows, and then each change. Ends
@@ -184,6 +203,9 @@ func (UnimplementedDriverServiceServer) ListVms(context.Context, *ListVmsRequest
 }
 func (UnimplementedDriverServiceServer) DeleteVm(context.Context, *DeleteVmRequest) (*DeleteVmResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteVm not implemented")
+}
+func (UnimplementedDriverServiceServer) UpdateVmTags(context.Context, *UpdateVmTagsRequest) (*UpdateVmTagsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UpdateVmTags not implemented")
 }
 func (UnimplementedDriverServiceServer) ValidateVm(context.Context, *ValidateVmRequest) (*ValidateVmResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ValidateVm not implemented")
@@ -287,6 +309,24 @@ func _DriverService_DeleteVm_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _DriverService_UpdateVmTags_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UpdateVmTagsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DriverServiceServer).UpdateVmTags(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: DriverService_UpdateVmTags_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DriverServiceServer).UpdateVmTags(ctx, req.(*UpdateVmTagsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _DriverService_ValidateVm_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ValidateVmRequest)
 	if err := dec(in); err != nil {
@@ -356,6 +396,10 @@ var DriverService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteVm",
 			Handler:    _DriverService_DeleteVm_Handler,
+		},
+		{
+			MethodName: "UpdateVmTags",
+			Handler:    _DriverService_UpdateVmTags_Handler,
 		},
 		{
 			MethodName: "ValidateVm",

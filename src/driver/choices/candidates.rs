@@ -183,5 +183,6 @@ fn candidate(market: &str, hardware: &Hardware<'_>, site: &Site<'_>) -> Candidat
         shape: Some(shape),
         recent_refusal: None,
         image_name: hardware.image.name().to_owned(),
+        image_creation_time: None,
     }
 }

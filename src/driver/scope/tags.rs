@@ -7,7 +7,7 @@ use crate::{Error, v1::VmSpec};
 
 pub(crate) type Tags = BTreeMap<String, String>;
 
-const NAME: &str = "Name";
+pub(in crate::driver) const NAME: &str = "Name";
 pub(in crate::driver) const CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
 
 pub(in crate::driver) const MAX_TAGS: usize = 50;
@@ -48,7 +48,20 @@ pub(in crate::driver) fn size_problems(field: &str, tags: &Tags) -> Vec<Error> {
     if tags.len() > MAX_TAGS {
         return vec![too_many(field, tags.len())];
     }
-    let problem = |(key, value): (&String, &String)| match key.chars().count() {
+    let problems = tags.iter().filter_map(|(key, value)| size_problem(key, value));
+    problems.map(|problem| Error::invalid(field, problem)).collect()
+}
+
+/// Checks that each of `keys` is one that a tag can have.
+pub(in crate::driver) fn key_problems(field: &str, keys: &[String]) -> Vec<Error> {
+    let problem = |(index, key): (usize, &String)| {
+        size_problem(key, "").map(|problem| Error::invalid(format!("{field}[{index}]"), problem))
+    };
+    keys.iter().enumerate().filter_map(problem).collect()
+}
+
+fn size_problem(key: &str, value: &str) -> Option<String> {
+    match key.chars().count() {
         0 => Some("a key is empty".to_owned()),
         length if length > MAX_KEY_CHARS => {
             Some(format!("a key has {length} characters, and at most {MAX_KEY_CHARS} fit"))
@@ -60,8 +73,7 @@ pub(in crate::driver) fn size_problems(field: &str, tags: &Tags) -> Vec<Error> {
             Some(format!("the tag {key:?} has a control character"))
         }
         _ => None,
-    };
-    tags.iter().filter_map(problem).map(|problem| Error::invalid(field, problem)).collect()
+    }
 }
 
 /// EC2 answers in XML. A tag that XML cannot carry would spoil every reply that lists its VM.
@@ -76,8 +88,7 @@ pub(in crate::driver) fn launch_problems(scope: &Scope, name: &str, spec: &VmSpe
         return problems;
     }
     for (field, tags) in [("scope.tags", &scope.tags), ("spec.tags", &spec.tags)] {
-        let found = tags.iter().filter_map(|(key, value)| contradiction(scope, name, key, value));
-        problems.extend(found.map(|problem| Error::invalid(field, problem)));
+        problems.extend(contradictions(field, scope, name, tags));
     }
     if for_launch(scope, name, spec).len() > MAX_TAGS {
         let field = if spec.tags.is_empty() { "scope.tags" } else { "spec.tags" };
@@ -87,10 +98,33 @@ pub(in crate::driver) fn launch_problems(scope: &Scope, name: &str, spec: &VmSpe
     problems
 }
 
-fn contradiction(scope: &Scope, name: &str, key: &str, value: &str) -> Option<String> {
+/// Whether the tag helps to find the VM or to say whose it is, and so never changes after the launch.
+pub(in crate::driver) fn is_fixed(scope: &Scope, key: &str) -> bool {
+    key == NAME
+        || key.starts_with(CLUSTER_PREFIX)
+        || is_reserved(key)
+        || scope.tags.contains_key(key)
+}
+
+fn is_reserved(key: &str) -> bool {
     let lower = key.to_ascii_lowercase();
+    lower.starts_with("aws:") || lower.starts_with("vmdriver:")
+}
+
+/// Checks that `tags` agree with a VM's name and scope.
+pub(in crate::driver) fn contradictions(
+    field: &str,
+    scope: &Scope,
+    name: &str,
+    tags: &Tags,
+) -> Vec<Error> {
+    let found = tags.iter().filter_map(|(key, value)| contradiction(scope, name, key, value));
+    found.map(|problem| Error::invalid(field, problem)).collect()
+}
+
+fn contradiction(scope: &Scope, name: &str, key: &str, value: &str) -> Option<String> {
     let scoped = scope.tags.get(key).filter(|wanted| !wanted.is_empty());
-    let problem = if lower.starts_with("aws:") || lower.starts_with("vmdriver:") {
+    let problem = if is_reserved(key) {
         "has a reserved prefix"
     } else if key == NAME && value != name && !value.is_empty() {
         "contradicts the VM's name"

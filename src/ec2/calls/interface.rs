@@ -2,17 +2,13 @@
 
 use aws_sdk_ec2::{
     Client,
-    error::{ProvideErrorMetadata, SdkError},
     types::{self as sdk, AttributeBooleanValue},
 };
 use ipnet::Ipv6Net;
 use tokio::time::Instant;
 
 use super::{Ec2, query::Query};
-use crate::{
-    Error, Reason,
-    ec2::{action::Action, session::resends::Resends},
-};
+use crate::{Error, Reason, ec2::action::Action};
 
 const PAGE_SIZE: i32 = 500;
 
@@ -40,7 +36,7 @@ impl Ec2 {
                 .source_dest_check(AttributeBooleanValue::builder().value(on).build())
                 .send()
         };
-        self.change_interface(Action::ModifyNetworkInterfaceAttribute, deadline, request).await
+        self.change(Action::ModifyNetworkInterfaceAttribute, deadline, request).await
     }
 
     /// Gives one of a VM's own interfaces this very prefix. EC2 refuses one that is in use.
@@ -57,7 +53,7 @@ impl Ec2 {
                 .ipv6_prefixes(prefix.to_string())
                 .send()
         };
-        self.change_interface(Action::AssignIpv6Addresses, deadline, request).await
+        self.change(Action::AssignIpv6Addresses, deadline, request).await
     }
 
     /// Finds out whether `prefix` is in use. EC2 has no filter for that, so this reads all
@@ -81,31 +77,6 @@ impl Ec2 {
         };
         self.read_pages(deadline.into(), request, keep).await?;
         Ok(found)
-    }
-
-    async fn change_interface<T, E, F>(
-        &self,
-        action: Action,
-        deadline: Instant,
-        request: impl Fn(&Client) -> F,
-    ) -> Result<(), Error>
-    where
-        F: Future<Output = Result<T, SdkError<E>>>,
-        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
-    {
-        let mut resends = Resends::until(deadline);
-        loop {
-            let Err(error) = self.session.call(action, deadline, &request).await else {
-                return Ok(());
-            };
-            // EC2 itself has just named this interface, so "not found" can only be lag.
-            let Some(said) = error.cloud().filter(|said| said.code.ends_with(".NotFound")) else {
-                return Err(error);
-            };
-            let message = "EC2 does not show the new VM's network interface yet";
-            let lag = Error::new(Reason::VmNotVisible, message).with_cloud(said.clone());
-            resends.after_if(true, lag).await?;
-        }
     }
 }
 

@@ -47,6 +47,7 @@ paged! {
     DescribeSecurityGroups => describe_security_groups::DescribeSecurityGroupsOutput { security_groups: SecurityGroup }
     DescribeSpotInstanceRequests => describe_spot_instance_requests::DescribeSpotInstanceRequestsOutput { spot_instance_requests: SpotInstanceRequest }
     DescribeSubnets => describe_subnets::DescribeSubnetsOutput { subnets: Subnet }
+    DescribeVolumes => describe_volumes::DescribeVolumesOutput { volumes: Volume }
 }
 
 impl Ec2 {

@@ -2,7 +2,7 @@
 
 use aws_sdk_ec2::{
     Client,
-    types::{AttributeBooleanValue, Filter},
+    types::{AttributeBooleanValue, Filter, Tag},
 };
 use tokio::time::Instant;
 
@@ -61,6 +61,7 @@ impl Ec2 {
             Action::DescribeSnapshots => dry_run!(describe_snapshots().owner_ids("self")),
             Action::DescribeSpotInstanceRequests => dry_run!(describe_spot_instance_requests()),
             Action::DescribeSubnets => dry_run!(describe_subnets()),
+            Action::DescribeVolumes => dry_run!(describe_volumes().max_results(5)),
             Action::GetParameter => self.read_public_parameter(deadline).await,
             Action::GetConsoleOutput => {
                 let Some(vm) = vm else { return Ok(Probe::NeedsVm) };
@@ -76,6 +77,18 @@ impl Ec2 {
                         .network_interface_id(id)
                         .source_dest_check(unchanged())
                 )
+            }
+            // Should an endpoint ignore the dry run, the VM gets the name that it has already, and
+            // loses a tag that it does not have.
+            Action::CreateTags => {
+                let Some(vm) = vm else { return Ok(Probe::NeedsVm) };
+                let name = || Tag::builder().key("Name").value(&vm.vm.name).build();
+                dry_run!(create_tags().resources(vm.id()).tags(name()))
+            }
+            Action::DeleteTags => {
+                let Some(vm) = vm else { return Ok(Probe::NeedsVm) };
+                let absent = || Tag::builder().key("vmdriver-doctor-dry-run").build();
+                dry_run!(delete_tags().resources(vm.id()).tags(absent()))
             }
             Action::RunInstances => return Ok(Probe::NeedsSpec),
             // The first has no dry run. The second has, but an endpoint that ignored the flag would

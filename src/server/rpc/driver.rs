@@ -47,6 +47,16 @@ impl DriverService for Service {
         self.answer(&call, result)
     }
 
+    async fn update_vm_tags(
+        &self,
+        request: Request<UpdateVmTagsRequest>,
+    ) -> Answer<UpdateVmTagsResponse> {
+        let (call, request, deadline) = open(request);
+        call.note("provider_id", &request.provider_id);
+        self.admit(&call, &request.scope, &request.name)?;
+        self.answer(&call, self.driver.update_tags(request, deadline).await)
+    }
+
     async fn validate_vm(&self, request: Request<ValidateVmRequest>) -> Answer<ValidateVmResponse> {
         let (call, request, deadline) = open(request);
         self.admit(&call, &request.scope, &request.name)?;

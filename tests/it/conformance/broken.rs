@@ -188,6 +188,13 @@ impl DriverService for Front {
         self.reply(self.driver().delete(request, deadline())).await
     }
 
+    async fn update_vm_tags(
+        &self,
+        request: Request<UpdateVmTagsRequest>,
+    ) -> Reply<UpdateVmTagsResponse> {
+        self.reply(self.driver().update_tags(request.into_inner(), deadline())).await
+    }
+
     async fn validate_vm(&self, request: Request<ValidateVmRequest>) -> Reply<ValidateVmResponse> {
         if self.flaw == Flaw::NoOptionalRpcs {
             return Err(Status::unimplemented(""));

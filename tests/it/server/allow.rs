@@ -29,6 +29,7 @@ async fn every_rpc_refuses_what_is_not_listed_before_any_cloud_call() {
         let (scope, name, mut client) = (|| Some(scope.clone()), || "a".to_owned(), rig.client());
         let get = GetVmRequest { scope: scope(), name: name(), ..Default::default() };
         let delete = DeleteVmRequest { scope: scope(), name: name(), ..Default::default() };
+        let update = UpdateVmTagsRequest { scope: scope(), name: name(), ..Default::default() };
         let validate = ValidateVmRequest { scope: scope(), name: name(), spec: create("a").spec };
         for result in [
             client.create_vm(CreateVmRequest { scope: scope(), ..create("a") }).await.map(drop),
@@ -38,6 +39,7 @@ async fn every_rpc_refuses_what_is_not_listed_before_any_cloud_call() {
                 .await
                 .map(drop),
             client.delete_vm(delete).await.map(drop),
+            client.update_vm_tags(update).await.map(drop),
             client.validate_vm(validate).await.map(drop),
             client.watch_vms(WatchVmsRequest { scope: scope() }).await.map(drop),
         ] {

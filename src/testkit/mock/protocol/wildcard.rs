@@ -1,6 +1,10 @@
 //! The wildcards of EC2's filters.
 
-pub(crate) struct Pattern(Vec<Piece>);
+pub(crate) struct Pattern {
+    pieces: Vec<Piece>,
+    /// The last stretch with no wildcard. Searching for it rules out most texts cheaply.
+    required: String,
+}
 
 #[derive(Clone, Copy)]
 enum Piece {
@@ -9,6 +13,15 @@ enum Piece {
     AtMostOne,
     /// `*`
     AnyRun,
+}
+
+impl Piece {
+    fn literal(&self) -> Option<char> {
+        match self {
+            Self::Literal(c) => Some(*c),
+            _ => None,
+        }
+    }
 }
 
 impl Pattern {
@@ -22,25 +35,32 @@ impl Pattern {
                 c => Piece::Literal(c),
             })
         };
-        Self(std::iter::from_fn(next).collect())
+        let pieces: Vec<_> = std::iter::from_fn(next).collect();
+        let mut stretches = pieces.rsplit(|piece| piece.literal().is_none());
+        let last = stretches.find(|stretch| !stretch.is_empty()).unwrap_or_default();
+        Self { required: last.iter().filter_map(Piece::literal).collect(), pieces }
     }
 
     /// The one text that fits, if the pattern has no wildcard.
     pub fn literal(&self) -> Option<String> {
-        let chars = self.0.iter().map(|piece| match piece {
-            Piece::Literal(c) => Some(*c),
-            _ => None,
-        });
-        chars.collect()
+        self.pieces.iter().map(Piece::literal).collect()
+    }
+
+    /// What every text that fits begins with.
+    pub fn prefix(&self) -> String {
+        self.pieces.iter().map_while(Piece::literal).collect()
     }
 
     /// Takes time in proportion to the two lengths' product, whatever the pattern.
     pub fn fits(&self, text: &str) -> bool {
+        if !text.contains(&self.required) {
+            return false;
+        }
         let text: Vec<char> = text.chars().collect();
         // Whether the pieces so far can stand for the first i characters.
         let mut reach = vec![false; text.len() + 1];
         reach[0] = true;
-        for piece in &self.0 {
+        for piece in &self.pieces {
             match *piece {
                 Piece::AnyRun => (1..reach.len()).for_each(|i| reach[i] |= reach[i - 1]),
                 Piece::AtMostOne => (1..reach.len()).rev().for_each(|i| reach[i] |= reach[i - 1]),

@@ -61,6 +61,7 @@ fn handler(action: &str) -> Option<fn(&mut Context<'_>) -> Reply> {
         "AssignIpv6Addresses" => ipv6::assign,
         "UnassignIpv6Addresses" => ipv6::unassign,
         "CreateTags" => tags::create_tags,
+        "DeleteTags" => tags::delete_tags,
         "DescribeVolumes" => attached::volumes,
         "DescribeNetworkInterfaces" => attached::interfaces,
         "DescribeSpotInstanceRequests" => spot::requests,
@@ -103,7 +104,22 @@ pub(crate) fn act(world: &mut World, call: &Incoming, now: Timestamp) -> Reply {
         }
         _ => cx.stop_if_dry_run()?,
     }
-    handler(&mut cx)
+    match handler(&mut cx) {
+        // IAM decides first, and a resource that EC2 does not know has no tag to meet a condition.
+        Err(refusal)
+            if cx.settings.deny_unknown_ids
+                && is_about_a_vm(action)
+                && refusal.code.ends_with(".NotFound") =>
+        {
+            Err(cx.denial("ec2", action))
+        }
+        reply => reply,
+    }
+}
+
+/// Whether IAM decides the action by the tags of the VM, volume or interface that it names.
+fn is_about_a_vm(action: &str) -> bool {
+    action != "RunInstances" && !action.starts_with("Describe")
 }
 
 /// Takes note of a call that a scripted error has refused.
@@ -132,15 +148,19 @@ impl<'a> Context<'a> {
 
     fn authorize(&mut self, service: &str, action: &str) -> Result<(), Refusal> {
         ensure(self.account.permits(&self.call.caller.principal, action), || {
-            let user = &self.call.caller.arn;
-            let blob: String = repeat_with(|| self.rng.alphanumeric()).take(600).collect();
-            let message = format!(
-                "You are not authorized to perform this operation. User: {user} is not authorized \
-                 to perform: {service}:{action} because no identity-based policy allows the \
-                 {service}:{action} action. Encoded authorization failure message: {blob}"
-            );
-            Refusal::new(403, "UnauthorizedOperation", message)
+            self.denial(service, action)
         })
+    }
+
+    fn denial(&mut self, service: &str, action: &str) -> Refusal {
+        let user = &self.call.caller.arn;
+        let blob: String = repeat_with(|| self.rng.alphanumeric()).take(600).collect();
+        let message = format!(
+            "You are not authorized to perform this operation. User: {user} is not authorized \
+             to perform: {service}:{action} because no identity-based policy allows the \
+             {service}:{action} action. Encoded authorization failure message: {blob}"
+        );
+        Refusal::new(403, "UnauthorizedOperation", message)
     }
 
     fn stop_if_dry_run(&self) -> Result<(), Refusal> {

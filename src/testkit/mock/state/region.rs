@@ -13,7 +13,7 @@ use super::vm::{
     Tags,
     instance::{Instance, Transition},
 };
-use crate::testkit::mock::{Interface, StateReason, Subnet, clock::after};
+use crate::testkit::mock::{Interface, State, StateReason, Subnet, Volume, clock::after};
 use prefixes::Prefixes;
 use throttle::Buckets;
 
@@ -110,8 +110,18 @@ impl Region {
         self.by_name.range(range).map(|&(_, serial)| serial)
     }
 
+    pub fn with_name_prefix(&self, prefix: &str) -> impl Iterator<Item = Serial> {
+        let from = self.by_name.range((prefix.to_owned(), 0)..);
+        from.take_while(move |(name, _)| name.starts_with(prefix)).map(|&(_, serial)| serial)
+    }
+
+    /// How many VMs are not terminated.
+    pub fn quota_used(&self) -> usize {
+        self.vms.len() - self.dead.len()
+    }
+
     pub fn remaining_quota(&self) -> usize {
-        MAX_LIVE.saturating_sub(self.vms.len() - self.dead.len())
+        MAX_LIVE.saturating_sub(self.quota_used())
     }
 
     pub fn free_addresses(&self, subnet: &Subnet) -> u32 {
@@ -125,7 +135,7 @@ impl Region {
     }
 
     /// Gives a VM one more interface, in the subnet and groups of its first.
-    pub fn attach_interface(&mut self, id: &str) {
+    pub fn attach_interface(&mut self, id: &str, now: Timestamp) {
         let number = self.next_address();
         let Some(serial) = self.serial_of(id) else { return };
         let Some(vm) = self.vms.get_mut(&serial) else { return };
@@ -133,6 +143,7 @@ impl Region {
         let interface = Interface {
             id: format!("eni-{number:017x}"),
             device_index: vm.interfaces.iter().map(|it| it.device_index + 1).max().unwrap_or(0),
+            attach_time: Some(now),
             subnet: first.subnet,
             vpc: first.vpc,
             security_groups: first.security_groups,
@@ -144,6 +155,24 @@ impl Region {
         self.by_id.insert(interface.id.clone(), serial);
         *self.addresses_in_use.entry(interface.subnet.clone()).or_default() += 1;
         vm.interfaces.push(interface);
+    }
+
+    /// Gives a VM one more volume, which outlives it.
+    pub fn attach_volume(&mut self, id: &str, tags: Tags, now: Timestamp) {
+        let number = self.next_address();
+        let Some(serial) = self.serial_of(id) else { return };
+        let Some(vm) = self.vms.get_mut(&serial) else { return };
+        let volume = Volume {
+            id: format!("vol-{number:017x}"),
+            attach_time: Some(now),
+            device: format!("/dev/xvdb{}", vm.volumes.len()),
+            size_gib: 1,
+            volume_type: "gp3".into(),
+            tags,
+            ..Volume::default()
+        };
+        self.by_id.insert(volume.id.clone(), serial);
+        vm.volumes.push(volume);
     }
 
     pub fn insert(&mut self, instance: Instance) -> Serial {
@@ -236,7 +265,13 @@ impl Region {
             self.prefixes.release(&interface.subnet, &interface.ipv6_prefixes);
         }
         let settings = &instance.launch.settings;
-        if let Some(binding) = self.tokens.get_mut(&token_key(instance)) {
+        // A token is remembered from the end of the last of its VMs.
+        let has_ended = |member: &Serial| {
+            self.vms.get(member).is_none_or(|vm| vm.state(ended) == State::Terminated)
+        };
+        if let Some(binding) = self.tokens.get_mut(&token_key(instance))
+            && binding.vms.iter().all(has_ended)
+        {
             binding.expires = after(ended, settings.token_lifetime);
         }
         let due = match instance.leftovers().next() {
@@ -255,7 +290,10 @@ impl Region {
             }
         }
         let key = token_key(&instance);
-        if self.tokens.get(&key).is_some_and(|binding| binding.vms.contains(&serial)) {
+        let was_last = |binding: &Binding| {
+            binding.vms.contains(&serial) && !binding.vms.iter().any(|it| self.vms.contains_key(it))
+        };
+        if self.tokens.get(&key).is_some_and(was_last) {
             self.tokens.remove(&key);
         }
         if let Some(entry) = name_entry(&instance, serial) {

@@ -26,6 +26,9 @@ pub struct Settings {
     /// How long a new VM is hidden from every action but a repeat of its launch.
     #[serde(with = "humantime_serde")]
     pub hide_time: Duration,
+    /// Each new VM is hidden for up to this much longer, so those of one launch appear one by one.
+    #[serde(with = "humantime_serde")]
+    pub hide_spread: Duration,
     /// How long reads still show a VM's interfaces as they were before a change.
     #[serde(with = "humantime_serde")]
     pub stale_time: Duration,
@@ -33,6 +36,20 @@ pub struct Settings {
     pub flicker: f64,
     /// A spent token returns its dead VM, as EC2 once did, instead of an error.
     pub replay_dead: bool,
+    /// A repeat of a launch returns the VMs that are not terminated, if there are any.
+    pub replay_survivors: bool,
+    /// A repeat of a launch leaves out the VMs that are hidden, unless all are.
+    pub replay_omits_hidden: bool,
+    /// The most VMs that the region may have until they are terminated.
+    pub instance_quota: Option<usize>,
+    /// A launch that a quota, a subnet or a placement group has room for only in part launches that
+    /// part. Otherwise it is refused, whatever its `MinCount`.
+    pub partial_at_limits: bool,
+    /// A launch that is only partly filled has gaps in its launch indexes.
+    pub sparse_launch_indexes: bool,
+    /// A change to a VM that EC2 does not know, or does not know yet, is denied instead of "not
+    /// found". That is so under a policy that is scoped by tag.
+    pub deny_unknown_ids: bool,
     /// A refused launch binds its token to its parameters.
     pub failure_binds_token: bool,
     /// The most items on a page, whatever `MaxResults` asks for.
@@ -43,6 +60,8 @@ pub struct Settings {
     pub endless_pages: bool,
     /// How fast EC2's token buckets refill: 1 is as published, and 0 turns them off.
     pub rate_limit_speed: f64,
+    /// A launch takes tokens for its whole `MaxCount`, and not only for the VMs that it launched.
+    pub charges_max_count: bool,
     /// The account's default puts a VM's tags in its instance metadata.
     pub default_metadata_tags: bool,
     /// The account's default makes a VM require IMDSv2.
@@ -64,14 +83,22 @@ impl Default for Settings {
             token_lifetime: Duration::from_hours(24),
             latency: Duration::ZERO,
             hide_time: Duration::ZERO,
+            hide_spread: Duration::ZERO,
             stale_time: Duration::ZERO,
             flicker: 0.0,
             replay_dead: false,
+            replay_survivors: false,
+            replay_omits_hidden: false,
+            instance_quota: None,
+            partial_at_limits: false,
+            sparse_launch_indexes: false,
+            deny_unknown_ids: false,
             failure_binds_token: false,
             max_page: 1000,
             ragged_pages: false,
             endless_pages: false,
             rate_limit_speed: 0.0,
+            charges_max_count: false,
             default_metadata_tags: false,
             default_imdsv2: false,
             enforce_imdsv2: false,

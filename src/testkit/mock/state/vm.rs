@@ -32,6 +32,10 @@ pub struct Vm {
     pub vanished: bool,
     /// The client token of its launch.
     pub token: String,
+    /// The id that the VMs of one launch share.
+    pub reservation: String,
+    /// Its number among those VMs, from 0.
+    pub launch_index: usize,
     pub tags: Tags,
     pub launch_time: Timestamp,
     /// When it stopped being live.
@@ -106,11 +110,13 @@ impl StateReason {
     }
 }
 
-/// An EBS volume that a launch made.
+/// An EBS volume of a VM.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Volume {
     pub id: String,
+    /// Set if it was attached after the launch.
+    pub attach_time: Option<Timestamp>,
     pub device: String,
     pub size_gib: u32,
     pub volume_type: String,
@@ -130,6 +136,8 @@ pub struct Interface {
     pub id: String,
     /// It was there before the launch.
     pub existing: bool,
+    /// Set if it was attached after the launch.
+    pub attach_time: Option<Timestamp>,
     pub subnet: String,
     pub vpc: String,
     pub security_groups: Vec<String>,
@@ -210,6 +218,8 @@ pub enum VmChange {
     Tags(Tags),
     /// A network plugin attaches a new interface with no tags.
     AttachInterface,
+    /// A storage plugin attaches a new volume with these tags.
+    AttachVolume(Tags),
     /// This replaces its console's text, in the live copy and in the posted one.
     Console(String),
     /// As `Console`, for bytes that are not UTF-8.

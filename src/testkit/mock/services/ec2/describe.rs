@@ -1,6 +1,6 @@
 //! DescribeInstances and DescribeInstanceAttribute.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -11,6 +11,7 @@ use crate::testkit::mock::{
 };
 
 const FILTERS: &[&str] = &[
+    "ami-launch-index",
     "availability-zone",
     "client-token",
     "image-id",
@@ -24,9 +25,10 @@ const FILTERS: &[&str] = &[
     "vpc-id",
 ];
 
-fn attribute<'a>(instance: &'a Instance, name: &str, now: Timestamp) -> Option<&'a str> {
+fn attribute<'a>(instance: &'a Instance, name: &str, now: Timestamp) -> Option<Cow<'a, str>> {
     let launch = &instance.launch;
-    Some(match name {
+    Some(Cow::Borrowed(match name {
+        "ami-launch-index" => return Some(instance.launch_index.to_string().into()),
         "availability-zone" => &launch.zone,
         "client-token" => &launch.token,
         "image-id" => &launch.image,
@@ -39,7 +41,7 @@ fn attribute<'a>(instance: &'a Instance, name: &str, now: Timestamp) -> Option<&
         "subnet-id" => &instance.interfaces.first()?.subnet,
         "vpc-id" => &instance.interfaces.first()?.vpc,
         _ => return None,
-    })
+    }))
 }
 
 pub(super) fn instances(cx: &mut Context) -> Reply {
@@ -75,7 +77,9 @@ fn indexed(region: &Region, ids: &[&str], filters: &Filters) -> Option<BTreeSet<
     } else if let Some(ids) = filters.literals("instance-id") {
         Some(ids.iter().filter_map(|id| region.serial_of(id)).collect())
     } else {
-        Some(filters.literals("tag:Name")?.iter().flat_map(|name| region.named(name)).collect())
+        let (names, prefixes) = filters.literals_and_prefixes("tag:Name")?;
+        let named = names.iter().flat_map(|name| region.named(name));
+        Some(named.chain(prefixes.iter().flat_map(|it| region.with_name_prefix(it))).collect())
     }
 }
 

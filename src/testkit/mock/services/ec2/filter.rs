@@ -53,14 +53,25 @@ impl<'a> Filters<'a> {
         Some(&filter.literals)
     }
 
+    /// What can pass the filter `name`, if there is one: whole values, and beginnings of values.
+    pub fn literals_and_prefixes(
+        &self,
+        name: &str,
+    ) -> Option<(&BTreeSet<String>, BTreeSet<String>)> {
+        let filter = self.0.iter().find(|it| it.name == name)?;
+        Some((&filter.literals, filter.patterns.iter().map(Pattern::prefix).collect()))
+    }
+
     /// Fails if there is a filter for tags.
     pub fn refuse_tags(&self) -> Result<(), Refusal> {
         self.0.iter().try_for_each(|it| ensure(!is_on_tags(it.name), || invalid(it.name)))
     }
 
     /// `attribute` gives the resource's value for each of the known names.
-    pub fn pass<'r>(&self, tags: &Tags, attribute: impl Fn(&str) -> Option<&'r str>) -> bool {
-        self.pass_with(tags, |filter| attribute(filter.name).is_some_and(|it| filter.matches(it)))
+    pub fn pass<T: AsRef<str>>(&self, tags: &Tags, attribute: impl Fn(&str) -> Option<T>) -> bool {
+        self.pass_with(tags, |filter| {
+            attribute(filter.name).is_some_and(|it| filter.matches(it.as_ref()))
+        })
     }
 
     /// `attributes` pairs names with the resource's values, of which any one may match.

@@ -1,5 +1,6 @@
 //! RunInstances. It checks the launch's references, then its client token, then capacity.
 
+mod count;
 mod disks;
 mod market;
 mod network;
@@ -7,7 +8,7 @@ mod options;
 mod placement;
 mod plan;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -21,9 +22,8 @@ use crate::testkit::mock::{
     protocol::{Params, Refusal, ensure},
     ready,
     state::{
-        Account, Binding, Health, Instance, Launch, MAX_LIVE, Region, Serial, SpotRequest,
-        TokenKey, cluster_tag,
-        options::{RESERVATION_ID, TENANCY, ZONE, ZONE_ID},
+        Account, Binding, Health, Instance, Region, Serial, SpotRequest, TokenKey, cluster_tag,
+        options::{ZONE, ZONE_ID},
     },
 };
 use plan::{Plan, Site};
@@ -38,7 +38,13 @@ pub(super) fn run_instances(cx: &mut Context) -> Reply {
     if cx.form.has("IamInstanceProfile") {
         cx.authorize("iam", "PassRole")?;
     }
-    launch(cx).inspect_err(|_| bind_refused_token(cx))
+    let vms_before = cx.region.quota_used();
+    let reply = launch(cx).inspect_err(|_| bind_refused_token(cx));
+    if cx.settings.rate_limit_speed > 0.0 && !cx.settings.charges_max_count {
+        let (account, launched) = (cx.account_number(), cx.region.quota_used() - vms_before);
+        cx.region.buckets.refund_unlaunched(account, &cx.call.params, launched);
+    }
+    reply
 }
 
 fn launch(cx: &mut Context) -> Reply {
@@ -56,21 +62,13 @@ fn launch(cx: &mut Context) -> Reply {
         })?;
         if !binding.vms.is_empty() {
             let vms = binding.vms.clone();
-            return replay(cx, &vms);
+            return replay(cx, vms);
         }
     }
 
-    ensure(plan.count <= cx.region.remaining_quota(), || {
-        let message = format!(
-            "You have requested more instances than your current instance limit of {MAX_LIVE} allows."
-        );
-        Refusal::client("InstanceLimitExceeded", message)
-    })?;
-    network::check_capacity(&plan.interfaces, plan.count, cx.region, cx.now)?;
-    placement::check_capacity(&plan.launch, plan.count, cx.account, cx.region, cx.now)?;
     let mut vms = Vec::new();
-    for _ in 0..take_capacity(cx, &plan)? {
-        let mut instance = build(&plan, cx.region, cx.rng);
+    for launch_index in count::launch_indexes(cx, &plan)? {
+        let mut instance = Instance { launch_index, ..build(&plan, cx.region, cx.rng) };
         let name = plan.tags.get("Name").map_or("", String::as_str);
         instance.console = cx.consoles.for_launch(name, instance.runs_from);
         let scripted = cx.faults.strike_vm(&cx.call.params, &cx.call.caller);
@@ -86,38 +84,24 @@ fn launch(cx: &mut Context) -> Reply {
     reply
 }
 
-/// How many of the plan's VMs EC2 has capacity for.
-fn take_capacity(cx: &mut Context, plan: &Plan) -> Result<usize, Refusal> {
-    let Launch { instance_type, zone, market, options, .. } = &*plan.launch;
-    // A reservation or a host is capacity that the account holds already.
-    if options.get(RESERVATION_ID).is_some() || options.get(TENANCY) == Some("host") {
-        return Ok(plan.count);
-    }
-    let min = cx.form.parse("MinCount")?.unwrap_or(1);
-    cx.capacity.take(&plan.launch, &cx.call.caller, min, plan.count).ok_or_else(|| {
-        let message = match market.as_deref() {
-            // kubernetes-sigs/cluster-api-provider-aws#2016
-            Some("spot") => "There is no Spot capacity available that matches your request.".into(),
-            _ => format!(
-                "We currently do not have sufficient {instance_type} capacity in the Availability \
-                 Zone you requested ({zone}). Our system will be working on provisioning \
-                 additional capacity."
-            ),
-        };
-        Refusal::new(500, "InsufficientInstanceCapacity", message)
-    })
-}
-
-fn replay(cx: &mut Context, vms: &[Serial]) -> Reply {
+/// Answers a repeat of a launch. It launches nothing, even if the launch was only partly filled.
+fn replay(cx: &mut Context, mut vms: Vec<Serial>) -> Reply {
     let alive =
         |&at: &Serial| cx.region.at(at).is_some_and(|it| it.state(cx.now) != State::Terminated);
+    if cx.settings.replay_survivors && vms.iter().any(alive) {
+        vms.retain(alive);
+    }
     ensure(cx.settings.replay_dead || vms.iter().all(alive), || {
         let message = "The client token you have provided is associated with a terminated \
                        instance. Please use a different client token";
         Refusal::client("IdempotentInstanceTerminated", message)
     })?;
+    let shows = |&at: &Serial| cx.region.at(at).is_some_and(|it| it.hidden_until <= cx.now);
+    if cx.settings.replay_omits_hidden && vms.iter().any(shows) {
+        vms.retain(shows);
+    }
     let moment = cx.read_moment();
-    describe(cx, vms, moment)
+    describe(cx, &vms, moment)
 }
 
 fn describe(cx: &Context, vms: &[Serial], moment: Moment) -> Reply {
@@ -165,13 +149,14 @@ fn build(plan: &Plan, region: &mut Region, rng: &mut fastrand::Rng) -> Instance 
         spot_request: plan.spot_request.as_ref().map(request),
         id: ids::INSTANCE.generate(rng),
         launch: Arc::clone(&plan.launch),
+        launch_index: 0,
         tags: plan.tags.clone(),
         volumes,
         interfaces: plan.interfaces.iter().map(|it| it.build(region, rng)).collect(),
         stale_interfaces: VecDeque::new(),
         protected: plan.protected,
         runs_from: after(time, settings.start_time),
-        hidden_until: after(time, settings.hide_time),
+        hidden_until: after(time, hide_time(settings, rng)),
         flicker: settings.flicker,
         forgotten: false,
         console: None,
@@ -179,6 +164,13 @@ fn build(plan: &Plan, region: &mut Region, rng: &mut fastrand::Rng) -> Instance 
         stop: None,
         termination: None,
     }
+}
+
+fn hide_time(settings: &Settings, rng: &mut fastrand::Rng) -> Duration {
+    if settings.hide_spread.is_zero() {
+        return settings.hide_time;
+    }
+    settings.hide_time.saturating_add(settings.hide_spread / 1000 * rng.u32(..=1000))
 }
 
 /// Adds VMs that are running and visible at once, as if another program had launched them.

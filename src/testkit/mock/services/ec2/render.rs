@@ -50,6 +50,7 @@ fn instance(xml: &mut Xml, instance: &Instance, moment: Moment) {
         Moment::At(now) | Moment::Lagging(now) => (instance.state(now), instance.state_reason(now)),
     };
     xml.text("instanceId", &instance.id);
+    xml.value("amiLaunchIndex", instance.launch_index);
     xml.text("imageId", &launch.image);
     xml.text("instanceType", &launch.instance_type);
     xml.time("launchTime", launch.time);
@@ -91,7 +92,7 @@ fn instance(xml: &mut Xml, instance: &Instance, moment: Moment) {
         xml.nest("ebs", |xml| {
             xml.text("volumeId", &volume.id);
             xml.text("status", "attached");
-            xml.time("attachTime", launch.time);
+            xml.time("attachTime", volume.attach_time.unwrap_or(launch.time));
             xml.value("deleteOnTermination", volume.delete_on_termination);
         });
     });
@@ -158,6 +159,7 @@ pub(super) fn attachment(xml: &mut Xml, interface: &Interface, instance: &Instan
         xml.text("attachmentId", &interface.id.replace("eni-", "eni-attach-"));
         xml.text("instanceId", &instance.id);
         xml.text("status", "attached");
+        xml.time("attachTime", interface.attach_time.unwrap_or(instance.launch.time));
         xml.value("deviceIndex", interface.device_index);
         xml.value("networkCardIndex", interface.network_card_index);
         xml.value("deleteOnTermination", interface.delete_on_termination);

@@ -33,15 +33,16 @@ struct Charge {
     cost: f64,
 }
 
+fn max_count(params: &Params) -> f64 {
+    params.form().parse::<u32>("MaxCount").ok().flatten().unwrap_or(1).into()
+}
+
 fn charges(params: &Params) -> Vec<Charge> {
     let form = params.form();
     let calls = |burst, refill| Charge { meter: Meter::Calls, burst, refill, cost: 1.0 };
     let instances = |refill, cost| Charge { meter: Meter::Instances, burst: 1000.0, refill, cost };
     match params.action() {
-        "RunInstances" => {
-            let count = form.parse::<u32>("MaxCount").ok().flatten().unwrap_or(1);
-            vec![calls(5.0, 2.0), instances(2.0, count.into())]
-        }
+        "RunInstances" => vec![calls(5.0, 2.0), instances(2.0, max_count(params))],
         "TerminateInstances" | "StopInstances" => {
             vec![calls(100.0, 5.0), instances(20.0, form.list("InstanceId").len() as f64)]
         }
@@ -50,7 +51,7 @@ fn charges(params: &Params) -> Vec<Charge> {
         }
         // Parameter Store's default is 40 calls a second.
         "GetParameter" => vec![calls(40.0, 40.0)],
-        "CreateTags" => vec![calls(100.0, 10.0)],
+        "CreateTags" | "DeleteTags" => vec![calls(100.0, 10.0)],
         "DescribeInstances" | "DescribeSecurityGroups"
             if !form.has("Filter") && form.get("MaxResults").is_none() =>
         {
@@ -73,6 +74,14 @@ impl Buckets {
             charges.iter().for_each(|it| *self.tokens(account, params, it, speed, now) -= it.cost);
         }
         enough
+    }
+
+    /// Gives back the tokens that an admitted launch took for VMs beyond the `launched` ones.
+    pub fn refund_unlaunched(&mut self, account: &str, params: &Params, launched: usize) {
+        let key = (account.to_owned(), params.action().to_owned(), Meter::Instances);
+        if let Some(bucket) = self.0.get_mut(&key) {
+            bucket.tokens += max_count(params) - launched as f64;
+        }
     }
 
     fn tokens(

@@ -32,7 +32,8 @@ pub(crate) fn apply(
         VmChange::Hide(time) => (vm.hidden_until, vm.flicker) = (after(now, time), 0.0),
         VmChange::Reveal => vm.hidden_until = now,
         VmChange::Tags(new) => region.retag(id, |tags| *tags = new),
-        VmChange::AttachInterface => region.attach_interface(id),
+        VmChange::AttachInterface => region.attach_interface(id, now),
+        VmChange::AttachVolume(tags) => region.attach_volume(id, tags, now),
         VmChange::Forget => {
             vm.forgotten = true;
             if vm.state(now) != State::Terminated {

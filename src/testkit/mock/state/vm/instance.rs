@@ -35,6 +35,7 @@ pub(crate) struct Launch {
 pub(crate) struct Instance {
     pub id: String,
     pub launch: Arc<Launch>,
+    pub launch_index: usize,
     pub tags: Tags,
     pub volumes: Vec<Volume>,
     pub interfaces: Vec<Interface>,
@@ -140,7 +141,8 @@ impl Instance {
 
     /// What the launch made that termination does not take away.
     pub fn leftovers(&self) -> impl Iterator<Item = &String> {
-        let volumes = self.volumes.iter().filter(|it| !it.delete_on_termination);
+        let volumes =
+            self.volumes.iter().filter(|it| !it.delete_on_termination && it.attach_time.is_none());
         let kept = |it: &&Interface| !it.delete_on_termination && !it.existing;
         let spot = self.spot_request.iter().filter(|it| it.persistent);
         (volumes.map(|it| &it.id))
@@ -168,6 +170,8 @@ impl Instance {
             hidden: now < self.hidden_until,
             vanished: self.has_vanished(now),
             token: self.launch.token.clone(),
+            reservation: self.launch.reservation_id.clone(),
+            launch_index: self.launch_index,
             tags: self.tags.clone(),
             launch_time: self.launch.time,
             end_time: self.termination.as_ref().map(|it| it.begins).filter(|&at| at <= now),
