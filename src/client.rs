@@ -252,7 +252,10 @@ impl Client {
 
     fn failure(&self, effect: Effect, status: Status) -> Error {
         if status.metadata().contains_key("vmdriver-code") {
-            return status.into();
+            // Without its details, an error says that its outcome is unknown. A read's never is.
+            let is_definite = effect == Effect::Reads && status.details().is_empty();
+            let error = Error::from(status);
+            return if is_definite { error.with_definite_outcome() } else { error };
         }
         let causes = || iter::successors(status.source(), |&cause| cause.source());
         if causes().any(<dyn StdError>::is::<tonic::ConnectError>) {

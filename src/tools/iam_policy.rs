@@ -52,8 +52,8 @@ enum Resources {
     /// New instances and interfaces that get the driver's tags. An existing interface gets none, and
     /// a VM without them could not be terminated, so neither can be in a launch.
     TaggedAtLaunch,
-    /// Resources of these kinds that have the driver's tags.
-    Tagged(&'static [&'static str]),
+    /// Instances and interfaces that have the driver's tags.
+    Tagged,
     /// What a launch made, for a change that leaves alone the tags that say whose it is.
     KeepingItsOwner,
     ExistingInterfaces,
@@ -71,12 +71,16 @@ enum Resources {
 enum Actions {
     /// Those of a feature's permissions that contain this text.
     Of(Feature, &'static str),
+    /// Those of every feature in use that begin with one of these texts. A policy's size is limited,
+    /// so features share a statement where they can.
+    InUse(&'static [&'static str]),
     /// Those that EC2 calls on the driver's behalf.
     Indirect(&'static [&'static str]),
 }
-use Actions::{Indirect, Of};
+use Actions::{InUse, Indirect, Of};
 
-const LOOK_UPS: &str = "ec2:Describe";
+const ON_A_VM_OR_INTERFACE: &[&str] =
+    &["ec2:Assign", "ec2:GetConsoleOutput", "ec2:Modify", "ec2:Terminate"];
 const VM: &str = "instance";
 const INTERFACE: &str = "network-interface";
 /// With `kms:CreateGrant`, what the EBS User Guide requires of whoever encrypts a volume.
@@ -86,7 +90,7 @@ const KEY_USE: &[&str] =
 /// Each statement's id, actions and resources. One that has no resources is left out.
 #[rustfmt::skip]
 const STATEMENTS: &[(&str, Actions, Resources)] = &[
-    ("Look", Of(Always, LOOK_UPS), Everything),
+    ("Look", InUse(&["ec2:Describe"]), Everything),
     ("LaunchIntoTheCluster", Of(Always, "ec2:RunInstances"), TaggedAtLaunch),
     ("UseInALaunch", Of(Always, "ec2:RunInstances"), WhatALaunchUses),
     ("AttachExistingInterfaces", Of(Always, "ec2:RunInstances"), ExistingInterfaces),
@@ -94,20 +98,10 @@ const STATEMENTS: &[(&str, Actions, Resources)] = &[
     ("PassTheNodesRole", Of(Always, "iam:PassRole"), NodeRoles),
     ("EncryptVolumes", Indirect(KEY_USE), KeysThroughEc2),
     ("AttachEncryptedVolumes", Indirect(&["kms:CreateGrant"]), KeyGrantsToAws),
-    ("TerminateWithinTheCluster", Of(Always, "ec2:TerminateInstances"), Tagged(&[VM])),
-    ("OnlyForSourceDestCheck", Of(SourceDestCheck, "ec2:Modify"), Tagged(&[VM, INTERFACE])),
-    ("OnlyForSourceDestCheckOfExistingInterfaces", Of(SourceDestCheck, "ec2:Modify"), ExistingInterfaces),
-    ("OnlyForIpv6Prefixes", Of(Ipv6Prefixes, "ec2:Assign"), Tagged(&[INTERFACE])),
-    ("OnlyForIpv6PrefixesOfExistingInterfaces", Of(Ipv6Prefixes, "ec2:Assign"), ExistingInterfaces),
-    ("OnlyForIpv6PrefixLookUps", Of(Ipv6Prefixes, LOOK_UPS), Everything),
+    ("ActWithinTheCluster", InUse(ON_A_VM_OR_INTERFACE), Tagged),
+    ("ChangeExistingInterfaces", InUse(&["ec2:Assign", "ec2:Modify"]), ExistingInterfaces),
     ("OnlyForTags", Of(TagChanges, "Tags"), KeepingItsOwner),
-    ("OnlyForTagLookUps", Of(TagChanges, LOOK_UPS), Everything),
-    ("OnlyForValidateVm", Of(Validation, LOOK_UPS), Everything),
-    ("OnlyForChoices", Of(Choices, LOOK_UPS), Everything),
     ("OnlyForImageParameters", Of(Choices, "ssm:GetParameter"), ImageParameters),
-    ("OnlyForDiagnoseVm", Of(Diagnosis, "ec2:GetConsoleOutput"), Tagged(&[VM])),
-    ("OnlyForDiagnoseVmLookUps", Of(Diagnosis, LOOK_UPS), Everything),
-    ("OnlyForNotices", Of(Notices, LOOK_UPS), Everything),
     ("OnlyForAssumedRoles", Of(AssumedRoles, "sts:AssumeRole"), AssumableRoles),
 ];
 
@@ -160,6 +154,11 @@ impl Policy {
     fn permissions(&self, actions: Actions) -> BTreeSet<&'static str> {
         match actions {
             Indirect(names) => names.iter().copied().collect(),
+            InUse(prefixes) => {
+                let is_used = |action: &&Action| action.features().iter().any(|it| self.uses(*it));
+                let names = Action::ALL.iter().filter(is_used).flat_map(|it| it.rights()).copied();
+                names.filter(|name| prefixes.iter().any(|it| name.starts_with(it))).collect()
+            }
             Of(feature, _) if !self.uses(feature) => BTreeSet::new(),
             Of(feature, part) => {
                 let actions = Action::ALL.iter().filter(|it| it.features().contains(&feature));
@@ -178,7 +177,7 @@ impl Policy {
     fn grants(&self, resources: Resources) -> Vec<(Vec<String>, Value)> {
         let (arns, condition) = match resources {
             TaggedAtLaunch => return self.for_each_cluster(&[VM, INTERFACE], "aws:RequestTag"),
-            Tagged(kinds) => return self.for_each_cluster(kinds, "aws:ResourceTag"),
+            Tagged => return self.for_each_cluster(&[VM, INTERFACE], "aws:ResourceTag"),
             KeepingItsOwner => return self.for_tag_changes(),
             Everything => (vec!["*".to_owned()], Value::Null),
             ExistingInterfaces => {

@@ -90,7 +90,7 @@ fn it_narrows_to_a_partition_roles_parameters_and_each_cluster() {
     let ids = BTreeSet::from_iter(policy.iter().map(|it| it["Sid"].as_str()));
     assert!(ids.len() == policy.len() && !ids.contains(&Some("LaunchIntoTheCluster3")));
 
-    let required = &with_id(&policy, "TerminateWithinTheCluster2")["Condition"]["Null"];
+    let required = &with_id(&policy, "ActWithinTheCluster2")["Condition"]["Null"];
     assert_eq!(required["aws:ResourceTag/kubernetes.io/cluster/b"], "false");
     let pass = with_id(&policy, "PassTheNodesRole");
     assert_eq!(pass["Resource"], json!(["arn:aws-cn:iam::*:role/k8s/nodes"]));
