@@ -6,9 +6,11 @@
 mod drain;
 mod launch;
 mod machine;
+mod node;
 mod owner;
 mod pool;
 mod schema;
+mod size;
 
 pub use drain::{DRAINED, DrainLimits, VOLUMES_DETACHED, drain_wait};
 pub use launch::Wanted;
@@ -17,8 +19,10 @@ pub use machine::{
     MachineSpec, MachineStatus, POOL_LABEL, REPLACED_FOR_ANNOTATION, RETRY_ANNOTATION,
     SecretKeyRef,
 };
+pub use node::{MARKET_LABEL, NodeTaint, STARTUP_TAINT, TaintEffect};
 pub use owner::MachineTerm;
 pub use pool::{
-    BLOCKED, Backoff, ImageUpdates, MachinePool, MachinePoolSpec, MachinePoolStatus,
-    MachineTemplate, NOTICES_WATCHED, PoolImages, REPAIR_ALLOWED, UPDATE_IMAGE_ANNOTATION,
+    BLOCKED, Backoff, ImageUpdates, IssuedToken, JOIN_TOKEN_PLACEHOLDER, JoinToken, MachinePool,
+    MachinePoolSpec, MachinePoolStatus, MachineTemplate, NOTICES_WATCHED, PoolImages,
+    REPAIR_ALLOWED, UPDATE_IMAGE_ANNOTATION,
 };

@@ -44,6 +44,11 @@ pub struct Options {
     #[arg(value_parser = period)]
     pub replace_after: Duration,
 
+    /// Keep bootstrap tokens for the pools that set joinToken. The controller must be allowed to
+    /// create and delete them in kube-system
+    #[arg(long, env = "VMDRIVER_JOIN_TOKENS")]
+    pub join_tokens: bool,
+
     #[command(flatten)]
     pub common: CommonOptions,
 }

@@ -1,6 +1,6 @@
 //! The Machine kind.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{CustomResource, KubeSchema, ResourceExt};
@@ -8,7 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use vmdriver::status::{self, VmState};
 
-use super::drain::{DrainLimits, NODE_UNHEALTHY_TIMEOUT, VOLUME_DETACH_TIMEOUT};
+use super::{
+    drain::{DrainLimits, NODE_UNHEALTHY_TIMEOUT, VOLUME_DETACH_TIMEOUT},
+    node::{NodeTaint, labels_schema},
+};
 use crate::{
     pools::nodes::VmIdentity,
     vm::{
@@ -18,7 +21,7 @@ use crate::{
     },
 };
 
-/// On a pool's Machines, with the pool's name.
+/// On a pool's Machines and their Nodes, with the pool's name.
 pub const POOL_LABEL: &str = "vmdriver.internal/pool";
 /// On the Machines that a pool has made, with the UID that the pool had then.
 pub const MADE_BY_ANNOTATION: &str = "vmdriver.internal/made-by";
@@ -116,6 +119,15 @@ pub struct MachineSpec {
     #[serde(default, skip_serializing_if = "Images::is_empty")]
     #[schemars(extend("maxProperties" = 8))]
     pub pinned_images: Images,
+    /// Labels for the Node. A change reaches the Node in place, and leaves its other labels alone.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "labels_schema")]
+    pub node_labels: BTreeMap<String, String>,
+    /// Taints for the Node. A change reaches the Node in place, and leaves its other taints alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["key", "effect"]))]
+    pub node_taints: Vec<NodeTaint>,
     /// How long after the launch the Node may take to become Ready.
     #[serde(default = "ten_minutes")]
     #[schemars(range(min = 1, max = 604_800))]

@@ -1,6 +1,6 @@
 //! The MachinePool kind.
 
-use std::ops::Not;
+use std::{collections::BTreeSet, ops::Not, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -11,7 +11,7 @@ use vmdriver::status;
 
 use super::{
     machine::{MADE_BY_ANNOTATION, Machine, MachineSpec},
-    schema::{number_or_percentage, template_rules},
+    schema::{machine_names, number_or_percentage, template_rules},
 };
 use crate::{
     runtime::{api_server::is_deleting, cache::Cached},
@@ -20,6 +20,8 @@ use crate::{
 
 /// Set by an operator: roll to the newest image, once. The controller removes it.
 pub const UPDATE_IMAGE_ANNOTATION: &str = "vmdriver.internal/update-image";
+/// In the user data of a pool with `joinToken`, this stands for the token.
+pub const JOIN_TOKEN_PLACEHOLDER: &str = "__VMDRIVER_JOIN_TOKEN__";
 /// The type of a condition that is there only while it is False.
 pub const NOTICES_WATCHED: &str = "NoticesWatched";
 /// The type of a condition that is False while too many Nodes are unhealthy to replace any.
@@ -35,7 +37,11 @@ pub const BLOCKED: &str = "Blocked";
     category = "vmdriver",
     doc = "A number of Machines from one template."
 )]
-#[kube(scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.replicas"))]
+#[kube(scale(
+    spec_replicas_path = ".spec.replicas",
+    status_replicas_path = ".status.replicas",
+    label_selector_path = ".status.selector"
+))]
 #[kube(validation = Rule::new("size(self.metadata.name) <= 63")
     .message("the name labels the pool's machines, so it can have at most 63 characters"))]
 #[kube(
@@ -68,12 +74,31 @@ pub const BLOCKED: &str = "Blocked";
 #[x_kube(validation = Rule::new(
     "!(string(self.maxSurge) in ['0', '0%'] && string(self.maxUnavailable) in ['0', '0%'])"
 ).message("maxSurge and maxUnavailable cannot both be zero, or no update could begin"))]
+#[x_kube(validation = Rule::new("has(self.minReplicas) == has(self.maxReplicas)")
+    .message("set both minReplicas and maxReplicas, or neither"))]
+#[x_kube(validation = Rule::new("self.?minReplicas.orValue(0) <= self.?maxReplicas.orValue(10000)")
+    .message("minReplicas cannot be more than maxReplicas"))]
 #[serde(rename_all = "camelCase")]
 pub struct MachinePoolSpec {
-    /// How many machines there should be.
-    #[serde(default = "one")]
+    /// How many machines there should be. If it is left out, the controller fills in the size that the
+    /// pool has, or for a new pool `minReplicas`, or 1. Leave it out where an autoscaler sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 10_000))]
-    pub replicas: i32,
+    pub replicas: Option<i32>,
+    /// The controller raises a lower `replicas` to this. With `maxReplicas`, it lets
+    /// cluster-autoscaler scale the pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 10_000))]
+    pub min_replicas: Option<i32>,
+    /// The controller lowers a higher `replicas` to this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 10_000))]
+    pub max_replicas: Option<i32>,
+    /// The names of machines to delete. If the same write lowers `replicas` by as many, no other
+    /// machine goes and none is replaced. The controller removes each name once its Machine is gone.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(schema_with = "machine_names")]
+    pub remove_machines: BTreeSet<String>,
     /// How many more there may be during an update: a number, or a percentage, rounded up.
     #[serde(default = "one_machine")]
     #[schemars(schema_with = "number_or_percentage")]
@@ -87,6 +112,14 @@ pub struct MachinePoolSpec {
     #[serde(default = "two_in_five")]
     #[schemars(schema_with = "number_or_percentage")]
     pub max_unhealthy: IntOrString,
+    /// A machine is replaced once its VM is this old, the oldest first. There is no limit unless set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 600))]
+    pub max_age_seconds: Option<i32>,
+    /// If set, even to `{}`, the controller keeps a short-lived bootstrap token, and puts it into each
+    /// new VM's user data in place of `__VMDRIVER_JOIN_TOKEN__`. The controller needs `--join-tokens`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub join_token: Option<JoinToken>,
     /// While it is true, the pool makes, changes and deletes no machine.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub paused: bool,
@@ -95,6 +128,26 @@ pub struct MachinePoolSpec {
     pub image_updates: Option<ImageUpdates>,
     /// What the machines are to be.
     pub template: MachineTemplate,
+}
+
+/// The bootstrap tokens with which a pool's VMs join the cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JoinToken {
+    /// The group that the tokens authenticate as. The default is the one that kubeadm lets join.
+    #[serde(default = "kubeadm_group")]
+    #[schemars(length(max = 256), extend("pattern" = "^system:bootstrappers:[a-z0-9:-]*[a-z0-9]$"))]
+    pub group: String,
+}
+
+/// A bootstrap token that a pool has made, without its secret part.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct IssuedToken {
+    /// The token's public id. Its Secret in kube-system is named `bootstrap-token-ID`.
+    #[schemars(extend("pattern" = "^[a-z0-9]{6}$"))]
+    pub id: String,
+    /// When it stops working.
+    pub expires_at: Timestamp,
 }
 
 /// When a pool rolls to a newer image.
@@ -127,6 +180,10 @@ pub struct MachinePoolStatus {
     /// How many machines the pool is scaling to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub desired_replicas: Option<u32>,
+    /// The label selector of the pool's Machines and Nodes. A HorizontalPodAutoscaler scales nothing
+    /// that has no selector.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
     /// Machines whose VM cannot be looked at, as during an outage of EC2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unknown_replicas: Option<u32>,
@@ -149,6 +206,9 @@ pub struct MachinePoolStatus {
     /// For a template with `choices.image`: the images that the pool has pinned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub images: Option<PoolImages>,
+    /// With `joinToken`: the tokens that the controller has yet to delete.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub join_tokens: Vec<IssuedToken>,
 }
 
 /// The images that a pool's look-up has found.
@@ -180,9 +240,8 @@ pub struct Backoff {
 }
 
 impl MachinePool {
-    /// How many machines it should have now.
-    pub fn desired(&self) -> u32 {
-        if is_deleting(self) { 0 } else { self.spec.replicas.unsigned_abs() }
+    pub fn max_age(&self) -> Option<Duration> {
+        self.spec.max_age_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs().into()))
     }
 
     pub fn max_surge(&self) -> usize {
@@ -256,8 +315,8 @@ fn hundredths(amount: &IntOrString, total: usize) -> usize {
     }
 }
 
-fn one() -> i32 {
-    1
+fn kubeadm_group() -> String {
+    "system:bootstrappers:kubeadm:default-node-token".to_owned()
 }
 
 fn one_machine() -> IntOrString {

@@ -90,3 +90,12 @@ pub(super) fn number_or_percentage(_: &mut SchemaGenerator) -> Schema {
         "pattern": "^(100|[1-9]?[0-9])%$",
     })
 }
+
+/// Kubernetes refuses `uniqueItems`, which the derive gives a set.
+pub(super) fn machine_names(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "maxItems": 10_000,
+        "items": { "type": "string", "maxLength": 253 },
+    })
+}

@@ -10,8 +10,8 @@ use vmdriver::{
 use super::view::View;
 use crate::{
     pools::api::{
-        BLOCKED, MachinePoolStatus, NOTICES_WATCHED, REPAIR_ALLOWED, UPDATE_IMAGE_ANNOTATION,
-        drain_wait,
+        BLOCKED, MachinePoolStatus, NOTICES_WATCHED, POOL_LABEL, REPAIR_ALLOWED,
+        UPDATE_IMAGE_ANNOTATION, drain_wait,
     },
     runtime::{api_server::is_deleting, events::Event},
     vm::lifecycle::{Images, VmOwner, ZoneFailure},
@@ -56,6 +56,7 @@ pub fn report(view: &View) -> (MachinePoolStatus, Vec<Event>) {
         } else {
             Some(view.pool.desired())
         },
+        selector: Some(format!("{POOL_LABEL}={}", view.pool.name_any())),
         unknown_replicas: Some(unknown.try_into().unwrap_or(u32::MAX)),
         next_replacement_time: view.plan.next_replacement,
         awaits_machines_until: view.awaits_machines_until,
@@ -63,6 +64,7 @@ pub fn report(view: &View) -> (MachinePoolStatus, Vec<Event>) {
         retried_at: view.retry.retried_at,
         user_data_digest: view.retry.user_data_digest.clone(),
         images: view.images.clone(),
+        join_tokens: previous.join_tokens.clone(),
     };
     events.extend(image_update(&previous, &status));
     events.extend(scaling(&previous, &status));
