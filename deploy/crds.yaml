@@ -212,6 +212,23 @@ spec:
                 maximum: 604800
                 minimum: -1
                 type: integer
+              nodeLabels:
+                additionalProperties:
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                  type: string
+                description: >-
+                  Labels for the Node. A change reaches the Node in place, and leaves its other
+                  labels alone.
+                maxProperties: 64
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    a key must be a name of at most 63 letters, digits, '-', '_' and '.', with an
+                    optional domain and '/' before it
+                  rule: "!self.exists(key, size(key) > 253 || !key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
+                - message: "a key cannot begin with vmdriver.internal/, or be kubernetes.io/hostname, os or arch: the controller and the kubelet set those"
+                  rule: "!self.exists(key, key.startsWith('vmdriver.internal/') || key in ['kubernetes.io/hostname', 'kubernetes.io/os', 'kubernetes.io/arch'])"
               nodeStartupTimeoutSeconds:
                 default: 600
                 description: How long after the launch the Node may take to become Ready.
@@ -219,6 +236,46 @@ spec:
                 maximum: 604800
                 minimum: 1
                 type: integer
+              nodeTaints:
+                description: >-
+                  Taints for the Node. A change reaches the Node in place, and leaves its other
+                  taints alone.
+                items:
+                  description: A taint of a Node.
+                  properties:
+                    effect:
+                      description: What happens to pods that do not tolerate it.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      description: A name, with an optional domain and slash before it.
+                      maxLength: 253
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          is a taint that Kubernetes or a controller adds and removes. Register a
+                          start-up taint in the user data
+                        rule: "!['vmdriver.internal/', 'node.kubernetes.io/', 'node.cloudprovider.kubernetes.io/', 'startup-taint.cluster-autoscaler.kubernetes.io/'].exists(it, self.startsWith(it))"
+                    value:
+                      description: Empty unless set.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - key
+                - effect
+                x-kubernetes-list-type: map
               nodeUnhealthyTimeoutSeconds:
                 description: "How long a Node that had joined may be not Ready or gone, or its VM stopped, before the machine's pool replaces it: 600 unless set. With 0 or -1, the pool never does."
                 format: int32
@@ -921,6 +978,34 @@ spec:
                 - Manual
                 - Automatic
                 type: string
+              joinToken:
+                description: >-
+                  If set, even to `{}`, the controller keeps a short-lived bootstrap token, and
+                  puts it into each new VM's user data in place of `__VMDRIVER_JOIN_TOKEN__`. The
+                  controller needs `--join-tokens`.
+                properties:
+                  group:
+                    default: system:bootstrappers:kubeadm:default-node-token
+                    description: >-
+                      The group that the tokens authenticate as. The default is the one that kubeadm
+                      lets join.
+                    maxLength: 256
+                    pattern: ^system:bootstrappers:[a-z0-9:-]*[a-z0-9]$
+                    type: string
+                type: object
+              maxAgeSeconds:
+                description: >-
+                  A machine is replaced once its VM is this old, the oldest first. There is no
+                  limit unless set.
+                format: int32
+                minimum: 600
+                type: integer
+              maxReplicas:
+                description: The controller lowers a higher `replicas` to this.
+                format: int32
+                maximum: 10000
+                minimum: 0
+                type: integer
               maxSurge:
                 default: 1
                 description: "How many more there may be during an update: a number, or a percentage, rounded up."
@@ -945,12 +1030,32 @@ spec:
                 minimum: 0
                 pattern: ^(100|[1-9]?[0-9])%$
                 x-kubernetes-int-or-string: true
+              minReplicas:
+                description: >-
+                  The controller raises a lower `replicas` to this. With `maxReplicas`, it lets
+                  cluster-autoscaler scale the pool.
+                format: int32
+                maximum: 10000
+                minimum: 0
+                type: integer
               paused:
                 description: While it is true, the pool makes, changes and deletes no machine.
                 type: boolean
+              removeMachines:
+                description: >-
+                  The names of machines to delete. If the same write lowers `replicas` by as
+                  many, no other machine goes and none is replaced. The controller removes each name
+                  once its Machine is gone.
+                items:
+                  maxLength: 253
+                  type: string
+                maxItems: 10000
+                type: array
               replicas:
-                default: 1
-                description: How many machines there should be.
+                description: >-
+                  How many machines there should be. If it is left out, the controller fills in
+                  the size that the pool has, or for a new pool `minReplicas`, or 1. Leave it out
+                  where an autoscaler sets it.
                 format: int32
                 maximum: 10000
                 minimum: 0
@@ -1093,6 +1198,23 @@ spec:
                         maximum: 604800
                         minimum: -1
                         type: integer
+                      nodeLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        description: >-
+                          Labels for the Node. A change reaches the Node in place, and leaves its other
+                          labels alone.
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-validations:
+                        - message: >-
+                            a key must be a name of at most 63 letters, digits, '-', '_' and '.', with an
+                            optional domain and '/' before it
+                          rule: "!self.exists(key, size(key) > 253 || !key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
+                        - message: "a key cannot begin with vmdriver.internal/, or be kubernetes.io/hostname, os or arch: the controller and the kubelet set those"
+                          rule: "!self.exists(key, key.startsWith('vmdriver.internal/') || key in ['kubernetes.io/hostname', 'kubernetes.io/os', 'kubernetes.io/arch'])"
                       nodeStartupTimeoutSeconds:
                         default: 600
                         description: How long after the launch the Node may take to become Ready.
@@ -1100,6 +1222,46 @@ spec:
                         maximum: 604800
                         minimum: 1
                         type: integer
+                      nodeTaints:
+                        description: >-
+                          Taints for the Node. A change reaches the Node in place, and leaves its other
+                          taints alone.
+                        items:
+                          description: A taint of a Node.
+                          properties:
+                            effect:
+                              description: What happens to pods that do not tolerate it.
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              description: A name, with an optional domain and slash before it.
+                              maxLength: 253
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  is a taint that Kubernetes or a controller adds and removes. Register a
+                                  start-up taint in the user data
+                                rule: "!['vmdriver.internal/', 'node.kubernetes.io/', 'node.cloudprovider.kubernetes.io/', 'startup-taint.cluster-autoscaler.kubernetes.io/'].exists(it, self.startsWith(it))"
+                            value:
+                              description: Empty unless set.
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - key
+                        - effect
+                        x-kubernetes-list-type: map
                       nodeUnhealthyTimeoutSeconds:
                         description: "How long a Node that had joined may be not Ready or gone, or its VM stopped, before the machine's pool replaces it: 600 unless set. With 0 or -1, the pool never does."
                         format: int32
@@ -1396,6 +1558,10 @@ spec:
             x-kubernetes-validations:
             - message: maxSurge and maxUnavailable cannot both be zero, or no update could begin
               rule: "!(string(self.maxSurge) in ['0', '0%'] && string(self.maxUnavailable) in ['0', '0%'])"
+            - message: set both minReplicas and maxReplicas, or neither
+              rule: has(self.minReplicas) == has(self.maxReplicas)
+            - message: minReplicas cannot be more than maxReplicas
+              rule: self.?minReplicas.orValue(0) <= self.?maxReplicas.orValue(10000)
           status:
             description: The state of the pool's machines.
             properties:
@@ -1558,6 +1724,24 @@ spec:
                     description: The ids that its machines are launched from, by architecture.
                     type: object
                 type: object
+              joinTokens:
+                description: "With `joinToken`: the tokens that the controller has yet to delete."
+                items:
+                  description: A bootstrap token that a pool has made, without its secret part.
+                  properties:
+                    expiresAt:
+                      description: When it stops working.
+                      format: date-time
+                      type: string
+                    id:
+                      description: The token's public id. Its Secret in kube-system is named `bootstrap-token-ID`.
+                      pattern: ^[a-z0-9]{6}$
+                      type: string
+                  required:
+                  - expiresAt
+                  - id
+                  type: object
+                type: array
               nextReplacementTime:
                 description: When the next machine is to be replaced, unless it recovers.
                 format: date-time
@@ -1648,6 +1832,11 @@ spec:
                   whose Node does not join is replaced with no wait.
                 format: date-time
                 type: string
+              selector:
+                description: >-
+                  The label selector of the pool's Machines and Nodes. A HorizontalPodAutoscaler
+                  scales nothing that has no selector.
+                type: string
               unknownReplicas:
                 description: Machines whose VM cannot be looked at, as during an outage of EC2.
                 format: int64
@@ -1676,6 +1865,7 @@ spec:
     storage: true
     subresources:
       scale:
+        labelSelectorPath: .status.selector
         specReplicasPath: .spec.replicas
         statusReplicasPath: .status.replicas
       status: {}

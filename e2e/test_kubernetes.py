@@ -3,6 +3,11 @@
 Every test that uses `world` also fails if the API server denied or rejected a request of the controller.
 """
 
+import hashlib
+import json
+from base64 import b64decode
+from dataclasses import replace
+
 import pytest
 
 from e2e.rig.api_server import rejected, unused_permissions
@@ -10,7 +15,7 @@ from e2e.rig.kube import at, condition, name_of
 from e2e.rig.pools import CONTROLLER, HOME, add_controller_namespace, machine_spec
 from e2e.rig.tools import ROOT, read
 from e2e.rig.waits import eventually, throughout
-from e2e.rig.web import Refused
+from e2e.rig.web import Client, Refused
 
 CHOICES = {
     "image": {"name": "node-*", "owners": ["self"]},
@@ -26,6 +31,10 @@ def with_choices(vm, **choices):
 
 def with_interface(interface, **vm):
     return machine_spec({"subnet": None, "networkInterfaces": [interface]} | vm)
+
+
+def with_taint(**changes):
+    return machine_spec(nodeTaints=[{"key": "a", "effect": "NoSchedule"} | changes])
 
 
 # Templates that would leak a secret or could never launch, each with the field that its refusal names.
@@ -46,6 +55,15 @@ BAD_TEMPLATES = [
     ("vm.subnet", with_choices({"subnet": "subnet-1"})),
     ("vm.market.type", with_choices({"market": {"type": "spot"}})),
     ("choices.image", with_choices({}, image={"name": "node-*"})),
+    ("nodeLabels", machine_spec(nodeLabels={"two words": "a"})),
+    ("nodeLabels", machine_spec(nodeLabels={"example.com/" + "a" * 64: "a"})),
+    ("nodeLabels", machine_spec(nodeLabels={"vmdriver.internal/pool": "a"})),
+    ("nodeLabels.team", machine_spec(nodeLabels={"team": "a/b"})),
+    (r"nodeTaints\[0\].key", with_taint(key="-a")),
+    (r"nodeTaints\[0\].key", with_taint(key="node.kubernetes.io/not-ready")),
+    (r"nodeTaints\[0\].value", with_taint(value="a b")),
+    (r"nodeTaints\[0\].effect", with_taint(effect="Never")),
+    (r"nodeTaints\[1\]", machine_spec(nodeTaints=[{"key": "a", "effect": "NoExecute"}] * 2)),
 ]
 
 
@@ -62,6 +80,13 @@ def test_the_schema_refuses_a_pool_that_could_not_work(world):
             world.add_pool(1, maxSurge=surge)
     with refused("replicas"):
         world.add_pool(-1)
+    for limits in {"minReplicas": 1}, {"maxReplicas": 1}, {"minReplicas": 2, "maxReplicas": 1}:
+        with refused("minReplicas"):
+            world.add_pool(1, **limits)
+    with refused("maxAgeSeconds"):
+        world.add_pool(1, maxAgeSeconds=30)
+    with refused("joinToken.group"):
+        world.add_pool(1, joinToken={"group": "system:masters"})
     with refused("63"):
         world.kube.create("MachinePool", "p" * 64, spec={"template": {"spec": machine_spec()}})
     world.add_pool(0, machine_spec(region="us-gov-west-1"), maxSurge="25%")
@@ -96,6 +121,70 @@ def test_the_examples_are_valid_and_those_for_the_mock_cloud_come_up(world):
 
     eventually("both pools", lambda: ready_replicas() == {"workers": 3, "flexible": 4})
     assert at(world.kube.get("machinepools/flexible"), "status.images.pinned.x86_64")
+
+
+def test_a_pool_that_is_applied_without_replicas_keeps_its_size_and_labels_its_nodes(world):
+    def apply(**spec):
+        marks = {"nodeLabels": {"team": "a"}, "nodeTaints": [{"key": "db", "effect": "NoExecute"}]}
+        spec["template"] = {"spec": machine_spec(**marks)}
+        pool = {"apiVersion": "vmdriver.internal/v1alpha1", "kind": "MachinePool", "spec": spec}
+        world.kube.kubectl("apply", "--filename=-", stdin=json.dumps(pool | {"metadata": {"name": "pool"}}))
+
+    startup = "startup-taint.cluster-autoscaler.kubernetes.io/vmdriver"
+    world.kubelets.node_spec = {"taints": [{"key": startup, "effect": "NoSchedule"}]}
+    world.start()
+    apply(replicas=2)
+    world.until_pool_is_ready(2)
+    apply(minReplicas=0, maxReplicas=5)
+    eventually("the size to be filled in", lambda: at(world.pool(), "spec.replicas") == 2)
+
+    selector = at(world.kube.get("machinepools/pool/scale"), "status.selector")
+    nodes = world.kube.items(f"nodes?labelSelector={selector},team=a")
+    assert len(nodes) == len(world.cloud.live_vms()) == 2
+    for node in nodes:
+        keys = [taint["key"] for taint in node["spec"]["taints"]]
+        assert "db" in keys and startup not in keys
+
+
+def allow_join_tokens(world):
+    """Grants the rights, and makes the Secret "join" with user data that is nothing but a token."""
+    world.kube.within("kube-system").kubectl("apply", "--filename=deploy/examples/join-tokens.yaml")
+    world.kube.create("Secret", "join", stringData={"userData": "__VMDRIVER_JOIN_TOKEN__"})
+    return machine_spec(userDataSecretRef={"name": "join"})
+
+
+def test_a_join_token_authenticates_until_its_pool_is_deleted(world):
+    template = allow_join_tokens(world)
+    world.start("--join-tokens")
+    world.add_pool(2, template, joinToken={})
+    world.until_pool_is_ready(2)
+    system = world.kube.within("kube-system")
+    (token_id,) = world.listed("joinTokens", "id")
+    secret = b64decode(system.get(f"secrets/bootstrap-token-{token_id}")["data"]["token-secret"]).decode()
+    token = f"{token_id}.{secret}"
+    launched_with = [vm["parameters"]["UserData"] for vm in world.cloud.vms()]
+    assert launched_with == [f"sha256:{hashlib.sha256(token.encode()).hexdigest()}"] * 2
+
+    as_vm = Client(world.server.url, str(world.server.authority), token)
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    answer = as_vm.send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
+    assert at(answer, "status.userInfo.username") == f"system:bootstrap:{token_id}"
+    assert "system:bootstrappers:kubeadm:default-node-token" in at(answer, "status.userInfo.groups")
+
+    world.kube.delete("machinepools/pool")
+    eventually("the pool to go", lambda: not world.pool())
+    eventually("the token to stop working", lambda: as_vm.status("/api") == 401)
+    shown = world.processes.log("controller") + world.processes.log("driver")
+    assert secret not in shown + json.dumps(world.kube.items("events"))
+    assert rejected(world.requests()) == []
+
+    # The policy leaves the controller no other use of its rights.
+    world.denied_in = {"kube-system"}
+    system.create("Secret", "other", stringData={"a": "b"})
+    as_controller = replace(system, kubeconfig=world.pod.kubeconfig)
+    for command in ("create", "secret", "generic", "new"), ("delete", "secret", "other", "--wait=false"):
+        with pytest.raises(AssertionError, match="only its pools' bootstrap tokens"):
+            as_controller.kubectl(*command)
 
 
 def add_guarded_pod(world, node):
@@ -251,7 +340,9 @@ def test_the_controller_uses_every_permission_and_a_deleted_namespace_ends_its_v
     world.kube.kubectl("delete", "role,rolebinding", CONTROLLER)
     example = read("deploy/examples/machine-namespace.yaml").replace(": machines\n", f": {here}\n")
     world.kube.kubectl("apply", "--server-side", "--filename=-", stdin=example)
-    world.start(f"--namespace={home.namespace}", f"--machine-namespace={here}", "--permanent-retry=1s")
+    template = allow_join_tokens(world)
+    namespaces = f"--namespace={home.namespace}", f"--machine-namespace={here}"
+    world.start(*namespaces, "--permanent-retry=1s", "--join-tokens")
 
     # An edit during a launch makes the controller's write conflict, so it reads the Machine again.
     world.cloud.inject("RunInstances", {"delay": "5s"}, after_acting=True)
@@ -262,8 +353,8 @@ def test_the_controller_uses_every_permission_and_a_deleted_namespace_ends_its_v
     world.add_machine("failing", {"image": "not-an-image"})
     eventually("a repeated Warning", lambda: any("series" in it for it in world.kube.items("events")))
     world.kube.delete("machines/failing")
-    # A scale-down makes it drain a Node.
-    world.add_pool(2)
+    # A scale-down makes it drain a Node. The pool's token is deleted with the pool.
+    world.add_pool(2, template, joinToken={})
     eventually("a ready pool", lambda: at(world.pool(), "status.readyReplicas") == 2)
     for node in world.kube.names("nodes"):
         world.add_pod(node, node)
@@ -282,3 +373,6 @@ def test_the_controller_uses_every_permission_and_a_deleted_namespace_ends_its_v
     paths = f"roles/{CONTROLLER}", f"clusterroles/{CONTROLLER}", f"clusterroles/{CONTROLLER}-machines"
     roles = [world.kube.within(HOME).get(path) for path in paths]
     assert unused_permissions(roles, world.requests()) == set()
+    for_tokens = world.kube.within("kube-system").get(f"roles/{CONTROLLER}-join-tokens")
+    in_kube_system = [it for it in world.requests() if it["objectRef"].get("namespace") == "kube-system"]
+    assert unused_permissions([for_tokens], in_kube_system) == set()

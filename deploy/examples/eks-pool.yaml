@@ -22,17 +22,24 @@ stringData:
         apiServerEndpoint: https://api.example.com
         certificateAuthority: VGhlIGNsdXN0ZXIncyBDQQ==
         cidr: 172.20.0.0/16
+      kubelet:
+        flags:
+          # It keeps pods off until the controller has put the pool's labels and taints on the Node.
+          - --register-with-taints=startup-taint.cluster-autoscaler.kubernetes.io/vmdriver:NoSchedule
 ---
 apiVersion: vmdriver.internal/v1alpha1
 kind: MachinePool
 metadata:
   name: eks-workers
 spec:
+  # For cluster-autoscaler, set minReplicas and maxReplicas in its place.
   replicas: 3
   maxSurge: 1
   maxUnavailable: 0
   # Repair stops while more than this are unhealthy, since the cause is then unlikely to be the VMs.
   maxUnhealthy: 40%
+  # Replace each machine after 30 days. That also brings those that fell back to on-demand back to spot.
+  maxAgeSeconds: 2592000
   # The pool says when AWS has published a newer image, and rolls to it only when you ask.
   imageUpdates: Manual
   template:
@@ -40,6 +47,7 @@ spec:
       # With no credentialsSecretRef, the driver's own AWS identity is used.
       region: us-east-1 # CHANGE
       userDataSecretRef: {name: eks-join}
+      nodeLabels: {node-role.kubernetes.io/worker: ""}
       nodeStartupTimeoutSeconds: 600
       # Repair: replace a machine whose Node has not been Ready for this long.
       nodeUnhealthyTimeoutSeconds: 300

@@ -3,7 +3,8 @@
 #
 #   vmdriver validate --file deploy/examples/kubeadm-pool.yaml --cluster demo
 #
-# As it stands it fits the account of `vmdriver serve --mock`. Its user data has never run on a VM.
+# The controller needs --join-tokens and the rights in join-tokens.yaml: in the chart, joinTokens=true.
+# As it stands the pool fits the account of `vmdriver serve --mock`. Its user data has never run on EC2.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -25,14 +26,17 @@ stringData:
     apiVersion: kubeadm.k8s.io/v1beta4
     kind: JoinConfiguration
     discovery:
-      # CHANGE all three, from "kubeadm token create --print-join-command". A token expires after
-      # a day unless --ttl says otherwise. Update this Secret before then, or new VMs cannot join.
       bootstrapToken:
+        # The controller puts a short-lived token here.
+        token: __VMDRIVER_JOIN_TOKEN__
+        # CHANGE both, from "kubeadm token create --print-join-command --ttl 1s". Neither is secret.
         apiServerEndpoint: api.example.com:6443
-        token: abcdef.0123456789abcdef
         caCertHashes: ["sha256:0000000000000000000000000000000000000000000000000000000000000000"]
     nodeRegistration:
       name: $name
+      taints:
+        # It keeps pods off until the controller has put the pool's labels and taints on the Node.
+        - {key: startup-taint.cluster-autoscaler.kubernetes.io/vmdriver, effect: NoSchedule}
       kubeletExtraArgs:
         # The controller knows a VM's Node by this id.
         - {name: provider-id, value: "aws:///$zone/$instance"}
@@ -40,23 +44,29 @@ stringData:
         # - {name: cloud-provider, value: external}
     END
     umask 022
-    kubeadm join --config /run/kubeadm-join.yaml
+    # If the Node never joins, the controller finds the cause in what this prints to the console.
+    kubeadm join --v=1 --config /run/kubeadm-join.yaml || { journalctl -u kubelet -n 20 --no-pager; exit 1; }
 ---
 apiVersion: vmdriver.internal/v1alpha1
 kind: MachinePool
 metadata:
   name: kubeadm-workers
 spec:
+  # For cluster-autoscaler, set minReplicas and maxReplicas in its place.
   replicas: 3
   maxSurge: 1
   maxUnavailable: 0
   # Repair stops while more than this are unhealthy, since the cause is then unlikely to be the VMs.
   maxUnhealthy: 40%
+  # Replace each machine after 30 days. That also brings those that fell back to on-demand back to spot.
+  maxAgeSeconds: 2592000
+  joinToken: {}
   template:
     spec:
       # With no credentialsSecretRef, the driver's own AWS identity is used.
       region: us-east-1 # CHANGE
       userDataSecretRef: {name: kubeadm-join}
+      nodeLabels: {node-role.kubernetes.io/worker: ""}
       nodeStartupTimeoutSeconds: 600
       # Repair: replace a machine whose Node has not been Ready for this long.
       nodeUnhealthyTimeoutSeconds: 300

@@ -16,7 +16,9 @@ CLUSTER = "demo"
 
 def start_server_for_pools(processes: Processes) -> ApiServer:
     """An API server with deploy/ applied, and with Kubernetes' garbage collector."""
-    server = ApiServer(processes, "--disable-admission-plugins=ServiceAccount")
+    server = ApiServer(
+        processes, "--disable-admission-plugins=ServiceAccount", "--enable-bootstrap-token-auth"
+    )
     server.kube.within(HOME).kubectl("apply", "--warnings-as-errors", "--kustomize", "deploy")
     server.wait_for_crds()
     server.start_controllers()

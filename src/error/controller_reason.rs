@@ -130,6 +130,15 @@ controller_reasons! {
     ClusterUidUnreadable: Retryable(FailedDependency),
         "the controller cannot read the Namespace kube-system, whose UID it tags its VMs with",
         "Allow the controller to get the Namespace kube-system.";
+    JoinTokenPlaceholder: Permanent(InvalidParameter),
+        "the user data has a placeholder for a join token and the pool has no joinToken, or the other way round",
+        "Set the pool's spec.joinToken and put __VMDRIVER_JOIN_TOKEN__ into uncompressed user data, or do neither.";
+    JoinTokensNotAllowed: Permanent(FailedDependency),
+        "the pool has a joinToken, but the controller is not set up to make tokens",
+        "Set the chart's joinTokens to true, or apply deploy/examples/join-tokens.yaml and give the controller --join-tokens.";
+    JoinTokenUnavailable: Retryable(FailedDependency),
+        "the controller cannot create the pool's bootstrap token in kube-system",
+        "Check that it has the rights in deploy/examples/join-tokens.yaml, and that no policy refuses the Secret.";
 
     // A Machine's conditions and events.
     Creating: Progress,
@@ -147,6 +156,9 @@ controller_reasons! {
     NodeNotFound: Retryable(FailedDependency),
         "the Machine's Node had joined, and was deleted",
         "Restart the kubelet so that it registers again, or delete the machine.";
+    NodeNotLabelled: Retryable(FailedDependency),
+        "the API server refused to give the Machine's Node its labels and taints",
+        "Allow the controller to patch Nodes, or satisfy the admission policy that the event names.";
     SpecMatches: Progress,
         "the VM was launched from the Machine's current spec",
         "Nothing.";
@@ -218,6 +230,9 @@ controller_reasons! {
     MachinesOutdated: Progress,
         "some of the pool's Machines are from an earlier template",
         "Wait for the rollout to replace them.";
+    MaxAgeReached: Progress,
+        "some of the pool's Machines are older than its maxAgeSeconds",
+        "Wait for the pool to replace them. If it lasts, see why their replacements are not ready.";
     ReplacingMachine: Progress,
         "the pool is replacing a Machine that failed",
         "If it recurs, cure the failure that the event names.";

@@ -237,7 +237,7 @@ impl Machines {
             }
             Err(error) => (Err(error), None),
         };
-        Launch { spec, choices, pinned_images: Default::default() }
+        Launch { spec, choices, pinned_images: Default::default(), filled_user_data: None }
     }
 
     async fn put_together(

@@ -12,6 +12,7 @@ mod pool;
 mod schema;
 mod size;
 
+pub use super::nodes::STARTUP_TAINT;
 pub use drain::{DRAINED, DrainLimits, VOLUMES_DETACHED, drain_wait};
 pub use launch::Wanted;
 pub use machine::{
@@ -19,7 +20,7 @@ pub use machine::{
     MachineSpec, MachineStatus, POOL_LABEL, REPLACED_FOR_ANNOTATION, RETRY_ANNOTATION,
     SecretKeyRef,
 };
-pub use node::{MARKET_LABEL, NodeTaint, STARTUP_TAINT, TaintEffect};
+pub use node::{MARKET_LABEL, NodeTaint, TaintEffect};
 pub use owner::MachineTerm;
 pub use pool::{
     BLOCKED, Backoff, ImageUpdates, IssuedToken, JOIN_TOKEN_PLACEHOLDER, JoinToken, MachinePool,

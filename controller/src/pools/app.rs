@@ -11,6 +11,7 @@ use super::{
     caches::{Caches, Queues, Waker},
     dead_nodes,
     drain::Drainer,
+    join_tokens::JoinTokens,
     machine::Machines,
     metrics::Metrics,
     nodes::{Node, NodeReader},
@@ -87,11 +88,20 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
     let machine_metrics = Arc::new(MachineMetrics::new(caches.machines.clone(), pool_of));
     let metrics = Arc::new(Metrics::new(caches.pools.clone()));
     let pool_memory = Arc::<Memory>::default();
+    let join_tokens = Arc::new(JoinTokens {
+        server: server.clone(),
+        is_allowed: options.join_tokens,
+        machines: caches.machines.clone(),
+        machine_queue: queues.machines.clone(),
+        pool_queue: queues.pools.clone(),
+        entries: Default::default(),
+    });
     let waker = Waker {
         caches: caches.clone(),
         queues: queues.clone(),
         services: services.clone(),
         pool_memory: pool_memory.clone(),
+        join_tokens: join_tokens.clone(),
     };
 
     let nodes = Arc::new(NodeReader::new(&server, caches.nodes.clone()));
@@ -102,12 +112,14 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
         nodes: nodes.clone(),
         drainer: drainer.clone(),
         pools: caches.pools.clone(),
+        join_tokens: join_tokens.clone(),
         metrics: machine_metrics.clone(),
     };
     let sources = Sources {
         services: services.clone(),
         machines: caches.machines.clone(),
         nodes: nodes.clone(),
+        join_tokens,
         replace_after: options.replace_after,
     };
     let pools = Pools { sources, memory: pool_memory, metrics: metrics.clone() };
@@ -171,8 +183,7 @@ fn holds_anything(caches: &Caches) -> bool {
 
 impl NamesSecrets for MachineSpec {
     fn secret_names(&self) -> Vec<&str> {
-        let user_data = self.user_data_secret_ref.as_ref().map(|secret| secret.name.as_str());
-        self.credentials_secret().into_iter().chain(user_data).collect()
+        self.secrets().collect()
     }
 }
 

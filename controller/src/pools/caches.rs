@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 
 use super::{
     api::{Machine, MachinePool, MachineTerm},
+    join_tokens::JoinTokens,
     nodes::Node,
     pool,
 };
@@ -40,6 +42,7 @@ pub struct Waker {
     pub queues: Queues,
     pub services: Arc<Services>,
     pub pool_memory: Arc<pool::Memory>,
+    pub join_tokens: Arc<JoinTokens>,
 }
 
 impl Wake for Waker {
@@ -68,6 +71,7 @@ impl Wake for Waker {
         self.queues.machines.add_all(machines);
         let pools = self.caches.pools.all();
         self.pool_memory.keep_only(&pools);
+        self.join_tokens.keep_only(&pools);
         self.queues.pools.add_all(pools);
         self.queues.secrets.add_all(self.caches.secrets.all());
     }
@@ -85,8 +89,16 @@ impl Waker {
     }
 
     pub fn pool_changed(&self, pool: &MachinePool) {
-        if self.caches.pools.get(&Key::of(pool)).is_none() {
-            self.pool_memory.forget(pool);
+        match self.caches.pools.get(&Key::of(pool)) {
+            None => {
+                self.pool_memory.forget(pool);
+                self.join_tokens.forget(pool);
+            }
+            // This is the version before the change. Machines may be failing on its setting.
+            Some(latest) if latest.spec.join_token != pool.spec.join_token => {
+                self.join_tokens.wake_machines(pool);
+            }
+            Some(_) => {}
         }
         self.queues.pools.add(Key::of(pool));
     }
@@ -95,7 +107,10 @@ impl Waker {
         self.wake_machines(&MachineTerm::Secret(Key::of(secret)));
         self.queues.secrets.add(Key::of(secret));
         // New user data ends a pool's back-off.
-        self.queues.pools.add_all(self.caches.pools.all());
+        let mut pools = self.caches.pools.all();
+        pools
+            .retain(|pool| pool.spec.template.spec.secrets().any(|name| name == secret.name_any()));
+        self.queues.pools.add_all(pools);
     }
 
     pub fn node_changed(&self, node: &Node) {

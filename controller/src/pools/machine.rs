@@ -9,6 +9,8 @@ use vmdriver::{status::Observation, v1};
 use super::{
     api::{Machine, MachinePool, MachineTerm, REPLACED_FOR_ANNOTATION, RETRY_ANNOTATION},
     drain::Drainer,
+    join_tokens::{JoinTokens, UserData},
+    node_marks,
     nodes::{Node, NodeReader},
 };
 use crate::{
@@ -24,12 +26,16 @@ use crate::{
     },
 };
 
+/// A pool wakes its machines once it has a token. This timer is a fallback for a lost wake-up.
+const TOKEN_RECHECK: Duration = Duration::from_secs(30);
+
 pub struct Machines {
     pub services: Arc<Services>,
     pub machines: Cache<Machine>,
     pub nodes: Arc<NodeReader>,
     pub drainer: Arc<Drainer>,
     pub pools: Cache<MachinePool>,
+    pub join_tokens: Arc<JoinTokens>,
     pub metrics: Arc<MachineMetrics<Machine>>,
 }
 
@@ -95,7 +101,11 @@ impl Machines {
             self.follow(record).await?;
         }
         if record.status.core.needs_create() {
-            let launch = self.launch(&record.owner);
+            let Some(launch) = self.launch_with_token(&record.owner) else {
+                record.come_back_within(TOKEN_RECHECK);
+                let since = record.owner.creation_timestamp().map(|time| time.0);
+                return record.save_soon(since).await;
+            };
             let machine = record.owner.clone();
             let siblings = || Siblings {
                 machines: self.siblings(&machine),
@@ -118,7 +128,17 @@ impl Machines {
             lifecycle::diagnose(record, startup_timeout).await;
         }
         let nodes = self.nodes_of(record);
-        let node = nodes.first().map(|node| node.report());
+        let marked = node_marks::apply(record, &nodes, &self.nodes).await;
+        let mut node = nodes.first().map(|node| node.report());
+        // No pod can land on such a Node, so a rollout must not drain another one in its favour.
+        if let (Some(report), Err(problem)) = (&mut node, &marked)
+            && report.ready
+            && !had_joined
+            && nodes[0].has_startup_taint()
+        {
+            report.ready = false;
+            (report.reason, report.message) = ("it still has the start-up taint", problem.as_str());
+        }
         record.observe(Observation::NodeReported { node, startup_timeout });
         // If the provider id is gone, the VM died at launch. The next launch waits like any retry.
         if record.status.provider_id().is_none() {
@@ -169,7 +189,26 @@ impl Machines {
         };
         let looks_up_image = choices.as_ref().is_some_and(|choices| choices.image.is_some());
         let pinned_images = looks_up_image.then(|| machine.spec.pinned_images.clone());
-        Launch { spec, choices, pinned_images: pinned_images.unwrap_or_default() }
+        Launch {
+            spec,
+            choices,
+            pinned_images: pinned_images.unwrap_or_default(),
+            filled_user_data: None,
+        }
+    }
+
+    /// `None` while the machine's pool is making a join token.
+    fn launch_with_token(&self, machine: &Machine) -> Option<Launch> {
+        let mut launch = self.launch(machine);
+        if let Ok(spec) = &launch.spec {
+            match self.join_tokens.fill_in(self.pool_of(machine).as_deref(), &spec.user_data) {
+                Ok(UserData::AsWritten) => {}
+                Ok(UserData::WithToken(user_data)) => launch.filled_user_data = Some(user_data),
+                Ok(UserData::NotYet) => return None,
+                Err(error) => launch.spec = Err(error),
+            }
+        }
+        Some(launch)
     }
 
     /// The machines of its pool that will stay. A new VM goes to the zone that has the fewest of them.
@@ -178,13 +217,18 @@ impl Machines {
             return Vec::new();
         };
         let now = self.services.server.clock.now();
+        let owner = self.pool_of(machine);
         let mut siblings = self.machines.find(&MachineTerm::Pool(Key::beside(machine, pool)));
         siblings.retain(|sibling| {
             let will_be_replaced = sibling.vm_status().is_some_and(|status| {
                 status.core.needs_replacement() || status.ending(now).is_some()
             });
             let is_outdated = sibling.provider_id().is_some() && !sibling.has_vm_of(&wanted);
-            !(is_deleting(&**sibling) || will_be_replaced || is_outdated)
+            let is_due_to_go = owner.as_ref().is_some_and(|pool| {
+                pool.is_removing(sibling)
+                    || pool.max_age_time(sibling).is_some_and(|time| time <= now)
+            });
+            !(is_deleting(&**sibling) || will_be_replaced || is_outdated || is_due_to_go)
         });
         siblings
     }

@@ -45,7 +45,7 @@ pub struct Pools {
 
 impl Pools {
     pub async fn reconcile(self: Arc<Self>, pool: Arc<MachinePool>) -> kube::Result<Duration> {
-        let server = &self.sources.services.server;
+        let (server, join_tokens) = (&self.sources.services.server, &self.sources.join_tokens);
         if let Some(delay) = self.memory.delay_left(&pool) {
             return Ok(delay);
         }
@@ -64,6 +64,7 @@ impl Pools {
             self.check_removals(&mut view).await?;
         }
         if view.is_finished() {
+            join_tokens.delete_all(&view.pool).await?;
             return server.set_finalizer(&view.pool, false).await.map(|_| RESYNC);
         }
 
@@ -82,12 +83,16 @@ impl Pools {
             view.pool = server.patch(&view.pool, done).await?;
         }
         if view.pool.annotations().contains_key(RETRY_ANNOTATION) {
+            // Someone may have deleted the token, which the controller cannot see.
+            join_tokens.forget(&view.pool);
             let done = json!({ "metadata": { "annotations": { RETRY_ANNOTATION: null } } });
             view.pool = server.patch(&view.pool, done).await?;
         }
         if !is_deleting(&view.pool) {
             view.pool = server.set_finalizer(&view.pool, true).await?;
         }
+        // A token comes after the finalizer, so that it cannot outlast the pool.
+        let tokens_due_in = join_tokens.update(&mut view.pool, view.plan.create > 0).await?;
         // The taints come before any deletion, whose evicted pods they are for.
         let taints_are_set = taints::update(&view, &self.sources.nodes, server).await;
         if view.has_work() {
@@ -96,7 +101,12 @@ impl Pools {
             let active = act::act(&view, server, &self.metrics).await?;
             self.memory.expect(&view.pool, Some(active));
         }
-        let waits = [view.look_again_in(), look_up_again_in, (!taints_are_set).then_some(RECHECK)];
+        let waits = [
+            view.look_again_in(),
+            look_up_again_in,
+            tokens_due_in,
+            (!taints_are_set).then_some(RECHECK),
+        ];
         Ok(waits.into_iter().flatten().min().unwrap_or(RESYNC))
     }
 
@@ -162,7 +172,7 @@ fn candidates(view: &View) -> Vec<usize> {
     let is_candidate = |&index: &usize| {
         let machine = &facts[index];
         let has_peer = planned.iter().any(|&other| facts[other].is_old() == machine.is_old());
-        has_peer && !machine.deleting && !machine.held
+        has_peer && !machine.deleting && !machine.held && !machine.named
     };
     let mut candidates: Vec<_> = (0..facts.len()).filter(is_candidate).collect();
     order::sort_by_who_goes_first(&mut candidates, &facts);

@@ -1,5 +1,7 @@
 //! A drain waits for what pods ask of it, and a pool disturbs as few pods as it can.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -251,4 +253,22 @@ async fn old_nodes_are_tainted_until_the_rollout_is_undone() {
     world.edit_template(json!({ "vm": { "tags": null } }));
     assert!(world.until("no taints", |world| taints(world) == json!([[own], []])).await < 5);
     assert_eq!(world.until_pool_is_ready(2).await, names);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_controller_that_evicts_itself_leaves_a_drain_that_the_next_one_finishes() {
+    let own = json!({ "spec": { "priorityClassName": "system-cluster-critical" } });
+    for pod in [json!({}), own] {
+        let mut world = machine_with_pods(json!({ "controller": pod, "other": {} })).await;
+        // It ends before it hears that its own eviction went through.
+        world.api.answer_after(Duration::from_secs(1));
+        world.delete("machines", "a");
+        world.until("its eviction", |world| world.api.get("pods", "controller").is_none()).await;
+        world.stop();
+        world.throughout(20, "the VM lives", |world| world.has_live_vm("a")).await;
+        assert_eq!(world.node_of("a")["spec"]["unschedulable"], true);
+        world.start();
+        world.until_gone("a").await;
+        assert!(world.api.list("pods").is_empty() && world.live_vms().is_empty());
+    }
 }

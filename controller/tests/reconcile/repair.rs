@@ -237,7 +237,7 @@ async fn a_pools_columns_and_events_show_a_rollout_an_outage_and_a_deletion() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pool_goes_up_and_down_in_nine_writes_for_each_machine() {
+async fn a_pool_goes_up_and_down_in_ten_writes_for_each_machine() {
     let mut world = World::new().await;
     world.add_pool(5, json!({}));
     world.until_pool_is_ready(5).await;
@@ -245,7 +245,7 @@ async fn a_pool_goes_up_and_down_in_nine_writes_for_each_machine() {
     world.until_pool_is_ready(0).await;
     let mut writes = world.api.writes();
     writes.retain(|write| write.contains(" machines") || write.contains(" nodes"));
-    assert!(writes.len() <= 5 * 9, "{writes:#?}");
+    assert!(writes.len() <= 5 * 10, "{writes:#?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -230,6 +230,12 @@ impl MachineSpec {
         self.credentials_secret_ref.as_ref().map(|secret| secret.name.as_str())
     }
 
+    /// The names of the Secrets with its credentials and its user data.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        let user_data = self.user_data_secret_ref.as_ref().map(|secret| secret.name.as_str());
+        self.credentials_secret().into_iter().chain(user_data)
+    }
+
     pub fn node_startup_timeout(&self) -> Duration {
         limit(self.node_startup_timeout_seconds).unwrap_or_default()
     }

@@ -10,9 +10,6 @@ use super::machine::{Machine, POOL_LABEL};
 
 /// On a Machine's Node, with the VM's market: `on-demand`, `spot` or another of EC2's.
 pub const MARKET_LABEL: &str = "vmdriver.internal/market";
-/// The key of a taint that a Node may register with, to keep pods off until it has its labels and
-/// taints. By its prefix, cluster-autoscaler knows that such a Node is still starting.
-pub const STARTUP_TAINT: &str = "startup-taint.cluster-autoscaler.kubernetes.io/vmdriver";
 
 /// Kubernetes' syntax for the key of a label or a taint: a name, after an optional domain and slash.
 const KEY_PATTERN: &str = "^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?\

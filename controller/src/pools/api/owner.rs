@@ -68,8 +68,7 @@ impl Cached for Machine {
     type Term = MachineTerm;
 
     fn terms(&self) -> Vec<MachineTerm> {
-        let user_data = self.spec.user_data_secret_ref.as_ref().map(|secret| secret.name.as_str());
-        let secrets = self.spec.credentials_secret().into_iter().chain(user_data);
+        let secrets = self.spec.secrets();
         let pools =
             self.pool().into_iter().chain(self.owning_pool().map(|pool| pool.name.as_str()));
         let unseen = VmDetails::default();

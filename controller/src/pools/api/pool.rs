@@ -14,7 +14,7 @@ use super::{
     schema::{machine_names, number_or_percentage, template_rules},
 };
 use crate::{
-    runtime::{api_server::is_deleting, cache::Cached},
+    runtime::{api_server::is_deleting, cache::Cached, clock::after},
     vm::{lifecycle::Images, secrets::Account},
 };
 
@@ -240,8 +240,12 @@ pub struct Backoff {
 }
 
 impl MachinePool {
-    pub fn max_age(&self) -> Option<Duration> {
-        self.spec.max_age_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs().into()))
+    /// When the machine reaches `maxAgeSeconds`. One that has never joined has no such time: its
+    /// replacement would probably fare no better, and the back-off is there for that.
+    pub fn max_age_time(&self, machine: &Machine) -> Option<Timestamp> {
+        let max_age = Duration::from_secs(self.spec.max_age_seconds?.unsigned_abs().into());
+        let status = machine.core().filter(|status| status.joined_at.is_some())?;
+        Some(after(status.provisioned_at?, max_age))
     }
 
     pub fn max_surge(&self) -> usize {

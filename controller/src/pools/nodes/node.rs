@@ -16,6 +16,11 @@ pub const EXCLUDE_FROM_LOAD_BALANCERS: &str =
     "node.kubernetes.io/exclude-from-external-load-balancers";
 /// The key of the `PreferNoSchedule` taint on a Node that its pool is going to replace.
 pub const REPLACEMENT_TAINT: &str = "vmdriver.internal/to-be-replaced";
+/// The key of a taint that a Node may register with, to keep pods off until it has its labels and
+/// taints. By its prefix, cluster-autoscaler knows that such a Node is still starting.
+pub const STARTUP_TAINT: &str = "startup-taint.cluster-autoscaler.kubernetes.io/vmdriver";
+/// On a Node, with the labels and taints that the controller has put there.
+pub(super) const APPLIED_ANNOTATION: &str = "vmdriver.internal/applied";
 /// The schemes of provider ids that no Node on EC2 has.
 const OTHER_CLOUDS: &str = "alicloud azure cloudstack digitalocean eks-hybrid equinixmetal \
     exoscale gce hcloud hrobot ibm kubevirt linode metal3 nutanix oci openstack proxmox scaleway \
@@ -101,6 +106,10 @@ impl Node {
         self.taints().iter().any(|taint| taint["key"] == REPLACEMENT_TAINT)
     }
 
+    pub fn has_startup_taint(&self) -> bool {
+        self.taints().iter().any(|taint| taint["key"] == STARTUP_TAINT)
+    }
+
     pub fn attached_volumes(&self) -> impl Iterator<Item = &str> {
         self.status.volumes_attached.iter().map(|volume| volume.name.as_str())
     }
@@ -116,7 +125,7 @@ impl Node {
         report
     }
 
-    pub(super) fn has_instance_id(&self) -> bool {
+    pub fn has_instance_id(&self) -> bool {
         instance_id(&self.spec.provider_id).is_some()
     }
 
@@ -145,8 +154,8 @@ impl Cached for Node {
     }
 
     fn slim(&mut self) {
-        self.labels_mut().retain(|key, _| key == EXCLUDE_FROM_LOAD_BALANCERS);
-        (self.metadata.annotations, self.metadata.managed_fields) = (None, None);
+        self.annotations_mut().retain(|key, _| key == APPLIED_ANNOTATION);
+        self.metadata.managed_fields = None;
         self.status.conditions.retain(|condition| condition.r#type == "Ready");
     }
 }

@@ -27,13 +27,16 @@ use crate::{
 };
 
 /// Machines that are made or deleted together share the driver's calls to EC2.
-const AT_ONCE: usize = 20;
+const AT_ONCE: usize = 32;
 
 /// Returns the machines that are active afterwards.
 pub async fn act(view: &View, server: &ApiServer, metrics: &Metrics) -> kube::Result<Uids> {
     let (pool, mut active) = (&view.pool, view.active_uids());
     let announce = async |event: Event| event.publish(server, pool.object_ref(&())).await;
 
+    if let Some(patch) = view.spec_patch() {
+        server.patch(pool, patch).await?;
+    }
     for machine in &view.strays {
         set_owner(server, machine, None).await?;
     }
@@ -59,7 +62,7 @@ pub async fn act(view: &View, server: &ApiServer, metrics: &Metrics) -> kube::Re
             }
             let machine = &view.machines[index];
             active.remove(&machine.uid().unwrap_or_default());
-            if pool.desired() == 0 {
+            if pool.desired() == 0 || view.comparisons[index].facts.named {
                 continue;
             }
             if let Some((reason, message)) = why_replaced(view, index) {
@@ -118,13 +121,17 @@ async fn delete(view: &View, index: usize, server: &ApiServer) -> kube::Result<b
     }
 }
 
-/// The reason and message of the notice or failure for which a machine is deleted, if there is one.
+/// The reason and message of the notice, failure or age for which a machine is deleted, if there is one.
 fn why_replaced(view: &View, index: usize) -> Option<(&str, String)> {
     let machine = &view.machines[index];
     if let Some((_, notice)) = machine.vm_status()?.ending(view.moment.now) {
         return Some((&notice.reason, notice.describe()));
     }
-    replacement_cause(view, index)?;
+    if replacement_cause(view, index).is_none() {
+        let message = "its VM is older than maxAgeSeconds".to_owned();
+        let is_aged = view.comparisons[index].facts.is_only_aged();
+        return is_aged.then_some((ControllerReason::MaxAgeReached.as_str(), message));
+    }
     failure(machine).map(|failure| (failure.reason.as_str(), failure.message.clone()))
 }
 

@@ -13,7 +13,7 @@ use crate::{
     },
     runtime::{api_server::is_deleting, clock::between},
     vm::{
-        lifecycle::{Services, VmOwner},
+        lifecycle::{Services, StoredVm, VmOwner},
         secrets::Account,
         watch::Lookup,
     },
@@ -95,7 +95,7 @@ impl<'a> Template<'a> {
         let (outdated, reach) = match &provider_id {
             Some(id) => {
                 let reach = if moves { self.reach(machine, id, created) } else { Reach::Yes };
-                (!self.launched(machine) || matches!(reach, Reach::No), reach)
+                (!self.launched(machine, stored.as_ref()) || matches!(reach, Reach::No), reach)
             }
             // An unanswered create may have launched a VM, which only the machine's own region and
             // credentials can find.
@@ -120,6 +120,8 @@ impl<'a> Template<'a> {
             created,
             deleting: is_deleting(machine),
             outdated,
+            aged_at: self.pool.max_age_time(machine).filter(|&time| time <= self.now),
+            named: self.pool.is_removing(machine),
             differs: amended.is_some(),
             has_vm: provider_id.is_some(),
             vm_is_terminated: machine.vm_is_terminated(),
@@ -136,8 +138,15 @@ impl<'a> Template<'a> {
     }
 
     /// Whether the machine's VM is the one that the template asks for.
-    fn launched(&self, machine: &Machine) -> bool {
-        self.wanted.as_ref().is_some_and(|it| machine.has_vm_of(it))
+    fn launched(&self, machine: &Machine, stored: Option<&StoredVm>) -> bool {
+        // A booting machine's status does not say so yet. Hashing the spec for each of them in each
+        // reconcile would be most of the cost of a large scale-up.
+        let has_only_had_the_template = machine.metadata.generation == Some(1)
+            && self.pool.made(machine)
+            && machine.spec == *self.spec;
+        let is_known =
+            has_only_had_the_template && stored.is_some_and(|vm| vm.launched_from.is_some());
+        self.wanted.as_ref().is_some_and(|wanted| is_known || machine.has_vm_of(wanted))
     }
 
     fn reach(&self, machine: &Machine, provider_id: &str, created: Timestamp) -> Reach {

@@ -10,6 +10,10 @@ pub struct MachineFacts {
     pub deleting: bool,
     /// Only a new machine can bring it up to the template.
     pub outdated: bool,
+    /// When it reached the pool's `maxAgeSeconds`, if it has.
+    pub aged_at: Option<Timestamp>,
+    /// The pool's `removeMachines` names it.
+    pub named: bool,
     /// Its spec is not the template, and could be changed now.
     pub differs: bool,
     pub has_vm: bool,
@@ -50,7 +54,12 @@ pub enum Fault {
 impl MachineFacts {
     /// Whether it is to make way for a new machine, as fast as the limits of a rollout allow.
     pub fn is_old(&self) -> bool {
-        self.outdated || self.ends_at.is_some()
+        self.outdated || self.ends_at.is_some() || self.aged_at.is_some()
+    }
+
+    /// Whether it is old for no other reason than its age.
+    pub fn is_only_aged(&self) -> bool {
+        self.aged_at.is_some() && !self.outdated && self.ends_at.is_none()
     }
 
     /// Whether it has a fault from which it is not expected to recover.

@@ -9,7 +9,9 @@ use crate::pools::drain::DrainCost;
 ///
 /// That is a marked machine, a broken one, one with no VM, and one that is not ready. Of the rest, an
 /// empty Node goes first and one whose drain would be blocked goes last. Then comes the zone with the
-/// most machines, and in it the Node with the fewest pods, and then the newest.
+/// most machines, and in it the Node with the fewest pods, and then the newest. But of
+/// machines that are replaced only for their age, the oldest whose drain is not blocked goes first.
+/// Otherwise it could be passed over for ever, as ever more machines reach that age.
 pub fn sort_by_who_goes_first(indexes: &mut [usize], machines: &[MachineFacts]) {
     let worth = |machine: &MachineFacts| {
         // The number of pods must not outweigh the balance of zones.
@@ -18,7 +20,8 @@ pub fn sort_by_who_goes_first(indexes: &mut [usize], machines: &[MachineFacts]) 
             other => other,
         };
         let MachineFacts { held, goes_first, has_vm, ready, .. } = *machine;
-        (!machine.is_old(), held, !goes_first, !machine.is_broken(), has_vm, ready, cost)
+        let age = machine.is_only_aged().then_some((cost == DrainCost::Blocked, machine.aged_at));
+        (!machine.is_old(), held, !goes_first, !machine.is_broken(), has_vm, ready, age, cost)
     };
     indexes.sort_by_key(|&index| {
         let machine = &machines[index];

@@ -54,6 +54,8 @@ pub struct Plan {
     pub amend: Vec<usize>,
     /// To be deleted as surplus or old.
     pub delete: Vec<usize>,
+    /// To be deleted because the pool's `removeMachines` names them.
+    pub remove: Vec<usize>,
     /// To be deleted for a fault, or because AWS is about to end their VMs.
     pub replace: Vec<(usize, Cause)>,
     /// Due to be deleted, but the gate says to wait.
@@ -68,12 +70,13 @@ pub struct Plan {
 
 impl Plan {
     pub fn is_empty(&self) -> bool {
-        self.create + self.amend.len() + self.delete.len() + self.replace.len() == 0
+        self.create == 0 && self.amend.is_empty() && self.removals().next().is_none()
     }
 
     /// All the machines that are to be deleted.
     pub fn removals(&self) -> impl Iterator<Item = usize> {
-        self.replace.iter().map(|&(index, _)| index).chain(self.delete.iter().copied())
+        let replaced = self.replace.iter().map(|&(index, _)| index);
+        replaced.chain(self.delete.iter().chain(&self.remove).copied())
     }
 
     fn look_again_by(&mut self, time: Timestamp) {
@@ -104,8 +107,13 @@ impl Planner<'_> {
         let (goal, machines) = (self.goal, self.machines);
         let (mut counted, mut ending) = (Vec::new(), Vec::new());
         for (index, machine) in machines.iter().enumerate() {
-            // A machine that is not counted gets its replacement at once, whatever `maxSurge` is.
-            if self.ends_soon(machine) {
+            // A machine that is not counted gets its replacement at once, whatever `maxSurge` is. A
+            // named one normally needs none, since the write that named it lowered the size.
+            if machine.named {
+                if !machine.held && !machine.deleting {
+                    self.plan.remove.push(index);
+                }
+            } else if self.ends_soon(machine) {
                 if !machine.held && !machine.deleting {
                     ending.push(index);
                 }
@@ -185,7 +193,14 @@ impl Planner<'_> {
         let surplus = available.saturating_sub(desired);
         let allowed = available.saturating_sub(desired.saturating_sub(max_unavailable));
         for (place, index) in serving.into_iter().take(allowed).enumerate() {
-            self.delete(index, if place < surplus { Cause::Surplus } else { Cause::Outdated });
+            // Age is never urgent, and nobody is watching when a machine reaches it. So if the pool may
+            // surge, the machine stays until its replacement is ready, which may be never.
+            let awaits_replacement = self.machines[index].is_only_aged() && max_surge > 0;
+            if place < surplus {
+                self.delete(index, Cause::Surplus);
+            } else if !awaits_replacement {
+                self.delete(index, Cause::Outdated);
+            }
         }
     }
 
@@ -222,8 +237,8 @@ impl Planner<'_> {
     fn replace_if_due(&mut self, index: usize) -> bool {
         let (goal, machine) = (self.goal, &self.machines[index]);
         let Some((fault, failed_at)) = machine.fault else { return false };
-        let is_corrected =
-            machine.is_old() || goal.retried_at.is_some_and(|time| machine.created < time);
+        let is_corrected = (machine.is_old() && !machine.is_only_aged())
+            || goal.retried_at.is_some_and(|time| machine.created < time);
         let (cause, wait) = match (fault, goal.unhealthy_timeout) {
             (Fault::VmLost, _) if machine.is_old() => (Cause::VmEnding, Duration::ZERO),
             (Fault::VmLost, _) => (Cause::VmEnding, goal.replace_after),

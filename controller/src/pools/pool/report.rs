@@ -19,6 +19,8 @@ use crate::{
 
 /// A condition that is there only while it is False.
 const CREDENTIALS_MOVED: &str = "CredentialsMoved";
+/// A condition that is there only while it is False.
+const JOIN_TOKEN_READY: &str = "JoinTokenReady";
 /// A condition that is there only for a template that looks its image up.
 const IMAGE_UP_TO_DATE: &str = "ImageUpToDate";
 /// A condition that is there only while it is True.
@@ -39,6 +41,7 @@ pub fn report(view: &View) -> (MachinePoolStatus, Vec<Event>) {
         None => core.conditions.retain(|condition| condition.kind != CREDENTIALS_MOVED),
     }
     let mut events = Vec::from_iter(show_notice_watch(view, &mut core.conditions));
+    events.extend(show_join_token(view, &mut core.conditions));
     events.extend(show_images(view, &mut core.conditions));
     events.extend(show_avoided_zones(view, &mut core.conditions));
     events.extend(show_blocked(view, &mut core));
@@ -98,7 +101,8 @@ fn reason<'a>(view: &'a View, status: &'a PoolStatus) -> &'a str {
     let shows_no_problem = reason == AllMachinesReady
         || reason == RollingOut
         || (reason == MachinesMissing && view.awaits_images());
-    if shows_no_problem && let Some(error) = view.template_failure().or(look_up_failure) {
+    let failure = view.template_failure().or(look_up_failure).or(view.join_token_failure.as_ref());
+    if shows_no_problem && let Some(error) = failure {
         return error.reason();
     }
     if reason == MachinesMissing && view.awaits_machines_until.is_some() {
@@ -163,6 +167,17 @@ fn show_notice_watch(view: &View, conditions: &mut Vec<Condition>) -> Option<Eve
     let condition = Condition::new(NOTICES_WATCHED, false, error.reason(), &message, view.moment);
     let is_news = set(condition, conditions) && error.code() != ErrorCode::Transient;
     is_news.then(|| Event::warning(ControllerReason::NoticesNotWatched, "Get", message))
+}
+
+fn show_join_token(view: &View, conditions: &mut Vec<Condition>) -> Option<Event> {
+    let Some(error) = &view.join_token_failure else {
+        conditions.retain(|condition| condition.kind != JOIN_TOKEN_READY);
+        return None;
+    };
+    let event = Event::of_error(error, "Create");
+    let condition =
+        Condition::new(JOIN_TOKEN_READY, false, error.reason(), &event.note, view.moment);
+    set(condition, conditions).then_some(event)
 }
 
 fn show_avoided_zones(view: &View, conditions: &mut Vec<Condition>) -> Option<Event> {

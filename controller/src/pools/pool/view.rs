@@ -1,14 +1,19 @@
 //! A pool and its machines at one moment, and what is to be done.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
+use serde_json::{Value, json};
 use vmdriver::{
     ControllerReason, Error,
     status::{
         self, Condition, ConditionStatus, MachineStatus, Member, Moment, PoolControls, PoolStatus,
-        Rules,
+        Retry, Rules,
     },
 };
 
@@ -25,6 +30,7 @@ use crate::{
         api::{Machine, MachinePool, MachineSpec, PoolImages, REPAIR_ALLOWED},
         gate::{Cause, Health},
         health,
+        join_tokens::JoinTokens,
         nodes::{NodeList, NodeReader},
     },
     runtime::{
@@ -41,6 +47,8 @@ const RESTORE_GRACE: Duration = Duration::from_mins(1);
 /// How many machines may be made or deleted ahead of their own reconciles. With more, they would only
 /// wait for the driver, and each write a status to say so.
 const BACKLOG: usize = 100;
+/// How many may be made ahead once the template has launched a VM. They then launch in large batches.
+const PROVEN_BACKLOG: usize = 250;
 /// How often a pool looks again while it depends on something whose changes do not wake it.
 pub const RECHECK: Duration = Duration::from_secs(30);
 
@@ -50,6 +58,7 @@ pub struct Sources {
     /// The machines of all pools.
     pub machines: Cache<Machine>,
     pub nodes: Arc<NodeReader>,
+    pub join_tokens: Arc<JoinTokens>,
     pub replace_after: Duration,
 }
 
@@ -65,6 +74,8 @@ pub struct View {
     pub machine_spec: MachineSpec,
     /// Whether the notices of the template's account are watched, if that is known yet.
     pub notice_watch: Option<Result<(), Error>>,
+    /// Why new machines get no join token.
+    pub join_token_failure: Option<Error>,
     /// The zones that new machines go to last.
     pub avoided_zones: Vec<ZoneFailure>,
     /// In the order of `machines`.
@@ -117,6 +128,7 @@ impl View {
         let mut view = Self {
             retry,
             avoided_zones,
+            join_token_failure: sources.join_tokens.failure(&pool),
             health: Health::default(),
             replace_after: sources.replace_after,
             pool,
@@ -165,7 +177,26 @@ impl View {
         !self.plan.is_empty()
             || !self.strays.is_empty()
             || self.adoptees().next().is_some()
+            || self.spec_patch().is_some()
             || self.is_finished()
+    }
+
+    /// The merge patch that makes `replicas` show the pool's size, and takes the machines that are
+    /// gone out of `removeMachines`, if either is needed.
+    pub fn spec_patch(&self) -> Option<Value> {
+        let (spec, size) = (&self.pool.spec, self.pool.size());
+        let mut left: BTreeSet<String> = spec.remove_machines.clone();
+        if self.awaits_machines_until.is_none() {
+            let named = self.machines.iter().filter(|machine| self.pool.is_removing(machine));
+            left = named.map(|machine| machine.name_any()).collect();
+        }
+        let is_right =
+            spec.replicas.map(i32::unsigned_abs) == Some(size) && left == spec.remove_machines;
+        if is_right || is_deleting(&self.pool) {
+            return None;
+        }
+        let left = (!left.is_empty()).then_some(left);
+        Some(json!({ "spec": { "replicas": size, "removeMachines": left } }))
     }
 
     pub fn is_finished(&self) -> bool {
@@ -196,6 +227,8 @@ impl View {
     pub fn look_again_in(&self) -> Option<Duration> {
         let due = [self.plan.look_again_at, self.awaits_machines_until].into_iter().flatten();
         let due = due.chain(self.avoided_zones.iter().map(ZoneFailure::avoided_until));
+        let ages = self.machines.iter().filter_map(|machine| self.pool.max_age_time(machine));
+        let due = due.chain(ages.filter(|&time| time > self.moment.now));
         let undecided = self.comparisons.iter().any(|it| matches!(it.reach, Reach::Later));
         let recheck = (undecided || self.depends_on_health()).then_some(RECHECK);
         due.map(|at| between(self.moment.now, at)).chain(recheck).min()
@@ -215,7 +248,7 @@ impl View {
             members.push(Member {
                 name,
                 status,
-                up_to_date: !facts.outdated,
+                up_to_date: !facts.outdated && facts.aged_at.is_none(),
                 deleting: facts.deleting,
             });
         }
@@ -238,6 +271,17 @@ impl View {
         };
         Condition::new(REPAIR_ALLOWED, allowed, reason, message, self.moment)
             .set_in(&mut summary.conditions);
+
+        // The status rules take every machine that is not up to date for one from an earlier template.
+        let aged = self.comparisons.iter().filter(|it| it.facts.aged_at.is_some()).count();
+        if aged > 0 && !self.comparisons.iter().any(|it| it.facts.outdated) {
+            for condition in summary.conditions.iter_mut().filter(|it| it.kind == "RollingOut") {
+                if condition.status == ConditionStatus::True {
+                    condition.reason = ControllerReason::MaxAgeReached.to_string();
+                    condition.message = format!("{aged} left that have reached maxAgeSeconds");
+                }
+            }
+        }
 
         // While the image is unknown no machine counts as outdated, but the rollout has not ended.
         if self.awaits_images()
@@ -289,10 +333,18 @@ impl View {
         if self.awaits_images() {
             self.keep_what_cannot_be_replaced();
         }
-        let count =
-            |counts: fn(&Machine) -> bool| self.machines.iter().filter(|it| counts(it)).count();
-        let unstarted = count(|machine| machine.status.is_none() && !is_deleting(machine));
-        let unnoticed = count(|machine| {
+        let count = |counts: &dyn Fn(&Machine) -> bool| {
+            self.machines.iter().filter(|it| counts(it)).count()
+        };
+        // So that a mistake in a large pool's template stays small, a machine with no VM also counts if
+        // it is refused for good, or if no other has launched from the template.
+        let is_proven = self.comparisons.iter().any(|it| it.facts.has_vm && !it.facts.outdated);
+        let is_unstarted = |machine: &Machine| match machine.core() {
+            Some(core) => core.provider_id.is_none() && (!is_proven || fails_permanently(core)),
+            None => true,
+        };
+        let unstarted = count(&|machine| !is_deleting(machine) && is_unstarted(machine));
+        let unnoticed = count(&|machine| {
             is_deleting(machine)
                 && has_finalizer(machine)
                 && !machine.core().is_some_and(|it| it.deleting)
@@ -305,7 +357,8 @@ impl View {
         let may_create = if self.awaits_machines_until.is_some() || self.awaits_images() {
             0
         } else {
-            BACKLOG.saturating_sub(unstarted)
+            let backlog = if is_proven { PROVEN_BACKLOG } else { BACKLOG };
+            backlog.saturating_sub(unstarted)
         };
         self.plan.create = self.plan.create.min(may_create);
         self.plan.delete.truncate(if has_unknown_machine {
@@ -313,6 +366,7 @@ impl View {
         } else {
             BACKLOG.saturating_sub(unnoticed)
         });
+        self.plan.remove.truncate(BACKLOG.saturating_sub(unnoticed));
         self.plan.amend.truncate(BACKLOG);
     }
 
@@ -320,7 +374,8 @@ impl View {
     /// about to end anyway.
     fn keep_what_cannot_be_replaced(&mut self) {
         let facts = self.facts();
-        let in_service = facts.iter().filter(|it| !it.deleting && !it.outdated).count();
+        let in_service =
+            facts.iter().filter(|it| !it.deleting && !it.outdated && !it.named).count();
         let is_announced = |index: usize| facts[index].ends_at.is_some();
         self.plan.replace.retain(|&(index, cause)| cause == Cause::VmEnding && is_announced(index));
         let surplus =
@@ -340,6 +395,10 @@ impl View {
                 }
             }
     }
+}
+
+fn fails_permanently(status: &MachineStatus) -> bool {
+    status.last_failure.as_ref().is_some_and(|failure| failure.retry == Retry::Permanent)
 }
 
 /// Only a pool that comes from a backup has the finalizer before it has a status.

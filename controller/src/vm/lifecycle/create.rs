@@ -30,6 +30,9 @@ pub struct Launch {
     pub choices: Option<v1::Choices>,
     /// Unless empty, these stand in for the images that the choices would find.
     pub pinned_images: Images,
+    /// The spec's user data with a short-lived token filled in, to send in its place. A new token is
+    /// no edit of the spec: it neither ends a back-off nor makes an earlier create's VM outdated.
+    pub filled_user_data: Option<Vec<u8>>,
 }
 
 /// Sends a create if one is due, and saves how it went. The driver tries the choices in turn.
@@ -52,7 +55,7 @@ pub async fn create<K: VmOwner>(
     let outcome = match (find_earlier_vm(record).await, request) {
         (Ok(Some(vm)), _) => Outcome::inherited(&record.owner, vm),
         (Err(error), _) | (Ok(None), Err(error)) => Outcome::NotSent(error),
-        (Ok(None), Ok(request)) => send(record, request, &launch.pinned_images, &siblings).await?,
+        (Ok(None), Ok(request)) => send(record, request, &launch, &siblings).await?,
     };
     match &outcome {
         Outcome::Created { vm, .. } => {
@@ -84,13 +87,16 @@ async fn find_earlier_vm<K: VmOwner>(record: &Record<'_, K>) -> Result<Option<v1
 async fn send<K: VmOwner>(
     record: &mut Record<'_, K>,
     mut request: v1::CreateVmRequest,
-    pinned_images: &Images,
+    launch: &Launch,
     siblings: &(impl Fn() -> Siblings<K> + Sync),
 ) -> kube::Result<Outcome> {
     let services = record.services;
     let spec = recorded_spec(&record.status.core, &request);
     if let Err(error) = add_tag(record, &mut request, &spec).await {
         return Ok(Outcome::NotSent(error));
+    }
+    if let Some(user_data) = &launch.filled_user_data {
+        request.spec.get_or_insert_default().user_data.clone_from(user_data);
     }
     // A create that carries a provider id only finishes that VM.
     let launches = record.status.provider_id().is_none();
@@ -107,7 +113,10 @@ async fn send<K: VmOwner>(
         Err(error) => {
             // An error does not say which choice its VM has. The create that finishes the VM will.
             let launched_from = launches.then(|| record.owner.launch_digest(None));
-            Outcome::Failed { error: choices::blame_pinned(error, pinned_images), launched_from }
+            Outcome::Failed {
+                error: choices::blame_pinned(error, &launch.pinned_images),
+                launched_from,
+            }
         }
     })
 }

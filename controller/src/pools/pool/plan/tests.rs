@@ -252,3 +252,21 @@ fn any_rollout_ends_and_keeps_within_its_limits() {
         assert_eq!(machines.len(), goal.desired, "seed {seed}");
     }
 }
+
+#[test]
+fn of_machines_past_their_age_the_oldest_goes_first_unless_its_drain_is_blocked() {
+    let aged =
+        |second, drain_cost| MachineFacts { aged_at: Some(at(second)), drain_cost, ..ready() };
+    let machines =
+        [aged(3, DrainCost::Empty), aged(2, DrainCost::Pods(9)), aged(1, DrainCost::Blocked)];
+    assert_eq!(plan(&goal(3, 0, 1), &machines, at(9)).delete, [1]);
+    assert_eq!(plan(&goal(3, 1, 1), &machines, at(9)), Plan { create: 1, ..Plan::default() });
+}
+
+#[test]
+fn a_named_machine_goes_even_in_an_outage_and_is_not_counted() {
+    let health = Health { cluster: Tally { unhealthy: 3, total: 3 }, ..Health::default() };
+    let machines = [MachineFacts { named: true, ..old(ready()) }, MachineFacts::default()];
+    let next = plan(&Goal { health, ..goal(1, 1, 0) }, &machines, at(0));
+    assert_eq!(next, Plan { remove: vec![0], ..Plan::default() });
+}
