@@ -17,9 +17,12 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	vmdriverv1 "vmdriver.invalid/vmdriver/api/v1"
@@ -121,32 +124,48 @@ func typeCallErrors(ctx context.Context, method string, request, reply any, conn
 	invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 	// gRPC fills the peer in only once the call is on a connection.
 	var reached peer.Peer
-	err := invoke(ctx, method, request, reply, conn, append([]grpc.CallOption{grpc.Peer(&reached)}, options...)...)
-	if err == nil {
-		return nil
+	var trailers metadata.MD
+	options = append([]grpc.CallOption{grpc.Peer(&reached), grpc.Trailer(&trailers)}, options...)
+	if err := invoke(ctx, method, request, reply, conn, options...); err != nil {
+		return fromCall(err, trailers, hasSideEffects(method) && reached.Addr != nil)
 	}
-	mutates := method == vmdriverv1.DriverService_CreateVm_FullMethodName ||
-		method == vmdriverv1.DriverService_DeleteVm_FullMethodName
-	return fromCall(err, mutates && reached.Addr != nil)
+	return nil
+}
+
+// hasSideEffects reads the contract's option for a method such as "/vmdriver.v1.DriverService/GetVm".
+func hasSideEffects(method string) bool {
+	name := protoreflect.FullName(strings.ReplaceAll(strings.TrimPrefix(method, "/"), "/", "."))
+	descriptor, err := protoregistry.GlobalFiles.FindDescriptorByName(name)
+	if err != nil {
+		return true
+	}
+	options, _ := descriptor.Options().(*descriptorpb.MethodOptions)
+	return options.GetIdempotencyLevel() != descriptorpb.MethodOptions_NO_SIDE_EFFECTS
 }
 
 func typeStreamErrors(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string,
 	open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
 	stream, err := open(ctx, desc, conn, method, options...)
 	if err != nil {
-		return nil, streamError(err)
+		return nil, fromCall(err, nil, false)
 	}
 	return typedStream{stream}, nil
 }
 
 type typedStream struct{ grpc.ClientStream }
 
-func (s typedStream) SendMsg(message any) error { return streamError(s.ClientStream.SendMsg(message)) }
-func (s typedStream) RecvMsg(message any) error { return streamError(s.ClientStream.RecvMsg(message)) }
-
-func streamError(err error) error {
+func (s typedStream) SendMsg(message any) error {
+	err := s.ClientStream.SendMsg(message)
 	if err == nil || errors.Is(err, io.EOF) {
 		return err
 	}
-	return fromCall(err, false)
+	return fromCall(err, nil, false)
+}
+
+func (s typedStream) RecvMsg(message any) error {
+	err := s.ClientStream.RecvMsg(message)
+	if err == nil || errors.Is(err, io.EOF) {
+		return err
+	}
+	return fromCall(err, s.Trailer(), false)
 }

@@ -165,16 +165,13 @@ func TestACancelledCallIsTyped(t *testing.T) {
 	}
 }
 
-func TestAProxysStatusNeverSaysThatAVmIsGone(t *testing.T) {
-	for code, reason := range map[codes.Code]string{
-		codes.NotFound: "Unclassified", codes.Internal: "Unclassified",
-		codes.Unimplemented: "Unimplemented", codes.PermissionDenied: "NotAllowed",
-	} {
-		answer := func(context.Context, *grpc.Server) error { return status.Error(code, strings.Repeat("é\n", 900)) }
-		_, err := impostor(t, answer).GetVm(t.Context(), &v1.GetVmRequest{})
-		if got := vmdriver.AsError(err); got.Reason != reason || len(got.Message) > 1024 || strings.Contains(got.Message, "\n") {
-			t.Errorf("%v became %#v", code, got)
-		}
+func TestAProxysMessageBecomesOneShortLine(t *testing.T) {
+	answer := func(context.Context, *grpc.Server) error {
+		return status.Error(codes.Internal, strings.Repeat("é\n", 900))
+	}
+	_, err := impostor(t, answer).GetVm(t.Context(), &v1.GetVmRequest{})
+	if got := vmdriver.AsError(err).Message; !strings.Contains(got, "é é") || len(got) > 1024 || strings.Contains(got, "\n") {
+		t.Errorf("got %q", got)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	vmdriverv1 "vmdriver.invalid/vmdriver/api/v1"
@@ -84,7 +85,7 @@ func AsError(err error) *Error {
 	if typed, ok := errors.AsType[*Error](err); ok {
 		return typed
 	}
-	return fromCall(err, true)
+	return fromCall(err, nil, true)
 }
 
 // HasReason says whether err is an error with that reason.
@@ -116,9 +117,9 @@ func FromProto(detail *vmdriverv1.Error) *Error {
 	return e
 }
 
-// fromCall returns the driver's own error if the status has one. Otherwise mayHaveActed decides
-// whether the outcome is unknown.
-func fromCall(err error, mayHaveActed bool) *Error {
+// fromCall returns the driver's own error if the status has one. Otherwise the outcome is unknown
+// only if the call mayHaveActed.
+func fromCall(err error, trailers metadata.MD, mayHaveActed bool) *Error {
 	answer, isStatus := status.FromError(err)
 	if !isStatus {
 		answer = status.FromContextError(err)
@@ -130,7 +131,10 @@ func fromCall(err error, mayHaveActed bool) *Error {
 			return e
 		}
 	}
-	e := fromTransport(answer)
-	e.OutcomeUnknown, e.cause = e.Retryable && mayHaveActed, err
+	e := fromTrailers(answer, trailers)
+	if e == nil {
+		e = fromTransport(answer)
+	}
+	e.OutcomeUnknown, e.cause = e.OutcomeUnknown && mayHaveActed, err
 	return e
 }
