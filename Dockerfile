@@ -19,8 +19,10 @@ ARG VMDRIVER_BUILD_COMMIT=""
 WORKDIR /src
 COPY go go
 COPY scripts/image-files scripts/
+# Gardener runs a provider in one container, so machine-controller starts the driver itself.
+COPY --from=vmdriver-compiled /src/target/release/vmdriver .
 RUN go -C go/gardener build -trimpath -ldflags "-s -X main.commit=$VMDRIVER_BUILD_COMMIT" -o /src/ ./cmd/machine-controller \
- && scripts/image-files /image machine-controller
+ && scripts/image-files /image machine-controller vmdriver
 
 FROM scratch AS vmdriver-prebuilt
 COPY vmdriver /image

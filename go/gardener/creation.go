@@ -62,10 +62,15 @@ func (p provider) CreateMachine(ctx context.Context, req *driver.CreateMachineRe
 	return response, machineError(checkNodeName(vm))
 }
 
-// launch sends the create with its last_create_time, and remembers it for later calls.
+// launch sends the create with its last_create_time, and remembers it for later calls and processes.
 func (p provider) launch(ctx context.Context, req *driver.CreateMachineRequest, create *vmdriverv1.CreateVmRequest) (*vmdriverv1.CreateVmResponse, error) {
 	spec := status.SpecHash(create)
-	create.LastCreateTime = p.history.lastCreateOfAnotherSpec(ctx, req.Machine, req.MachineClass, spec)
+	lastCreate, machine, err := p.history.begin(ctx, req.Machine, spec)
+	if err != nil {
+		return nil, err
+	}
+	// The machine controller stores the provider id on req.Machine, which must be the latest version.
+	create.LastCreateTime, req.Machine = lastCreate, machine
 	// A driver that recognises a create by its start_time goes by that create's own last_create_time,
 	// which here leaves out creates of the same spec. So the remembered time must not match.
 	start := time.Now()
@@ -184,6 +189,12 @@ func (p provider) GetMachineStatus(ctx context.Context, req *driver.GetMachineSt
 		return response, machineError(err)
 	}
 
+	if id, _ := p.rejected.Get(req.Machine.UID); id == response.ProviderID && req.Machine.Spec.ProviderID == "" {
+		// The machine controller deletes a new VM whose name an old Node has, and marks the Machine as
+		// failed. That write conflicts with the record of the launch, and it checks for such a Node only
+		// after a create. So it has to repeat the create, and must not adopt the VM.
+		return nil, machineError(refuse(codes.NotFound, "%s is being deleted", vm.InstanceId))
+	}
 	if err := p.whyEnded(ctx, req.Machine, vm, scope); err != nil {
 		return nil, machineError(err)
 	}

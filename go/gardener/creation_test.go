@@ -71,7 +71,7 @@ func TestAStepThatMaySucceedLaterFailsOnlyOnceTheVmRuns(t *testing.T) {
 func TestAStepThatIsDeniedFailsAtOnce(t *testing.T) {
 	c := startCloud(t).calls(object{"srcAndDstChecksEnabled": false})
 	c.configure(object{"start_time": "1h"})
-	c.refuse("ModifyNetworkInterfaceAttribute", 403, "UnauthorizedOperation", "You are not authorized to perform this operation.")
+	c.refuse("ModifyNetworkInterfaceAttribute", 403, "AccessDenied", "You are not authorized to perform this operation.")
 	must(t, c.create())
 	wantCode(t, c.initialize(), codes.PermissionDenied, "AccessDenied")
 }
@@ -87,6 +87,38 @@ func TestAVmThatDiesAtLaunchGivesItsCause(t *testing.T) {
 	c.wantLive()
 	c.machine.DeletionTimestamp = new(metav1.Now())
 	wantCode(t, c.status(), codes.NotFound, "")
+}
+
+func TestAVmThatDiesGivesItsCauseThoughItsClassHasBecomeInvalid(t *testing.T) {
+	shared := startCloud(t)
+	shared.configure(object{"start_time": "1h"})
+	for name, spoil := range map[string]func(*calls){
+		"unknown-key":   func(c *calls) { c.class = newClass("pool", object{"novel": true}) },
+		"wrong-type":    func(c *calls) { c.class = newClass("pool", object{"blockDevices": "big"}) },
+		"no-image":      func(c *calls) { c.class = newClass("pool", object{"ami": nil}) },
+		"no-user-data":  func(c *calls) { delete(c.secret.Data, "userData") },
+		"bad-placement": func(c *calls) { annotate(c.machine, "{") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := cloud{shared.Driver, t}.calls(nil)
+			c.machine = newMachine(name)
+			must(t, c.create())
+			spoil(c)
+			c.kill(c.machine.Spec.ProviderID, "Server.InsufficientInstanceCapacity")
+			wantCode(t, c.initialize(), codes.ResourceExhausted, "InsufficientCapacity")
+			wantCode(t, c.status(), codes.ResourceExhausted, "InsufficientCapacity")
+			wantCode(t, c.create(), codes.InvalidArgument, "")
+		})
+	}
+}
+
+func TestAVmThatTheMachineControllerHasRejectedIsNotAdopted(t *testing.T) {
+	c := startCloud(t).calls(nil)
+	must(t, c.create())
+	c.refuse("TerminateInstances", 403, "AccessDenied", "No.")
+	wantCode(t, c.delete(), codes.PermissionDenied, "")
+	c.machine.Spec.ProviderID = ""
+	wantCode(t, c.status(), codes.NotFound, "is being deleted")
 }
 
 func TestAVmThatNeverStartsIsLeftToTheCreationTimeout(t *testing.T) {

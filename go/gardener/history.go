@@ -5,17 +5,19 @@ package gardener
 //
 // The provider has no disk, and the machine controller stores a provider's state only after some
 // failures. So the provider remembers its own creates in memory. Those of an earlier process began
-// before this one took over, and matter to a create only if the spec has changed since: see changes.go.
+// before this one took over, and matter to a create only if they had another spec. Each process leaves
+// that on the Machine for the next: see sent.go.
 
 import (
+	"bytes"
 	"context"
 	"sync"
 	"time"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	machineclient "github.com/gardener/machine-controller-manager/pkg/client/clientset/versioned/typed/machine/v1alpha1"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/util/cache"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
 const (
@@ -31,74 +33,88 @@ type history struct {
 	// takeover returns a time after which no earlier process has acted. Its first call has to come
 	// with the machine controller's first.
 	takeover func() time.Time
-	// own holds an ownCreates for each Machine's UID.
-	own *cache.Expiring
-	// Without secrets, no Secret's last change is known.
-	secrets         corev1client.SecretsGetter
-	creationTimeout time.Duration
+	// known holds the creates of each Machine that this process has begun to create, by its UID.
+	known *cache.Expiring
+	// Without machines, no spec is recorded for the next process, and none is known of the last.
+	machines machineclient.MachinesGetter
 }
 
-// ownCreates describes this process's creates of one Machine that did not definitely fail.
-type ownCreates struct {
+// creates describes the creates of one Machine that did not definitely fail.
+type creates struct {
 	latestSpec          string
 	latest              time.Time
 	latestOfAnotherSpec time.Time
 }
 
-func newHistory() *history {
-	started := time.Now()
-	takeover := func() time.Time { return time.Now().Add(-min(time.Since(started), leaderlessTime)) }
-	return &history{takeover: sync.OnceValue(takeover), own: cache.NewExpiring()}
-}
-
-func (h *history) ownCreates(machine *v1alpha1.Machine) ownCreates {
-	stored, _ := h.own.Get(machine.UID)
-	creates, _ := stored.(ownCreates)
-	return creates
-}
-
-func (c ownCreates) latestExcept(spec string) time.Time {
+func (c creates) latestExcept(spec string) time.Time {
 	if spec == c.latestSpec {
 		return c.latestOfAnotherSpec
 	}
 	return c.latest
 }
 
+func newHistory() *history {
+	started := time.Now()
+	takeover := func() time.Time { return time.Now().Add(-min(time.Since(started), leaderlessTime)) }
+	return &history{takeover: sync.OnceValue(takeover), known: cache.NewExpiring()}
+}
+
+// createsOf returns what this process remembers of the Machine's creates. If that is nothing, it
+// returns inherited.
+func (h *history) createsOf(machine *v1alpha1.Machine, inherited creates) creates {
+	if known, isKnown := h.known.Get(machine.UID); isKnown {
+		return known.(creates)
+	}
+	return inherited
+}
+
+// begin has to succeed before a create of this spec is sent. It returns the create's last_create_time,
+// and the Machine for the machine controller to go on with.
+//
+// An earlier create of the same spec does not count: it had the same client token, so EC2 answers this
+// create with its VM.
+func (h *history) begin(ctx context.Context, machine *v1alpha1.Machine, spec string) (*timestamppb.Timestamp, *v1alpha1.Machine, error) {
+	var before creates
+	if h.machines == nil {
+		before = h.createsOf(machine, creates{latest: h.inheritedUntil(machine)})
+	} else {
+		var err error
+		machine, err = updateSentSpec(ctx, h.machines.Machines(machine.Namespace), machine, func(stored sentSpec) sentSpec {
+			before = h.createsOf(machine, stored.creates(h.takeover()))
+			return sentSpec{hash: spec, anotherSentAt: before.latestExcept(spec)}
+		})
+		if err != nil {
+			return nil, nil, err
+		}
+	}
+	h.known.Set(machine.UID, before, rememberCreatesFor)
+	return timestampOrNil(before.latestExcept(spec)), machine, nil
+}
+
 // record remembers a create that may have launched a VM.
 func (h *history) record(machine *v1alpha1.Machine, spec string, start time.Time) {
-	creates := ownCreates{latestSpec: spec, latest: start, latestOfAnotherSpec: h.ownCreates(machine).latestExcept(spec)}
-	h.own.Set(machine.UID, creates, rememberCreatesFor)
+	before := h.createsOf(machine, creates{})
+	h.known.Set(machine.UID, creates{latestSpec: spec, latest: start, latestOfAnotherSpec: before.latestExcept(spec)}, rememberCreatesFor)
 }
 
 // lastCreate is for a look-up or a delete, which must not miss the VM of any create.
 func (h *history) lastCreate(machine *v1alpha1.Machine) *timestamppb.Timestamp {
-	var inherited time.Time
-	if h.isInherited(machine) {
-		inherited = h.takeover()
-		if stored, isKnown := lastWrite(machine, "providerID"); isKnown && machine.Spec.ProviderID != "" {
-			inherited = earlier(inherited, stored)
-		}
+	inherited := h.inheritedUntil(machine)
+	if times := writeTimes(machine, "providerID"); len(times) == 1 && machine.Spec.ProviderID != "" {
+		// No create follows the storing of the id. Kubernetes keeps whole seconds, so round that up.
+		inherited = earlier(inherited, times[0].Add(time.Second))
 	}
-	return timestampOrNil(later(inherited, h.ownCreates(machine).latest))
+	return timestampOrNil(later(inherited, h.createsOf(machine, creates{}).latest))
 }
 
-// lastCreateOfAnotherSpec is for a create. One of the same spec does not count: it had the same client
-// token, so EC2 answers this create with its VM.
-func (h *history) lastCreateOfAnotherSpec(ctx context.Context, machine *v1alpha1.Machine, class *v1alpha1.MachineClass, spec string) *timestamppb.Timestamp {
-	var inherited time.Time
-	if h.isInherited(machine) {
-		if changed := h.lastChange(ctx, machine, class); changed.After(begunAt(machine)) {
-			inherited = earlier(h.takeover(), changed.Add(cacheLag))
-		}
-	}
-	return timestampOrNil(later(inherited, h.ownCreates(machine).latestExcept(spec)))
-}
-
-// isInherited says whether an earlier process may have sent a create for the Machine.
-func (h *history) isInherited(machine *v1alpha1.Machine) bool {
-	begun := begunAt(machine)
+// inheritedUntil returns the takeover if an earlier process may have sent a create for the Machine.
+// That process can also be Gardener's own provider, which records no spec.
+func (h *history) inheritedUntil(machine *v1alpha1.Machine) time.Time {
 	// The sweep for orphans makes up a Machine, which has no times.
-	return !begun.IsZero() && begun.Before(h.takeover())
+	if begun := begunAt(machine); !begun.IsZero() && begun.Before(h.takeover()) {
+		return h.takeover()
+	}
+	return time.Time{}
 }
 
 // begunAt returns when a machine controller put its finalizer on the Machine, which it does before
@@ -108,6 +124,17 @@ func begunAt(machine *v1alpha1.Machine) time.Time {
 		return times[0]
 	}
 	return machine.CreationTimestamp.Time
+}
+
+// writeTimes returns, for each writer that has set this key, when it last changed the Machine.
+func writeTimes(machine *v1alpha1.Machine, key string) []time.Time {
+	var times []time.Time
+	for _, write := range machine.ManagedFields {
+		if write.Time != nil && write.FieldsV1 != nil && bytes.Contains(write.FieldsV1.Raw, []byte(`"f:`+key+`"`)) {
+			times = append(times, write.Time.Time)
+		}
+	}
+	return times
 }
 
 func earlier(a, b time.Time) time.Time {

@@ -3,135 +3,157 @@ package gardener_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"vmdriver.invalid/vmdriver"
 	"vmdriver.invalid/vmdriver/gardener"
 )
 
-// written is the API server's record that someone set a key that long ago.
-func written(key string, ago time.Duration) metav1.ManagedFieldsEntry {
+const sentSpec = "vmdriver.internal/sent-spec"
+
+// edit adds the API server's record that someone set a key that long ago.
+func edit(machine *v1alpha1.Machine, key string, ago time.Duration) {
 	at := metav1.NewTime(time.Now().Add(-ago).Truncate(time.Second))
-	return metav1.ManagedFieldsEntry{Time: &at, FieldsV1: &metav1.FieldsV1{Raw: []byte(`{"f:` + key + `":{}}`)}}
+	write := metav1.ManagedFieldsEntry{Time: &at, FieldsV1: &metav1.FieldsV1{Raw: []byte(`{"f:` + key + `":{}}`)}}
+	machine.ManagedFields = append(machine.ManagedFields, write)
 }
 
-func edit(object metav1.Object, key string, ago time.Duration) {
-	object.SetManagedFields(append(object.GetManagedFields(), written(key, ago)))
-}
-
-// createdWith is the metadata of an object that was created that long ago, with that key.
-func createdWith(name, key string, ago time.Duration) metav1.ObjectMeta {
-	write := written(key, ago)
-	return metav1.ObjectMeta{Name: name, Generation: 1, CreationTimestamp: *write.Time, ManagedFields: []metav1.ManagedFieldsEntry{write}}
-}
-
-// secretStore serves Secrets by name, as the control cluster would.
-type secretStore struct {
-	corev1client.SecretInterface
-	byName map[string]*corev1.Secret
-}
-
-func (s secretStore) Secrets(string) corev1client.SecretInterface { return s }
-
-func (s secretStore) Get(_ context.Context, name string, _ metav1.GetOptions) (*corev1.Secret, error) {
-	if secret, exists := s.byName[name]; exists {
-		return secret, nil
-	}
-	return nil, errors.New("forbidden")
-}
-
-// restart is a new provider and a new driver, with a Machine that an earlier process began on ten
-// minutes ago. Its class and Secrets are an hour old.
-type restart struct {
+// restartable has a Machine that got its finalizer ten minutes ago, and a control cluster that stores it.
+// The provider is given the Machine as it first was, like a machine controller whose cache lags.
+type restartable struct {
 	*calls
-	secrets map[string]*corev1.Secret
+	store *machineStore
 }
 
-func afterRestart(cloud cloud, name string) restart {
-	r := restart{cloud.calls(nil), map[string]*corev1.Secret{
-		"user-data":   {ObjectMeta: createdWith("user-data", "userData", time.Hour), Data: newSecret().Data},
-		"credentials": {ObjectMeta: createdWith("credentials", "accessKeyID", time.Hour)},
-	}}
-	r.provider = gardener.NewProvider(cloud.Client, gardener.WithControlCluster(secretStore{byName: r.secrets}, 20*time.Minute))
-	r.class.ObjectMeta = createdWith("pool", "providerSpec", time.Hour)
-	r.class.SecretRef = &corev1.SecretReference{Name: "user-data"}
-	r.class.CredentialsSecretRef = &corev1.SecretReference{Name: "credentials"}
-	r.machine.ObjectMeta = createdWith(name, "class", 11*time.Minute)
-	r.machine.UID = newMachine(name).UID
+func (c cloud) restartable(name string) restartable {
+	r := restartable{calls: c.calls(nil)}
+	r.machine = newMachine(name)
 	edit(r.machine, "finalizers", 10*time.Minute)
+	r.store = &machineStore{machine: r.machine.DeepCopy()}
+	r.provider = gardener.NewProvider(r.Client, gardener.WithControlCluster(r.store))
 	return r
 }
 
-// begin makes the Machine one that got its finalizer that long ago.
-func (r restart) begin(ago time.Duration) {
-	r.machine.ManagedFields[1] = written("finalizers", ago)
+// restart replaces the provider, and the driver with one that has no journal. The Machine has no id yet.
+func (r restartable) restart() {
+	r.machine.Spec.ProviderID = ""
+	r.provider = gardener.NewProvider(r.StartAnother(r.t).Client, gardener.WithControlCluster(r.store))
 }
 
-func TestAfterARestartACreateWaitsIfItsSpecMayHaveChanged(t *testing.T) {
-	shared := startCloud(t)
-	for name, change := range map[string]func(restart){
-		"class":                func(r restart) { edit(r.class, "providerSpec", time.Minute) },
-		"other-secret":         func(r restart) { edit(r.class, "secretRef", time.Minute) },
-		"key-removed":          func(r restart) { r.class.Generation++ },
-		"class-without-times":  func(r restart) { r.class.ManagedFields = nil },
-		"user-data":            func(r restart) { edit(r.secrets["user-data"], "userData", time.Minute) },
-		"overriding-user-data": func(r restart) { edit(r.secrets["credentials"], "userData", time.Minute) },
-		"secret-without-times": func(r restart) { r.secrets["user-data"].ManagedFields = nil },
-		"unreadable-secret":    func(r restart) { delete(r.secrets, "user-data") },
-		"no-control-cluster":   func(r restart) { r.provider = gardener.NewProvider(r.Client) },
-		"other-class":          func(r restart) { edit(r.machine, "class", time.Minute) },
-		"placement":            func(r restart) { edit(r.machine, "machine.sapcloud.io/awsPlacement", time.Minute) },
-		"in-the-same-second": func(r restart) {
-			edit(r.class, "providerSpec", time.Minute)
-			r.machine.ManagedFields[1].Time = r.class.ManagedFields[1].Time
-		},
-		"token-expired": func(r restart) { r.begin(21 * time.Minute) },
-		"short-token-expired": func(r restart) {
-			r.machine.Spec.MachineConfiguration = &v1alpha1.MachineConfiguration{MachineCreationTimeout: &metav1.Duration{Duration: time.Minute}}
-		},
+func startHidingCloud(t *testing.T) cloud {
+	c := startCloud(t)
+	c.configure(object{"hide_time": "1h"})
+	return c
+}
+
+func TestAfterARestartACreateOfAnotherSpecWaits(t *testing.T) {
+	for name, change := range map[string]func(restartable){
+		"class":           func(r restartable) { r.class = newClass("pool", object{"machineType": "m5.xlarge"}) },
+		"key-removed":     func(r restartable) { r.class = newClass("pool", object{"blockDevices": nil}) },
+		"bootstrap-token": func(r restartable) { r.secret.Data["userData"] = []byte("join with another token") },
+		"placement":       func(r restartable) { annotate(r.machine, `{"groupName": "spread"}`) },
+		"damaged-record":  func(r restartable) { r.store.machine.Annotations[sentSpec] += " yesterday" },
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := afterRestart(cloud{shared.Driver, t}, name)
+			r := startHidingCloud(t).restartable(name)
+			must(t, r.create())
+			launched := r.machine.Spec.ProviderID
 			change(r)
-			wantCode(t, r.create(), codes.Unavailable, "LaunchUnsettled")
+			// The second process records the new spec, and the third must still know of the first.
+			for range 2 {
+				r.restart()
+				wantCode(t, r.create(), codes.Unavailable, "LaunchUnsettled")
+			}
+			r.wantLive(launched)
 		})
 	}
-	shared.wantLive()
 }
 
-func TestAfterARestartOtherCreatesDoNotWait(t *testing.T) {
-	shared := startCloud(t)
-	for name, change := range map[string]func(restart){
-		"nothing-changed":    func(restart) {},
-		"new-credentials":    func(r restart) { edit(r.secrets["credentials"], "accessKeyID", time.Minute) },
-		"finalizers":         func(r restart) { edit(r.class, "finalizers", 0); edit(r.secrets["user-data"], "finalizers", 0) },
-		"changed-long-ago":   func(r restart) { edit(r.class, "providerSpec", 9*time.Minute) },
-		"younger-machine":    func(r restart) { edit(r.class, "providerSpec", 2*time.Minute); r.begin(time.Minute) },
-		"not-begun-by-other": func(r restart) { delete(r.secrets, "user-data"); r.begin(-time.Second) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := afterRestart(cloud{shared.Driver, t}, name)
-			change(r)
-			must(t, r.create())
-		})
+func TestAfterARestartACreateOfTheSameSpecGetsItsHiddenVmAtOnce(t *testing.T) {
+	r := startHidingCloud(t).restartable("worker-0")
+	must(t, r.create())
+	launched, unchanged := r.machine.Spec.ProviderID, r.class
+
+	r.restart()
+	r.class = newClass("pool", object{"machineType": "m5.xlarge"})
+	wantCode(t, r.create(), codes.Unavailable, "LaunchUnsettled")
+	r.class = unchanged
+	must(t, r.create())
+
+	r.restart()
+	must(t, r.create())
+	r.wantLive(launched)
+}
+
+func TestAfterARestartACreateDoesNotWaitForASpecThatLaunchedNothing(t *testing.T) {
+	r := startCloud(t).restartable("worker-0")
+	r.class = newClass("pool", object{"iam": object{"name": "absent"}})
+	wantCode(t, r.create(), codes.Aborted, "InstanceProfileNotFound")
+	r.class = newClass("pool", nil)
+	must(t, r.create())
+	if record := r.store.machine.Annotations[sentSpec]; record == "" || strings.Contains(record, " ") {
+		t.Errorf("the record is %q, want a hash and no time", record)
+	}
+}
+
+func TestAfterARestartACreateDoesNotWaitForASpecThatWasSentLongAgo(t *testing.T) {
+	r := startHidingCloud(t).restartable("worker-0")
+	must(t, r.create())
+	r.store.machine.Annotations[sentSpec] += " " + time.Now().Add(-6*time.Minute).Format(time.RFC3339)
+	r.restart()
+	must(t, r.create())
+}
+
+func TestWithoutAControlClusterACreateWaitsAfterARestart(t *testing.T) {
+	r := startCloud(t).restartable("worker-0")
+	r.provider = gardener.NewProvider(r.Client)
+	wantCode(t, r.create(), codes.Unavailable, "LaunchUnsettled")
+}
+
+func TestALaunchThatCannotBeRecordedIsNotSent(t *testing.T) {
+	r := startCloud(t).restartable("worker-0")
+	r.store.patchError = errors.New("etcdserver: request timed out")
+	wantCode(t, r.create(), codes.Unavailable, "request timed out")
+	r.store.patchError, r.store.machine.UID = nil, "another"
+	wantCode(t, r.create(), codes.Unavailable, "another Machine")
+	r.wantLive()
+}
+
+func TestTheMachineControllerGetsTheRecordedMachineOnlyIfItsOwnWasCurrent(t *testing.T) {
+	r := startCloud(t).restartable("worker-0")
+	create := func() *v1alpha1.Machine {
+		request := &driver.CreateMachineRequest{Machine: r.machine, MachineClass: r.class, Secret: r.secret}
+		_, err := r.provider.CreateMachine(t.Context(), request)
+		must(t, err)
+		return request.Machine
+	}
+	if got := create(); got.ResourceVersion != r.store.machine.ResourceVersion || got.Annotations[sentSpec] == "" {
+		t.Errorf("its next write would conflict: %v", got.ObjectMeta)
+	}
+	if r.machine.Annotations != nil {
+		t.Error("its cached Machine was changed")
+	}
+	r.secret.Data["userData"] = []byte("join with another token")
+	if got := create(); got != r.machine {
+		t.Errorf("its next write would not conflict: %v", got.ObjectMeta)
 	}
 }
 
 func TestAfterARestartADeleteWaitsForAVmThatMayBeHidden(t *testing.T) {
 	cloud := startCloud(t)
-	wantCode(t, afterRestart(cloud, "no-id").delete(), codes.Unavailable, "LaunchUnsettled")
+	wantCode(t, cloud.restartable("no-id").delete(), codes.Unavailable, "LaunchUnsettled")
 
-	withID := func(name string, storedAgo time.Duration) restart {
-		r := afterRestart(cloud, name)
+	withID := func(name string, storedAgo time.Duration) restartable {
+		r := cloud.restartable(name)
 		r.machine.Spec.ProviderID = "aws:///us-east-1/i-0123456789abcdef0"
 		edit(r.machine, "providerID", storedAgo)
 		return r

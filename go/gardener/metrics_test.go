@@ -40,7 +40,7 @@ func TestCallsAreCountedInGardenersMetrics(t *testing.T) {
 	wantStarting(c)
 	_, err := c.list()
 	must(t, err)
-	c.refuse("TerminateInstances", 403, "UnauthorizedOperation", "You are not authorized to perform this operation.")
+	c.refuse("TerminateInstances", 403, "AccessDenied", "You are not authorized to perform this operation.")
 	wantCode(t, c.delete(), codes.PermissionDenied, "")
 
 	got := map[string]float64{}

@@ -8,10 +8,11 @@ import (
 	"time"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	machineclient "github.com/gardener/machine-controller-manager/pkg/client/clientset/versioned/typed/machine/v1alpha1"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/driver"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/validation"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/klog/v2"
 
 	"vmdriver.invalid/vmdriver"
@@ -24,7 +25,7 @@ const callTimeout = 2 * time.Minute
 // NewProvider returns a provider that takes the place of Gardener's own for AWS. It counts its calls
 // in the machine controller's mcm_cloud_api metrics.
 func NewProvider(client *vmdriver.Client, options ...Option) driver.Driver {
-	p := provider{meteredClient{client}, newHistory()}
+	p := provider{meteredClient{client}, newHistory(), cache.NewExpiring()}
 	for _, option := range options {
 		option(&p)
 	}
@@ -34,18 +35,21 @@ func NewProvider(client *vmdriver.Client, options ...Option) driver.Driver {
 // Option is a setting for [NewProvider].
 type Option func(*provider)
 
-// WithControlCluster lets the provider read when a class's Secrets last changed. creationTimeout is
-// the machine controller's --machine-creation-timeout.
+// WithControlCluster lets the provider record on each Machine which spec it sends. It needs the rights
+// to get and patch Machines.
 //
-// Without it the provider assumes that they have changed. A Machine whose create was under way at a
-// restart may then wait for the driver's visibility window.
-func WithControlCluster(secrets corev1client.SecretsGetter, creationTimeout time.Duration) Option {
-	return func(p *provider) { p.history.secrets, p.history.creationTimeout = secrets, creationTimeout }
+// Without it the provider assumes after a restart that the spec has changed. A Machine whose create was
+// under way may then wait for the driver's visibility window.
+func WithControlCluster(machines machineclient.MachinesGetter) Option {
+	return func(p *provider) { p.history.machines = machines }
 }
 
 type provider struct {
 	client  meteredClient
 	history *history
+	// rejected holds the provider id of each VM that the machine controller has tried to delete while
+	// keeping its Machine, by the Machine's UID.
+	rejected *cache.Expiring
 }
 
 // DeleteMachine terminates the VM, and fails for as long as EC2 may be hiding one.
@@ -53,6 +57,9 @@ func (p provider) DeleteMachine(ctx context.Context, req *driver.DeleteMachineRe
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	response := &driver.DeleteMachineResponse{}
+	if req.Machine.DeletionTimestamp == nil {
+		p.rejected.Set(req.Machine.UID, req.Machine.Spec.ProviderID, rememberCreatesFor)
+	}
 
 	class, err := p.readClass(ctx, req.MachineClass, req.Secret)
 	if err != nil {

@@ -3,33 +3,27 @@ package main
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 
+	machineclient "github.com/gardener/machine-controller-manager/pkg/client/clientset/versioned/typed/machine/v1alpha1"
 	_ "github.com/gardener/machine-controller-manager/pkg/util/client/metrics/prometheus" // Registers metrics.
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/app"
 	"github.com/gardener/machine-controller-manager/pkg/util/provider/app/options"
 	_ "github.com/gardener/machine-controller-manager/pkg/util/reflector/prometheus" // Registers metrics.
 	_ "github.com/gardener/machine-controller-manager/pkg/util/workqueue/prometheus" // Registers metrics.
 	"github.com/spf13/pflag"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/logs"
 
-	"vmdriver.invalid/vmdriver"
 	"vmdriver.invalid/vmdriver/gardener"
 )
 
-var (
-	address  = pflag.String("driver", "127.0.0.1:50051", "Where vmdriver listens: host:port or unix:///path.")
-	caFile   = pflag.String("driver-tls-ca", "", "The authority that signed the driver's certificate, for mutual TLS.")
-	certFile = pflag.String("driver-tls-cert", "", "The certificate to present to the driver.")
-	keyFile  = pflag.String("driver-tls-key", "", "The key of that certificate.")
-
-	printVersion = pflag.Bool("version", false, "Print the version, with the commit where it is known.")
-)
+var printVersion = pflag.Bool("version", false, "Print the version, with the commit where it is known.")
 
 // version is that of Cargo.toml, which scripts/release checks.
 const version = "0.2.0"
@@ -56,22 +50,37 @@ func run() error {
 	logs.InitLogs()
 	defer logs.FlushLogs()
 
-	client, err := dial()
-	if err != nil {
-		return err
-	}
-	defer client.Close()
 	control, err := controlCluster(server)
 	if err != nil {
 		return err
 	}
-	creationTimeout := server.SafetyOptions.MachineCreationTimeout.Duration
-	return app.Run(server, gardener.NewProvider(client, gardener.WithControlCluster(control, creationTimeout)))
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	client, driverEnded, err := connect(ctx)
+	if err != nil {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return err
+	}
+	defer client.Close()
+
+	// The machine controller cannot be stopped, and returns only if it cannot start.
+	failed := make(chan error, 1)
+	go func() { failed <- app.Run(server, gardener.NewProvider(client, gardener.WithControlCluster(control))) }()
+	select {
+	case err := <-driverEnded:
+		return err
+	case err := <-failed:
+		stop()
+		<-driverEnded
+		return err
+	}
 }
 
 // controlCluster connects to the cluster that has the Machines. It reads the flags as the machine
 // controller does.
-func controlCluster(server *options.MCServer) (*corev1client.CoreV1Client, error) {
+func controlCluster(server *options.MCServer) (*machineclient.MachineV1alpha1Client, error) {
 	kubeconfig := cmp.Or(server.ControlKubeconfig, server.TargetKubeconfig)
 	if kubeconfig == "inClusterConfig" {
 		kubeconfig = ""
@@ -81,7 +90,7 @@ func controlCluster(server *options.MCServer) (*corev1client.CoreV1Client, error
 		return nil, fmt.Errorf("the control cluster's kubeconfig: %w", err)
 	}
 	config.QPS, config.Burst = server.KubeAPIQPS, int(server.KubeAPIBurst)
-	return corev1client.NewForConfig(config)
+	return machineclient.NewForConfig(config)
 }
 
 func describeVersion() string {
@@ -89,18 +98,4 @@ func describeVersion() string {
 		return version
 	}
 	return fmt.Sprintf("%s (%.12s)", version, commit)
-}
-
-func dial() (*vmdriver.Client, error) {
-	if *caFile == "" && *certFile == "" && *keyFile == "" {
-		return vmdriver.Dial(*address)
-	}
-	if *caFile == "" || *certFile == "" || *keyFile == "" {
-		return nil, errors.New("--driver-tls-ca, --driver-tls-cert and --driver-tls-key go together")
-	}
-	tls, err := vmdriver.MutualTLS(*caFile, *certFile, *keyFile)
-	if err != nil {
-		return nil, err
-	}
-	return vmdriver.Dial(*address, tls)
 }
