@@ -47,6 +47,28 @@ func TestLifeOfAVmOverTCPAndAUnixSocket(t *testing.T) {
 	}
 }
 
+func TestAVmsTagsAreChangedInPlace(t *testing.T) {
+	driver := vmdrivertest.Start(t)
+	request := create()
+	request.Spec.Tags = map[string]string{"team": "a", "old": "yes"}
+	_, err := driver.CreateVm(t.Context(), request)
+	must(t, err)
+
+	update := &v1.UpdateVmTagsRequest{Scope: scope, Name: request.Name, Tags: map[string]string{"team": "b"}, RemoveTags: []string{"old"}}
+	_, err = driver.UpdateVmTags(t.Context(), update)
+	must(t, err)
+	var vms []struct{ Tags map[string]string }
+	driver.Control(t, "GET", "vms", "", &vms)
+	if len(vms) != 1 || vms[0].Tags["team"] != "b" || vms[0].Tags["old"] != "" {
+		t.Errorf("the cloud has %v", vms)
+	}
+
+	update.Name = "absent"
+	if _, err := driver.UpdateVmTags(t.Context(), update); !vmdriver.HasReason(err, vmdriver.ReasonVmNotFound) {
+		t.Errorf("for a VM that does not exist: %v", err)
+	}
+}
+
 func TestACallHasAStartTimeUnlessTheCallerGaveOne(t *testing.T) {
 	var sent *timestamppb.Timestamp
 	capture := func(_ context.Context, _ string, request, _ any, _ *grpc.ClientConn, _ grpc.UnaryInvoker, _ ...grpc.CallOption) error {
@@ -59,6 +81,7 @@ func TestACallHasAStartTimeUnlessTheCallerGaveOne(t *testing.T) {
 		"create": func() (any, error) { return client.CreateVm(t.Context(), request) },
 		"get":    func() (any, error) { return client.GetVm(t.Context(), &v1.GetVmRequest{}) },
 		"delete": func() (any, error) { return client.DeleteVm(t.Context(), &v1.DeleteVmRequest{}) },
+		"update": func() (any, error) { return client.UpdateVmTags(t.Context(), &v1.UpdateVmTagsRequest{}) },
 	} {
 		before := time.Now()
 		_, err := call()
@@ -148,6 +171,10 @@ func TestACallWithNoAnswerMayHaveActed(t *testing.T) {
 	_, err = impostor(t, hang).GetVm(within(t, 200*time.Millisecond), &v1.GetVmRequest{})
 	if typed(t, err, v1.ErrorCode_ERROR_CODE_TRANSIENT, vmdriver.ReasonDeadlineExceeded).OutcomeUnknown {
 		t.Error("a get changes nothing")
+	}
+	_, err = impostor(t, hang).UpdateVmTags(within(t, 200*time.Millisecond), &v1.UpdateVmTagsRequest{})
+	if !typed(t, err, v1.ErrorCode_ERROR_CODE_TRANSIENT, vmdriver.ReasonDeadlineExceeded).OutcomeUnknown {
+		t.Error("the tags may have changed")
 	}
 
 	crash := func(ctx context.Context, server *grpc.Server) error { go server.Stop(); <-ctx.Done(); return nil }
