@@ -142,6 +142,9 @@ class Shoot:
     def pod(self):
         return self.kube.get(f"pods/{POD}")
 
+    def log(self):
+        return attempt("kubectl", *self.kube.flags(), "logs", POD).stdout
+
     def restarts(self):
         return at(self.pod(), "status.containerStatuses")[0]["restartCount"]
 
@@ -197,7 +200,7 @@ def shoot(module_processes, programs):
 def show_log(shoot):
     """pytest shows this only if the test has failed."""
     yield
-    print(attempt("kubectl", *shoot.kube.flags(), "logs", POD, "--tail=40").stdout)
+    print(*shoot.log().splitlines()[-40:], sep="\n")
 
 
 def test_the_image_alone_launches_a_vm_with_the_shoots_identity(shoot):
@@ -209,7 +212,7 @@ def test_the_image_alone_launches_a_vm_with_the_shoots_identity(shoot):
 
     metrics = Client(f"http://{at(shoot.pod(), 'status.podIP')}:10259").text("/metrics")
     assert 'mcm_cloud_api_requests_total{provider="aws",service="instance_create"} 1' in metrics
-    log = shoot.kube.kubectl("logs", POD)
+    log = shoot.log()
     assert re.search(r"^I\d{4} \S+ +\d+ \S+\] vmdriver: call rpc=CreateVm .*name=first", log, re.MULTILINE)
     assert JOIN_TOKEN not in log and IDENTITY_TOKEN not in log
     # Recording the launch on the Machine must not make the storing of its id fail.
@@ -253,10 +256,12 @@ def test_the_pod_stops_within_its_grace_during_a_launch_and_its_successor_double
     shoot.add_machine("cut-short")
     eventually("the launch", lambda: shoot.vms_of("cut-short"))
     shoot.kube.delete(f"pods/{POD}")
+    eventually("the shutdown", lambda: "vmdriver: shutting down" in shoot.log() or shoot.pod() is None)
+    shoot.add_machine("turned-away")
     eventually("the pod to go", lambda: shoot.pod() is None)
     # At the end of the grace period the kubelet kills the container, which then ends with 137.
     assert at(shoot.pod_history[-1], "status.containerStatuses")[0]["state"]["terminated"]["exitCode"] == 0
-    assert shoot.failures_of("cut-short") == []
+    assert shoot.failures_of("cut-short") + shoot.failures_of("turned-away") == []
 
     shoot.kube.patch("secrets/pool", stringData={"userData": "changed <<BOOTSTRAP_TOKEN>>"})
     # Gardener leaves the root writable, but a seed's policy may not.

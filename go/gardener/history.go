@@ -16,6 +16,7 @@ import (
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	machineclient "github.com/gardener/machine-controller-manager/pkg/client/clientset/versioned/typed/machine/v1alpha1"
+	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/util/cache"
 )
@@ -84,7 +85,7 @@ func (h *history) begin(ctx context.Context, machine *v1alpha1.Machine, spec str
 			return sentSpec{hash: spec, anotherSentAt: before.latestExcept(spec)}
 		})
 		if err != nil {
-			return nil, nil, err
+			return nil, nil, refuse(codes.Unavailable, "the launch was not sent, since it cannot be recorded on the Machine: %s", withoutBlame(err.Error()))
 		}
 	}
 	h.known.Set(machine.UID, before, rememberCreatesFor)

@@ -123,7 +123,7 @@ func TestALaunchThatCannotBeRecordedIsNotSent(t *testing.T) {
 	r := startCloud(t).restartable("worker-0")
 	r.store.patchError = errors.New("etcdserver: request timed out")
 	wantCode(t, r.create(), codes.Unavailable, "request timed out")
-	r.store.patchError, r.store.machine.UID = nil, "another"
+	r.store.patchError, r.store.machine.UID, r.store.machine.ResourceVersion = nil, "another", "later"
 	wantCode(t, r.create(), codes.Unavailable, "another Machine")
 	r.wantLive()
 }

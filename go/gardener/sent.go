@@ -13,7 +13,7 @@ import (
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	machineclient "github.com/gardener/machine-controller-manager/pkg/client/clientset/versioned/typed/machine/v1alpha1"
-	"github.com/gardener/machine-controller-manager/pkg/util/provider/machinecodes/codes"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
@@ -59,13 +59,20 @@ func (s sentSpec) creates(takeover time.Time) creates {
 	return creates{latestSpec: s.hash, latest: takeover, latestOfAnotherSpec: s.anotherSentAt}
 }
 
-// updateSentSpec replaces the Machine's record with what next makes of it. It reads the Machine afresh,
-// since the machine controller's cached copy may lack the latest record.
+// updateSentSpec replaces the Machine's record with what next makes of it. The machine controller's
+// cached copy may lack the latest record, so the last call of next gets the one that is really stored.
 //
 // It returns the updated Machine, so that the machine controller's next write does not conflict with
 // this one. If the cached copy was stale it returns that copy, since such a write has to conflict.
 func updateSentSpec(ctx context.Context, machines machineclient.MachineInterface, cached *v1alpha1.Machine,
 	next func(stored sentSpec) sentSpec) (*v1alpha1.Machine, error) {
+	// For a new Machine one request is enough, since the write succeeds only if the copy is current.
+	if cached.Annotations[sentSpecAnnotation] == "" {
+		updated, err := writeSentSpec(ctx, machines, cached, next(sentSpec{}))
+		if !apierrors.IsConflict(err) {
+			return updated, err
+		}
+	}
 	result := cached
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		current, err := machines.Get(ctx, cached.Name, metav1.GetOptions{})
@@ -76,25 +83,27 @@ func updateSentSpec(ctx context.Context, machines machineclient.MachineInterface
 			return errors.New("another Machine has taken its name")
 		}
 		stored := current.Annotations[sentSpecAnnotation]
-		wanted := next(parseSentSpec(stored)).String()
-		if wanted == stored {
+		wanted := next(parseSentSpec(stored))
+		if wanted.String() == stored {
 			return nil
 		}
-		patch, err := json.Marshal(map[string]any{"metadata": map[string]any{
-			"resourceVersion": current.ResourceVersion,
-			"annotations":     map[string]string{sentSpecAnnotation: wanted},
-		}})
-		if err != nil {
-			return err
-		}
-		updated, err := machines.Patch(ctx, cached.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+		updated, err := writeSentSpec(ctx, machines, current, wanted)
 		if err == nil && current.ResourceVersion == cached.ResourceVersion {
 			result = updated
 		}
 		return err
 	})
+	return result, err
+}
+
+// writeSentSpec fails with a conflict unless machine is the latest version.
+func writeSentSpec(ctx context.Context, machines machineclient.MachineInterface, machine *v1alpha1.Machine, sent sentSpec) (*v1alpha1.Machine, error) {
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{
+		"resourceVersion": machine.ResourceVersion,
+		"annotations":     map[string]string{sentSpecAnnotation: sent.String()},
+	}})
 	if err != nil {
-		return nil, refuse(codes.Unavailable, "the launch was not sent, since it cannot be recorded on the Machine: %s", withoutBlame(err.Error()))
+		return nil, err
 	}
-	return result, nil
+	return machines.Patch(ctx, machine.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
 }

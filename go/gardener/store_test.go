@@ -3,9 +3,11 @@ package gardener_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 
 	"github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	machineclient "github.com/gardener/machine-controller-manager/pkg/client/clientset/versioned/typed/machine/v1alpha1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -28,7 +30,14 @@ func (s *machineStore) Patch(_ context.Context, _ string, _ types.PatchType, pat
 		return nil, s.patchError
 	}
 	// Decoding into an object merges maps, as a merge patch does.
-	err := json.Unmarshal(patch, s.machine)
-	s.machine.ResourceVersion += "+"
-	return s.machine.DeepCopy(), err
+	patched := s.machine.DeepCopy()
+	if err := json.Unmarshal(patch, patched); err != nil {
+		return nil, err
+	}
+	if patched.ResourceVersion != s.machine.ResourceVersion {
+		return nil, apierrors.NewConflict(v1alpha1.Resource("machines"), patched.Name, errors.New("it has been modified"))
+	}
+	patched.ResourceVersion += "+"
+	s.machine = patched
+	return patched.DeepCopy(), nil
 }
