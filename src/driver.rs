@@ -16,6 +16,7 @@ mod first_seen;
 mod get;
 mod grace;
 mod list;
+mod naming;
 mod once;
 pub(crate) mod origin;
 mod provider_id;
@@ -40,9 +41,10 @@ pub(crate) use checks::cluster as check_cluster;
 use fallback::UnfinishedRounds;
 use first_seen::FirstSeen;
 use grace::Grace;
+use naming::Naming;
 pub use once::journal;
 pub(crate) use once::token::HASH_TAG;
-use once::{last_create::CallersCreates, ledger::Ledger, memory::Window};
+use once::{batch::Batches, last_create::CallersCreates, ledger::Ledger, memory::Window};
 use watch::{notices::NoticePollers, poller::Pollers};
 
 #[derive(Clone, Debug)]
@@ -78,6 +80,8 @@ pub struct Driver {
     notice_pollers: Arc<NoticePollers>,
     /// Launches under way, which outlive a caller that hangs up.
     launches: TaskTracker,
+    batches: Arc<Batches>,
+    naming: Arc<Naming>,
     callers_creates: Arc<CallersCreates>,
     unfinished_rounds: Arc<UnfinishedRounds>,
     /// Each interface and IPv6 prefix that EC2 calls taken, without showing by whom.
@@ -97,6 +101,8 @@ impl Driver {
             grace: Arc::new(Grace::new(config.dependency_grace)),
             capacity_errors: Arc::default(),
             launches: TaskTracker::new(),
+            batches: Arc::default(),
+            naming: Arc::default(),
             callers_creates: Arc::default(),
             unfinished_rounds: Arc::default(),
             refused_prefixes: Arc::default(),

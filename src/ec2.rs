@@ -7,6 +7,7 @@ mod digest;
 mod instance;
 mod pace;
 pub(crate) mod resource;
+pub(crate) mod roster;
 mod session;
 
 pub use action::{Action, Feature, Service};
@@ -19,11 +20,12 @@ pub(crate) use {
         describe::MAX_PAGE,
         inspect::Inspector,
         interface::says_prefix_is_taken,
-        launch::{Launch, LaunchAnswer},
+        launch::{InstancePermit, Launch, LaunchAnswer},
         notices::{Health, Notices},
         probe::Probe,
         query::Query,
         search::{Named, Search},
+        tags::Part,
     },
     clients::Clients,
     digest::digest,

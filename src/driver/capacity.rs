@@ -68,6 +68,7 @@ impl CapacityErrors {
         let Some(limit) = needs.reached_by(refusal) else { return };
         let (now, mut known) = (Instant::now(), self.known.lock());
         let earlier = known.peek(&limit).filter(|earlier| earlier.blocks(needs));
+        let is_news = earlier.is_none();
         let refused_vcpus = if limit.is_quota() { needs.vcpus } else { 0 };
         let error = CapacityError {
             refusal: refusal.clone().with_metadata("remembered", "true"),
@@ -76,7 +77,10 @@ impl CapacityErrors {
             forget_at: now + REMEMBER_FOR,
         };
         known.put(limit, error);
-        self.new_error.notify_waiters();
+        // Each member of a batch reports its refusal, and each signal wakes every waiting launch.
+        if is_news {
+            self.new_error.notify_waiters();
+        }
     }
 
     /// Counts a VM that EC2 has ended for lack of capacity as a capacity error.

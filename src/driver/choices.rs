@@ -21,6 +21,7 @@ use crate::{
 pub use check::check;
 pub use fill::fill;
 pub(super) use {
+    candidates::Resolved,
     fill::{allow, placeholder, shown_by},
     network::Preference,
 };
@@ -36,7 +37,8 @@ impl Driver {
         let choices = request.choices.unwrap_or_default();
         check(&spec, &choices)?;
         let preference = Preference { name: &request.name, zone_ranks: &request.zone_ranks };
-        let mut resolved = self.candidates(&scope, &spec, &choices, preference, deadline).await?;
+        let resolved = self.candidates(&scope, &spec, &choices, preference, deadline).await?;
+        let mut resolved = resolved.listed;
 
         let demand = Demand::of(&scope, &spec);
         for candidate in &mut resolved.candidates {
@@ -57,7 +59,7 @@ impl Driver {
         choices: &Choices,
         preference: Preference<'_>,
         deadline: Instant,
-    ) -> Result<ResolveSpecResponse, Error> {
+    ) -> Result<Resolved, Error> {
         let search = Search { ec2: &scope.ec2, deadline };
         // Capacity errors are kept by account.
         let (found, ()) = tokio::join!(

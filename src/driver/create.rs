@@ -5,13 +5,12 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Driver, checks,
-    choices::{self, Preference},
-    fallback::{Fallback, Outcome},
+    Driver, checks, choices,
+    fallback::Outcome,
     once::{
         find::{not_found, unsettled},
         last_create::CallerTimes,
-        launch::Create,
+        launch::{Create, Filled},
         token::{SpecHash, Token},
     },
     origin, provider_id,
@@ -20,7 +19,7 @@ use super::{
 use crate::{
     Error,
     ec2::Instance,
-    v1::{Choice, Choices, CreateVmRequest, CreateVmResponse, VmSpec, VmState},
+    v1::{Choices, CreateVmRequest, CreateVmResponse, VmSpec, VmState},
 };
 
 impl Driver {
@@ -47,7 +46,9 @@ impl Driver {
             spec,
             hash: SpecHash::of(&scope.cluster, &scope.tags, name, uid, spec),
             choices: choices.as_ref(),
+            zone_ranks,
             choice: None,
+            allow_batch: request.allow_batch,
             times,
             began,
             launch_by: deadline.min(began + self.window.time_to_send()),
@@ -59,25 +60,20 @@ impl Driver {
             origin::explain_denial(error, &tags)
         };
 
-        let Outcome { instance, choice, passed_over, left_out } = match known_id {
+        let Outcome { instance, filled, passed_over, left_out } = match known_id {
             Some(id) => {
                 let found = self.find_by_id(&scope, id, Some(name), times, deadline).await?;
                 found.ok_or_else(|| not_found(id))?.into()
             }
             None => {
-                let preference = Preference { name, zone_ranks };
-                let fallback = choices.as_ref().map(|choices| Fallback { choices, preference });
-                let outcome = self.find_or_launch(&call, fallback, request.allow_foreign).await;
+                let outcome = self.find_or_launch(&call, request.allow_foreign).await;
                 outcome.map_err(explain_denial)?
             }
         };
 
-        let choice = choice.or_else(|| choice_that_launched(&instance, &call, choices.as_ref()?));
-        let filled = choice.as_ref().map(|choice| choices::fill(spec, choice)).transpose()?;
-        let call = match (&filled, &choice) {
-            (Some(filled), Some(choice)) => call.with_choice(filled, choice),
-            _ => call,
-        };
+        self.name_later(&scope, &instance);
+        let filled = filled.or_else(|| choice_that_launched(&instance, &call));
+        let call = filled.as_ref().map_or(call, |filled| call.with_choice(filled));
         let spec_differs = !has_launched(&call, &instance);
         let instance = self.complete(&call, instance, request.wait, known_id.is_some()).await;
         let instance =
@@ -93,7 +89,6 @@ impl Driver {
     async fn find_or_launch(
         &self,
         call: &Create<'_>,
-        fallback: Option<Fallback<'_>>,
         allow_foreign: bool,
     ) -> Result<Outcome, Error> {
         let Create { scope, name, times, deadline, .. } = *call;
@@ -113,9 +108,9 @@ impl Driver {
             }
             if let Some(lock) = entry.try_lock()?.map(Arc::new) {
                 // Boxed, a launch takes no memory in the calls that only find or wait.
-                return match fallback {
-                    Some(fallback) => {
-                        Box::pin(self.launch_with_fallback(call, fallback, &lock, &lookup)).await
+                return match call.choices {
+                    Some(choices) => {
+                        Box::pin(self.launch_with_fallback(call, choices, &lock, &lookup)).await
                     }
                     None => Box::pin(self.launch(call, &lock, &lookup)).await.map(Outcome::from),
                 };
@@ -179,18 +174,22 @@ fn checked_spec(
     Ok(spec)
 }
 
+/// Whether a vmdriver launched `instance` from the call's spec and uid.
 fn has_launched(call: &Create<'_>, instance: &Instance) -> bool {
-    !origin::is_foreign(instance) && Token::of(instance).is_some_and(|it| it.hash == call.hash)
+    let has_the_hash = match &instance.membership {
+        Some(member) => member.check == call.hash.check(),
+        None => Token::of(instance).is_some_and(|token| token.hash == call.hash),
+    };
+    has_the_hash && !origin::is_foreign(instance)
 }
 
 /// The choice with which an earlier create of this spec launched `instance`, if one did.
-fn choice_that_launched(
-    instance: &Instance,
-    call: &Create<'_>,
-    choices: &Choices,
-) -> Option<Choice> {
-    choices::shown_by(instance, call.spec, choices).into_iter().find(|choice| {
-        let launched = |spec| has_launched(&call.with_choice(&spec, choice), instance);
-        choices::allow(choices, choice) && choices::fill(call.spec, choice).is_ok_and(launched)
-    })
+fn choice_that_launched(instance: &Instance, call: &Create<'_>) -> Option<Filled> {
+    let choices = call.choices?;
+    let shown = choices::shown_by(instance, call.spec, choices);
+    let allowed = shown.iter().filter(|choice| choices::allow(choices, choice));
+    let mut filled = allowed.filter_map(|choice| {
+        Some(Filled::new(call, choice, choices::fill(call.spec, choice).ok()?))
+    });
+    filled.find(|filled| has_launched(&call.with_choice(filled), instance))
 }

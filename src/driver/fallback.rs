@@ -12,17 +12,17 @@ use std::sync::Arc;
 use super::{
     Driver,
     capacity::Needs,
-    choices::{self, Preference},
+    choices::{self, Preference, Resolved},
     once::{
         find::{NameLookup, unsettled},
-        launch::Create,
+        launch::{Create, Filled},
         ledger::LaunchLock,
     },
 };
 use crate::{
     Error,
     ec2::Instance,
-    v1::{Choice, Choices, PassedOver},
+    v1::{Choice, Choices, PassedOver, ResolveSpecResponse, VmSpec},
 };
 pub(super) use refusals::UnfinishedRounds;
 use refusals::{Round, depends_on_the_choice};
@@ -30,18 +30,11 @@ use refusals::{Round, depends_on_the_choice};
 /// Bounds a response. The first ones say why the best choices were not taken.
 const MAX_PASSED_OVER: usize = 100;
 
-/// What a create may choose from.
-#[derive(Clone, Copy)]
-pub(super) struct Fallback<'a> {
-    pub choices: &'a Choices,
-    pub preference: Preference<'a>,
-}
-
 /// The VM of a create, and how it was chosen if this call chose it.
 #[derive(Default)]
 pub(super) struct Outcome {
     pub instance: Instance,
-    pub choice: Option<Choice>,
+    pub filled: Option<Filled>,
     pub passed_over: Vec<PassedOver>,
     pub left_out: Vec<crate::v1::Error>,
 }
@@ -57,28 +50,25 @@ impl Driver {
     pub(super) async fn launch_with_fallback(
         &self,
         call: &Create<'_>,
-        fallback: Fallback<'_>,
+        choices: &Choices,
         lock: &Arc<LaunchLock>,
         lookup: &NameLookup<'_>,
     ) -> Result<Outcome, Error> {
-        let launch = async |choice: &Choice| {
-            let spec = choices::fill(call.spec, choice)?;
-            let instance = self.launch(&call.with_choice(&spec, choice), lock, lookup).await?;
-            Ok::<_, Error>(Outcome { choice: Some(choice.clone()), ..instance.into() })
+        let launch = async |choice: &Choice, spec: VmSpec| {
+            let filled = Filled::new(call, choice, spec);
+            let instance = self.launch(&call.with_choice(&filled), lock, lookup).await?;
+            Ok::<_, Error>(Outcome { filled: Some(filled), ..instance.into() })
         };
 
         // While a launch may have a hidden VM, only that launch may be sent. EC2 answers with its VM.
         if let Some(earlier) = lock.entry().read(|memory| memory.unsettled(lookup.asked).cloned()) {
             let must_wait = unsettled(call.name, earlier.until);
             // If its first send never arrived, a repeat launches it, and other choices may not allow that.
-            let Some(chosen) = earlier.chosen.filter(|it| it.is_from(fallback.choices)) else {
+            let Some(chosen) = earlier.chosen.filter(|it| it.is_from(choices)) else {
                 return Err(must_wait);
             };
-            let choice = &chosen.choice;
-            if choices::fill(call.spec, choice).is_err() {
-                return Err(must_wait);
-            }
-            return launch(choice).await.map_err(|error| {
+            let Ok(spec) = choices::fill(call.spec, &chosen.choice) else { return Err(must_wait) };
+            return launch(&chosen.choice, spec).await.map_err(|error| {
                 if depends_on_the_choice(&error) {
                     must_wait.with_outcome_unknown(error.outcome_unknown())
                 } else {
@@ -90,11 +80,11 @@ impl Driver {
             return Err(unsettled(call.name, until));
         }
 
-        let Fallback { choices, preference } = fallback;
+        let preference = Preference { name: call.name, zone_ranks: call.zone_ranks };
         let resolved = self.candidates(call.scope, call.spec, choices, preference, call.launch_by);
-        let resolved = resolved.await?;
-        let candidates: Vec<_> =
-            resolved.candidates.into_iter().filter_map(|it| it.choice).collect();
+        let Resolved { listed: ResolveSpecResponse { candidates, left_out }, cut_short } =
+            resolved.await?;
+        let candidates: Vec<_> = candidates.into_iter().filter_map(|it| it.choice).collect();
         let mut round = self.unfinished_rounds.resume(call, choices);
 
         // Candidates that EC2 has lately refused for any VM come last. Most of them are then refused
@@ -103,33 +93,35 @@ impl Driver {
         let mut untried = candidates.iter();
         let mut rechecks = 0;
         loop {
-            let choice = if let Some(choice) = untried.next() {
+            let (choice, spec) = if let Some(choice) = untried.next() {
                 if round.rules_out(choice) {
                     continue;
                 }
-                if let Some(error) = self.recent_refusal(call, choice) {
+                let spec = choices::fill(call.spec, choice)?;
+                let needs = Needs::of(call.scope, &spec, &choice.zone);
+                if let Some(error) = self.capacity_errors.recent_refusal(&needs) {
                     round.note_remembered(choice, error);
                     lately_refused.push(choice);
                     continue;
                 }
-                choice
+                (choice, spec)
             } else if let Some(&choice) = lately_refused.get(rechecks) {
                 rechecks += 1;
-                choice
+                // Keeping each spec until now could take a thousand copies of the user data.
+                (choice, choices::fill(call.spec, choice)?)
             } else {
                 let error = summary::error(&round.finish());
                 // A list that was too long to try in full must not read as "nothing has capacity".
-                let cut_short = resolved.left_out.iter().find(|cause| cause.field == "choices");
                 return Err(match cut_short {
-                    Some(note) => error.prefixed(&note.message),
+                    Some(note) => error.prefixed(note.message()),
                     None => error,
                 });
             };
 
-            match launch(choice).await {
+            match launch(choice, spec).await {
                 Ok(outcome) => {
                     let passed_over = passed_over(round, choice);
-                    return Ok(Outcome { passed_over, left_out: resolved.left_out, ..outcome });
+                    return Ok(Outcome { passed_over, left_out, ..outcome });
                 }
                 Err(error) if !depends_on_the_choice(&error) => return Err(error),
                 // An earlier send of this candidate got no answer, so it may have a hidden VM.
@@ -140,11 +132,6 @@ impl Driver {
                 Err(error) => round.note_refusal(choice, error),
             }
         }
-    }
-
-    fn recent_refusal(&self, call: &Create<'_>, choice: &Choice) -> Option<Error> {
-        let spec = choices::fill(call.spec, choice).ok()?;
-        self.capacity_errors.recent_refusal(&Needs::of(call.scope, &spec, &choice.zone))
     }
 }
 

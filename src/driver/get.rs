@@ -33,6 +33,7 @@ impl Driver {
         if request.provider_id.is_empty() && !request.allow_foreign {
             origin::check_not_foreign(&instance)?;
         }
+        self.name_later(&scope, &instance);
         if request.wait {
             let running = self.until_running(&scope, &instance, deadline).await;
             instance = running.map_err(Error::with_definite_outcome)?;

@@ -72,6 +72,7 @@ impl Driver {
             token.most_that_fit = Some(fitting as u32);
         }
         token.left_over.extend(found.drain(fitting..).map(|instance| instance.vm.instance_id));
+        found.iter().for_each(|instance| self.name_later(&scope, instance));
         let vms = found.into_iter().map(origin::into_vm).collect();
         Ok(ListVmsResponse { vms, next_page_token: token.seal(&listing) })
     }

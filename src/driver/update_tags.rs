@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Error, Reason,
-    ec2::Instance,
+    ec2::{Instance, Part},
     v1::{UpdateVmTagsRequest, UpdateVmTagsResponse, VmState},
 };
 use change::{Change, Step};
@@ -67,6 +67,9 @@ impl Driver {
             return Ok(());
         }
         let resources = self.resources_of_launch(scope, instance, deadline).await?;
+        if change.needs_room_of_roster(instance) {
+            self.drop_roster(scope, instance, &resources, deadline).await?;
+        }
         for (steps_done, step) in steps.iter().enumerate() {
             let sent = match step {
                 Step::Remove(keys) => scope.ec2.delete_tags(&resources, keys, deadline).await,
@@ -89,12 +92,23 @@ impl Driver {
             let message = "the VM is still pending, so EC2 may not show all of its volumes yet";
             return Err(Error::new(Reason::VmNotVisible, message));
         }
-        let parts = scope.ec2.tags_of_parts(instance.id(), deadline).await?;
+        let parts = scope.ec2.tags_of_parts(&[instance.id().to_owned()], deadline).await?;
+        self.resources_among(&parts, &scope.cluster_tag, instance)
+    }
+
+    /// As [`resources_of_launch`](Self::resources_of_launch), from a look-up of several VMs' parts.
+    pub(super) fn resources_among(
+        &self,
+        parts: &[Part],
+        cluster_tag: &str,
+        instance: &Instance,
+    ) -> Result<Vec<String>, Error> {
+        let parts: Vec<_> = parts.iter().filter(|part| part.instance_id == instance.id()).collect();
 
         // If an older VM lists a part that does not show, that part has just been attached or detached.
         let interfaces = instance.interfaces.iter().map(|interface| &interface.id);
         let mut listed = instance.vm.volume_ids.iter().chain(interfaces);
-        if self.is_new(instance) && !listed.all(|id| parts.contains_key(id)) {
+        if self.is_new(instance) && !listed.all(|id| parts.iter().any(|part| part.id == *id)) {
             let message = "EC2 does not show all of the new VM's volumes and interfaces yet";
             return Err(Error::new(Reason::VmNotVisible, message));
         }
@@ -103,10 +117,10 @@ impl Driver {
         // cluster's tag, but not the launch's hash, nor the name of a VM that lacks the hash.
         let marker = if instance.tag(HASH_TAG).is_some() { HASH_TAG } else { tags::NAME };
         let mut resources = vec![instance.id().to_owned()];
-        for (id, tags) in parts {
+        for Part { id, tags, .. } in parts {
             let has_marker = tags.get(marker).is_some_and(|it| instance.tag(marker) == Some(it));
-            if has_marker && tags.contains_key(&scope.cluster_tag) {
-                resources.push(id);
+            if has_marker && tags.contains_key(cluster_tag) {
+                resources.push(id.clone());
             }
         }
         Ok(resources)

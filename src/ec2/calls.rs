@@ -14,7 +14,7 @@ mod pages;
 pub(super) mod probe;
 pub(super) mod query;
 pub(super) mod search;
-mod tags;
+pub(super) mod tags;
 mod terminate;
 
 use tokio::sync::Semaphore;

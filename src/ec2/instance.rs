@@ -8,7 +8,10 @@ use std::{
 use aws_sdk_ec2::types::{self as sdk, InstanceStateName};
 use ipnet::Ipv6Net;
 
-use super::action::Action;
+use super::{
+    action::Action,
+    roster::{self, Membership, NAME_TAG},
+};
 use crate::{
     Error, Reason, classify,
     v1::{Address, Vm, VmState},
@@ -20,8 +23,11 @@ pub(crate) struct Instance {
     /// Those that carry IP traffic, by network card and then by device index.
     pub interfaces: Vec<Interface>,
     pub client_token: String,
+    pub spot_request: Option<String>,
     /// Why it stopped or ended, also where a user asked for that.
     pub state_reason: Option<Error>,
+    /// Set if it was launched in a batch. `vm` then has its own `Name`, and lacks the roster's tags.
+    pub membership: Option<Membership>,
 }
 
 /// One of an instance's network interfaces.
@@ -163,11 +169,21 @@ impl Instance {
             ..Vm::default()
         };
         let tags = raw.tags.into_iter().flatten();
-        vm.set_tags(
-            tags.filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default()))).collect(),
-        );
+        let mut tags =
+            tags.filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default()))).collect();
         let client_token = raw.client_token.unwrap_or_default();
-        let mut instance = Self { vm, interfaces, client_token, state_reason };
+        let launch_index = raw.ami_launch_index.and_then(|index| usize::try_from(index).ok());
+        let membership =
+            launch_index.and_then(|index| roster::resolve(&mut tags, &client_token, index));
+        vm.set_tags(tags);
+        let mut instance = Self {
+            vm,
+            interfaces,
+            client_token,
+            spot_request: raw.spot_instance_request_id,
+            state_reason,
+            membership,
+        };
         // The instance's own check is its first interface's, and counts only if none is listed.
         if !instance.interfaces.is_empty() {
             instance.sum_up_interfaces();
@@ -178,7 +194,7 @@ impl Instance {
 
 impl Vm {
     pub(crate) fn set_tags(&mut self, tags: BTreeMap<String, String>) {
-        self.name = tags.get("Name").cloned().unwrap_or_default();
+        self.name = tags.get(NAME_TAG).cloned().unwrap_or_default();
         self.tags = tags;
     }
 }

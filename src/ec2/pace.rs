@@ -26,6 +26,7 @@ pub(crate) enum Poll {
     Waiters,
     Watchers,
     Notices,
+    Naming,
 }
 
 pub(super) struct Pacer {
@@ -80,6 +81,11 @@ impl Pacer {
     /// Fails if [`acquire`](Self::acquire) would, without taking a permit.
     pub fn admit(&self, meter: Meter, deadline: Instant) -> Result<(), Error> {
         self.limiters.get(&meter).map_or(Ok(()), |limiter| limiter.admit(deadline))
+    }
+
+    /// Takes back a permit that was not used.
+    pub fn give_back(&self, meter: Meter) {
+        self.limiters.get(&meter).inspect(|limiter| limiter.give_back());
     }
 
     pub fn accepted(&self, action: Action) {

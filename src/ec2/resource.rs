@@ -2,6 +2,8 @@
 //!
 //! EC2 may leave out any field of a reply. One that is `None` here is unknown, and is not checked.
 
+use std::time::SystemTime;
+
 use aws_sdk_ec2::types::{self as sdk, InstanceTypeHypervisor, NetworkInterfaceStatus};
 use ipnet::Ipv6Net;
 
@@ -23,6 +25,10 @@ impl Image {
 
     pub fn name(&self) -> &str {
         self.0.name().unwrap_or_default()
+    }
+
+    pub fn creation_time(&self) -> Option<SystemTime> {
+        Some(self.0.creation_date()?.parse::<jiff::Timestamp>().ok()?.into())
     }
 
     /// Whether its owner has marked it as out of date, from a time that has come.

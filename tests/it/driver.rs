@@ -1,6 +1,7 @@
 //! The driver's rules, against the mock cloud in memory and under a paused clock.
 
 mod accounts;
+mod batches;
 mod batching;
 mod capacity_errors;
 mod checks;

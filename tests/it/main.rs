@@ -16,6 +16,7 @@ mod iam_policy;
 mod manifest;
 mod mock;
 mod process;
+mod roster;
 mod server;
 mod simulation;
 mod status;

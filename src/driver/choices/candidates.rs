@@ -16,6 +16,12 @@ use crate::{
 const MAX_CANDIDATES: usize = 1000;
 const MAX_LEFT_OUT: usize = 100;
 
+pub(in crate::driver) struct Resolved {
+    pub listed: ResolveSpecResponse,
+    /// Says so if there were too many candidates to list. `listed` has it too, in `left_out`.
+    pub cut_short: Option<Error>,
+}
+
 /// An instance type that one of the images boots on.
 struct Hardware<'a> {
     name: &'a str,
@@ -27,6 +33,7 @@ struct Listing<'a> {
     choices: &'a Choices,
     found: &'a Found,
     left_out: Vec<Error>,
+    cut_short: Option<Error>,
 }
 
 /// Fails with the cause if there is no way to launch.
@@ -35,10 +42,11 @@ pub(super) fn list(
     choices: &Choices,
     preference: Preference<'_>,
     found: &Found,
-) -> Result<ResolveSpecResponse, Error> {
-    let mut listing = Listing { choices, found, left_out: Vec::new() };
+) -> Result<Resolved, Error> {
+    let mut listing = Listing { choices, found, left_out: Vec::new(), cut_short: None };
     let network = Network { spec, choices, preference, found };
     let sites = listing.keep_usable(network.sites())?;
+    listing.left_out.splice(0..0, network.warning_of_several_vpcs(&sites));
     listing.left_out.extend(network.missing(&sites));
     listing.left_out.extend(missing_images(choices, found));
     let hardware = found.type_names.iter().map(|name| listing.hardware(name)).collect();
@@ -64,7 +72,8 @@ pub(super) fn list(
         _ => {
             let left_out =
                 listing.left_out.into_iter().take(MAX_LEFT_OUT).map(Into::into).collect();
-            Ok(ResolveSpecResponse { candidates, left_out })
+            let listed = ResolveSpecResponse { candidates, left_out };
+            Ok(Resolved { listed, cut_short: listing.cut_short })
         }
     }
 }
@@ -142,7 +151,9 @@ impl<'a> Listing<'a> {
                 } else {
                     let problem =
                         format!("only the first {share} candidates for {market} are listed");
-                    self.left_out.insert(0, Error::invalid("choices", problem));
+                    let note = Error::invalid("choices", problem);
+                    self.left_out.insert(0, note.clone());
+                    self.cut_short = Some(note);
                     return candidates;
                 }
             }
@@ -183,6 +194,6 @@ fn candidate(market: &str, hardware: &Hardware<'_>, site: &Site<'_>) -> Candidat
         shape: Some(shape),
         recent_refusal: None,
         image_name: hardware.image.name().to_owned(),
-        image_creation_time: None,
+        image_creation_time: hardware.image.creation_time().map(Into::into),
     }
 }

@@ -20,6 +20,7 @@ const FEW_ADDRESSES: i32 = 16;
 pub(super) struct Site<'a> {
     pub subnet: &'a str,
     pub zone: &'a str,
+    vpc: Option<&'a str>,
     pub groups: Vec<String>,
 }
 
@@ -93,27 +94,34 @@ impl<'a> Network<'a> {
             sites.push(groups.map(|groups| Site {
                 subnet: place.subnet,
                 zone: &zone.name,
+                vpc: place.vpc,
                 groups,
             }));
         }
-        self.check_one_vpc(&places, &mut sites);
+        self.check_one_vpc(&mut sites);
         if sites.is_empty() { vec![Err(no_subnet_in(&self.choices.zones))] } else { sites }
     }
 
     /// A selector by tag can also match another VPC's subnets, from which a Node may never reach its
     /// cluster. If the usable subnets are in several VPCs, none is used unless all are named by id.
-    fn check_one_vpc(&self, places: &[Place<'a>], sites: &mut Vec<Result<Site<'a>, Error>>) {
-        let is_usable =
-            |place: &&Place| sites.iter().flatten().any(|site| site.subnet == place.subnet);
-        let vpcs: BTreeSet<_> = places.iter().filter(is_usable).filter_map(|it| it.vpc).collect();
+    fn check_one_vpc(&self, sites: &mut Vec<Result<Site<'a>, Error>>) {
         let is_by_id = self.choices.subnets.as_ref().is_some_and(|it| !it.ids.is_empty());
-        if vpcs.len() > 1 && !is_by_id {
-            let vpcs = Vec::from_iter(vpcs).join(", ");
+        if let Some(vpcs) = several_vpcs(sites.iter().flatten())
+            && !is_by_id
+        {
             let error =
                 Error::invalid("choices.subnets", format!("matches subnets in the VPCs {vpcs}"));
             *sites =
                 vec![Err(error.with_remedy("Add a vpc-id filter, or name the subnets by id."))];
         }
+    }
+
+    /// Subnets that are named by id are all used, but one in another VPC is more often a slip than a plan.
+    pub fn warning_of_several_vpcs(&self, sites: &[Site<'_>]) -> Option<Error> {
+        let problem = format!("has subnets in the VPCs {}, and all are used", several_vpcs(sites)?);
+        let remedy =
+            "Check that a VM in each VPC can reach its cluster, or name the subnets of one.";
+        Some(Error::invalid("choices.subnets", problem).with_remedy(remedy))
     }
 
     /// An error for each subnet and zone that the choices name, and that was not found.
@@ -210,6 +218,12 @@ impl<'a> Network<'a> {
         }
         Ok(Vec::from_iter(ids))
     }
+}
+
+/// The VPCs of `sites`, as a list for a message, if there is more than one.
+fn several_vpcs<'s, 'a: 's>(sites: impl IntoIterator<Item = &'s Site<'a>>) -> Option<String> {
+    let vpcs: BTreeSet<_> = sites.into_iter().filter_map(|site| site.vpc).collect();
+    (vpcs.len() > 1).then(|| Vec::from_iter(vpcs).join(", "))
 }
 
 fn is_public(subnet: &str) -> Error {

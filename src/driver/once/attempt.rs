@@ -122,6 +122,27 @@ impl Attempt {
         }
     }
 
+    /// The step after a [`Step::Send`] or a [`Step::Resend`] that went out in a batch, and so with the
+    /// batch's token in place of this call's own.
+    pub fn after_batch(&mut self, answer: LaunchAnswer) -> Step {
+        match answer {
+            // The batch's token was new, so its VM is this call's own even if it is dead.
+            LaunchAnswer::Live(instance) | LaunchAnswer::Dead(Some(instance)) => {
+                Step::Return(Box::new(instance))
+            }
+            LaunchAnswer::Refused(error) => self.resend_or_fail(error),
+            // The batch has used up its own resends, and any other token could add a VM.
+            LaunchAnswer::Unknown(error) => {
+                self.unanswered = true;
+                Step::Fail(error.with_outcome_unknown(true))
+            }
+            LaunchAnswer::Dead(None) | LaunchAnswer::Mismatch => {
+                self.unanswered = true;
+                Step::Wait
+            }
+        }
+    }
+
     /// The step after a [`Step::FindDeadVm`].
     pub fn after_finding(&mut self, dead: Option<Instance>) -> Step {
         match dead {

@@ -27,6 +27,10 @@ use crate::{
 
 const MAX_NAMES: usize = 100_000;
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
+/// A caller's answer waits no longer than this for the journal to record it.
+const MAX_TIME_TO_RECORD: Duration = Duration::from_secs(2);
+/// How often a launch is announced, while others keep tidying up the name's file.
+const MAX_ANNOUNCEMENTS: usize = 3;
 
 #[derive(Clone)]
 pub(in crate::driver) struct Ledger {
@@ -260,30 +264,53 @@ impl LaunchLock {
             if earlier.as_ref().is_some_and(|earlier| earlier.token != launch.token) {
                 return Ok(false);
             }
-            let until = earlier.map_or(launch.until, |earlier| earlier.until.max(launch.until));
+            let began = launch.until - entry.ledger.window.0;
+            let until = earlier.as_ref().map_or(launch.until, |it| it.until.max(launch.until));
             let launch = Unsettled { until, ..launch.clone() };
-            journal.write(&entry.file, &mut on_disk, Some(&launch), true).await
+            for _ in 0..MAX_ANNOUNCEMENTS {
+                if journal.write(&entry.file, &mut on_disk, Some(&launch), true).await? {
+                    return Ok(true);
+                }
+                // The file has changed. That is no launch if a sweep has removed an expired record,
+                // or another driver has put one back after EC2 refused its launch.
+                let stored = journal.read(&entry.file).await?;
+                if earlier.is_some() || stored.launch.is_some_and(|other| other.until > began) {
+                    break;
+                }
+                *on_disk = stored.contents;
+            }
+            Ok(false)
         };
         in_time(deadline, "write", write).await
     }
 
     /// Records EC2's answer to a send of `launch`.
-    pub(super) async fn record(
-        &self,
-        launch: &Unsettled,
-        answer: &LaunchAnswer,
-        deadline: Instant,
-    ) {
+    pub(super) async fn record(&self, launch: &Unsettled, answer: &LaunchAnswer) {
+        let window = self.entry.ledger.window;
+        self.entry.with(|record| record.memory.record(launch, answer, Instant::now(), window));
+        self.save().await;
+    }
+
+    /// Takes back the announcement of a launch that has made no VM for this name.
+    pub(super) async fn withdraw(&self) {
+        self.save().await;
+    }
+
+    /// Replaces an announcement with what is in memory. If this write is lost, the announcement
+    /// stands: the launch counts as unanswered, which is safe.
+    async fn save(&self) {
         let Entry { ledger, file, .. } = &self.entry;
-        self.entry
-            .with(|record| record.memory.record(launch, answer, Instant::now(), ledger.window));
         let Some(journal) = &ledger.journal else { return };
-        // If this write is lost, the announcement stands: the launch counts as unanswered, which is safe.
         let write = async {
             let mut on_disk = self.entry.lock_file().await;
             let latest = self.entry.read(|memory| memory.latest().cloned());
             journal.write(file, &mut on_disk, latest.as_ref(), false).await
         };
-        let _ = in_time(deadline, "write", write).await;
+        let _ = in_time(Instant::now() + MAX_TIME_TO_RECORD, "write", write).await;
     }
+}
+
+/// The error of a launch whose task has failed.
+pub(super) fn panicked() -> Error {
+    Error::new(Reason::DriverPanicked, "the driver failed on a launch").with_outcome_unknown(true)
 }

@@ -42,7 +42,8 @@ pub(in crate::driver) struct Memory {
 pub(in crate::driver) struct Unsettled {
     pub token: Token,
     pub until: Instant,
-    /// False if another release sent it with different parameters, so that EC2 refuses our resend.
+    /// False for a batch, whose other members a later call does not have. Also false if another
+    /// release sent it with different parameters, so that EC2 refuses our resend.
     pub can_be_repeated: bool,
     /// `None` if the latest send that was not refused got no answer.
     pub instance_id: Option<String>,

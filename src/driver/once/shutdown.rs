@@ -13,13 +13,15 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Driver {
-    /// Resolves once no launch is under way, and EC2 shows the VM of each that this process has sent.
-    /// That can take a visibility window, so the caller sets a time limit.
+    /// Resolves once no launch is under way, EC2 shows the VM of each that this process has sent, and
+    /// those of batches have their `Name` tags. That can take a visibility window, so the caller sets a time limit.
     pub async fn drain(&self) {
         self.launches.close();
         self.launches.wait().await;
         let unsettled = self.ledger.own_unsettled();
         join_all(unsettled.iter().map(|(launched, launch)| until_shown(launched, launch))).await;
+        self.naming.busy.close();
+        self.naming.busy.wait().await;
     }
 }
 

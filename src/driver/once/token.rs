@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use prost::Message;
 use prost_reflect::{DynamicMessage, MapKey, Value};
 use sha2::{Digest, Sha256};
@@ -16,7 +17,7 @@ use crate::{
 pub(crate) const HASH_TAG: &str = "vmdriver:spec";
 const NUMBER_TAG: &str = "vmdriver:launch";
 /// A VM with more other tags than this cannot also have the two that hold its token.
-const MAX_OTHER_TAGS: usize = MAX_TAGS - 2;
+pub(super) const MAX_OTHER_TAGS: usize = MAX_TAGS - 2;
 
 /// A hash of a cluster, name, uid, scope tags and spec.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,9 +56,18 @@ impl SpecHash {
 
         let mut hasher = Sha256::new();
         feed(&mut hasher, "", &Value::Message(request));
+        Self::from_hasher(hasher)
+    }
+
+    fn from_hasher(hasher: Sha256) -> Self {
         let mut hash = Self::default();
         hash.0.copy_from_slice(&hasher.finalize()[..16]);
         hash
+    }
+
+    /// The part of the hash that a batch's roster has room for.
+    pub fn check(self) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(&self.0[..6])
     }
 }
 
@@ -96,6 +106,14 @@ fn feed(hasher: &mut Sha256, path: &str, value: &Value) {
 }
 
 impl Token {
+    /// A token that no other launch has had, for a batch. One member's hash goes into it, so that it
+    /// does not depend on the random numbers alone.
+    pub fn unique(member: SpecHash) -> Self {
+        let random = fastrand::u128(..).to_be_bytes();
+        let hasher = Sha256::new().chain_update(member.0).chain_update(random);
+        Self { hash: SpecHash::from_hasher(hasher), n: 0 }
+    }
+
     /// The token that a vmdriver launched `instance` with.
     pub fn of(instance: &Instance) -> Option<Self> {
         match (instance.tag(HASH_TAG), instance.tag(NUMBER_TAG)) {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::Scope;
-use crate::{Error, v1::VmSpec};
+use crate::{Error, ec2::roster, v1::VmSpec};
 
 pub(crate) type Tags = BTreeMap<String, String>;
 
-pub(in crate::driver) const NAME: &str = "Name";
+pub(in crate::driver) const NAME: &str = roster::NAME_TAG;
 pub(in crate::driver) const CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
 
 pub(in crate::driver) const MAX_TAGS: usize = 50;

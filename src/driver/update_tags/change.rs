@@ -66,6 +66,12 @@ impl Change {
         Ok(change)
     }
 
+    /// Whether the VM was launched in a batch, and cannot have both its new tags and that batch's roster.
+    pub fn needs_room_of_roster(&self, instance: &Instance) -> bool {
+        let roster_tags = instance.membership.as_ref().map_or(0, |member| member.roster_tags);
+        count(&self.applied_to(&instance.vm.tags)) + roster_tags > MAX_TAGS
+    }
+
     pub fn applied_to(&self, tags: &Tags) -> Tags {
         let mut result = self.after_removals(tags);
         result.extend(self.set.clone());

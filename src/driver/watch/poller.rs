@@ -157,7 +157,12 @@ async fn poll(source: Source, shared: Arc<Shared>, publish: watch::Sender<Round>
         if let Ok(latest) = &result
             && !Arc::ptr_eq(latest, &known)
         {
-            (known, last_change) = (Arc::clone(latest), began);
+            // A VM of a batch that gets its `Name` tag has not changed for any listener.
+            let mut pairs = latest.values().zip(known.values());
+            if latest.len() != known.len() || pairs.any(|(new, old)| new.vm != old.vm) {
+                last_change = began;
+            }
+            known = Arc::clone(latest);
         }
         // A failed round has kept EC2 busy with resends, so its pause counts from its end.
         let pause_from = if result.is_ok() { began } else { Instant::now() };

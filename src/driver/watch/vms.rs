@@ -18,7 +18,7 @@ use prost::Message;
 use super::poller::{Listener, Snapshot, Version};
 use crate::{
     Error, Reason,
-    driver::{Driver, capacity::CapacityErrors, origin, scope::Scope},
+    driver::{Driver, origin, scope::Scope},
     ec2::Instance,
     v1::{ErrorCode, WatchVmsRequest, WatchVmsResponse},
 };
@@ -29,7 +29,7 @@ const MESSAGE_BYTES: usize = 32 << 10;
 struct Watcher {
     scope: Scope,
     listener: Listener,
-    capacity_errors: Arc<CapacityErrors>,
+    driver: Driver,
     /// What the reader knew after the last complete update.
     sent: Version,
     /// The update that is under way, and the id after which it goes on.
@@ -49,7 +49,7 @@ impl Driver {
         let watcher = Watcher {
             scope,
             listener,
-            capacity_errors: Arc::clone(&self.capacity_errors),
+            driver: self.clone(),
             sent: Version::default(),
             sending: None,
             synced: false,
@@ -124,7 +124,8 @@ impl Watcher {
             match (old, new) {
                 (Some((_, old)), Some((_, new))) if Arc::ptr_eq(old, new) || old.vm == new.vm => {}
                 (_, Some((_, new))) => {
-                    self.capacity_errors.saw(&self.scope, new);
+                    self.driver.capacity_errors.saw(&self.scope, new);
+                    self.driver.name_later(&self.scope, new);
                     bytes += new.vm.encoded_len();
                     message.vms.push(origin::into_vm(Instance::clone(new)));
                 }

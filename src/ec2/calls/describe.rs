@@ -188,7 +188,7 @@ impl Batched for ByName {
     type Key = (String, String);
     type Answer = Vec<Instance>;
     const ACTION: Action = ACTION;
-    const MAX_KEYS: usize = MAX_FILTER_VALUES - 1;
+    const MAX_KEYS: usize = (MAX_FILTER_VALUES - 1) / 2;
 
     fn queue(ec2: &Ec2) -> &batch::Queue<Self> {
         &ec2.by_name
@@ -199,13 +199,13 @@ impl Batched for ByName {
         keys: &[Self::Key],
         deadline: Instant,
     ) -> Vec<Result<Self::Answer, Error>> {
-        // Each cluster and each name takes one filter value. Half a batch always fits, even if
-        // every name is in a different cluster.
+        // Each cluster takes one filter value, and each name two. The smaller chunk always fits,
+        // even if every name is in a different cluster.
         let clusters = keys.chunk_by(|a, b| a.0 == b.0).count();
-        let chunk_size = if clusters + keys.len() <= MAX_FILTER_VALUES {
+        let chunk_size = if clusters + 2 * keys.len() <= MAX_FILTER_VALUES {
             keys.len()
         } else {
-            MAX_FILTER_VALUES / 2
+            MAX_FILTER_VALUES / 3
         };
         let mut answers = Vec::with_capacity(keys.len());
         for keys in keys.chunks(chunk_size) {
@@ -225,7 +225,7 @@ async fn describe_names(
 ) -> Result<Vec<Vec<Instance>>, Error> {
     let (clusters, names): (BTreeSet<_>, BTreeSet<_>) =
         keys.iter().map(|(key, name)| (key, name)).unzip();
-    let query = Query::default().and("tag-key", clusters).and("tag:Name", names);
+    let query = Query::default().and("tag-key", clusters).and_named(names);
 
     let mut found = vec![Vec::<Instance>::new(); keys.len()];
     let assign_to_keys = |instance: Instance| {

@@ -2,7 +2,7 @@
 
 mod request;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use aws_sdk_ec2::{
     Client,
@@ -20,7 +20,7 @@ use crate::{
         action::Action,
         digest::digest,
         instance::{Instance, unreadable},
-        pace::Priority,
+        pace::{Meter, Pacer, Priority},
         resource::Image,
     },
     v1::VmSpec,
@@ -49,6 +49,29 @@ pub(crate) enum LaunchAnswer {
     Refused(Error),
     /// This send may have launched a VM.
     Unknown(Error),
+}
+
+/// One VM's token from the account's bucket of instances. If it is dropped unused, it goes back.
+pub(crate) struct InstancePermit {
+    /// `None` once it is used.
+    pacer: Option<Arc<Pacer>>,
+}
+
+impl InstancePermit {
+    /// Uses up the permit, unless EC2 has refused the launch.
+    pub fn settle(&mut self, answer: &LaunchAnswer) {
+        if !matches!(answer, LaunchAnswer::Refused(_)) {
+            self.pacer = None;
+        }
+    }
+}
+
+impl Drop for InstancePermit {
+    fn drop(&mut self) {
+        if let Some(pacer) = &self.pacer {
+            pacer.give_back(Meter::LaunchedInstances);
+        }
+    }
 }
 
 impl From<Result<Instance, Error>> for LaunchAnswer {
@@ -81,7 +104,23 @@ impl<'a> Launch<'a> {
 }
 
 impl Ec2 {
-    /// Waits until the rate limit allows one [`launch`](Self::launch) of `spec`, as the VM `name`.
+    /// Waits until the rate limit allows one more VM. Its launch needs a permit for the request too.
+    pub async fn acquire_instance_permit(
+        &self,
+        cluster: &str,
+        name: &str,
+        spec: &VmSpec,
+        resend: bool,
+        deadline: Instant,
+    ) -> Result<InstancePermit, Error> {
+        let caller = Some(digest((cluster, name)));
+        let priority = Priority { group: self.group(spec), resend, caller };
+        let pacer = self.session.find_pacer(deadline).await;
+        pacer.acquire(Meter::LaunchedInstances, priority, deadline).await?;
+        Ok(InstancePermit { pacer: Some(pacer) })
+    }
+
+    /// Waits until the rate limit allows one request that launches `spec`, as the VM `name`.
     pub async fn acquire_launch_permit(
         &self,
         cluster: &str,
@@ -96,18 +135,35 @@ impl Ec2 {
             .await
     }
 
-    /// Sends a launch once.
+    /// Sends a launch of one VM once.
     pub async fn launch(&self, launch: Launch<'_>, token: &str) -> LaunchAnswer {
-        let result = self.run_instance(launch, token).await;
-        result.map_err(|error| classify::locate(error, launch.spec)).into()
+        let launched = self.launch_batch(launch, token, 1).await;
+        launched.map(|mut instances| instances.swap_remove(0)).into()
     }
 
-    async fn run_instance(&self, launch: Launch<'_>, token: &str) -> Result<Instance, Error> {
+    /// Sends a launch of up to `count` VMs once. The result has at least one.
+    pub async fn launch_batch(
+        &self,
+        launch: Launch<'_>,
+        token: &str,
+        count: usize,
+    ) -> Result<Vec<Instance>, Error> {
+        let result = self.run_instances(launch, token, count).await;
+        result.map_err(|error| classify::locate(error, launch.spec))
+    }
+
+    async fn run_instances(
+        &self,
+        launch: Launch<'_>,
+        token: &str,
+        count: usize,
+    ) -> Result<Vec<Instance>, Error> {
         let group = self.group(launch.spec);
-        let sent = self
-            .session
-            .send(ACTION, |client| launch.request(client).client_token(token).send())
-            .await;
+        let request = |client: &Client| {
+            launch.request(client).max_count(count as i32).client_token(token).send()
+        };
+        self.session.metrics.batched(ACTION, count);
+        let sent = self.session.send(ACTION, request).await;
         let output = sent.map_err(|error| launch.redact(error)).inspect_err(|error| {
             if !classify::worth_resending(error) && !error.is(Reason::TokenSpent) {
                 self.session.pacer().set_failing(ACTION, group, true);
@@ -117,16 +173,20 @@ impl Ec2 {
         self.session.pacer().set_failing(ACTION, group, false);
         tracing::Span::current().record("aws_request_id", output.request_id());
 
-        let raw = output.instances.into_iter().flatten().next();
-        let instance = raw.ok_or_else(|| unreadable(ACTION, "no instance"));
-        let instance = instance.and_then(|raw| Instance::from_sdk(ACTION, raw));
-        let mut instance = instance.map_err(|error| error.with_outcome_unknown(true))?;
-        // The tags are on the instance from its start, but a reply does not always list them.
-        if instance.vm.tags.is_empty() {
-            instance.vm.set_tags(launch.tags.clone());
+        let mut instances = Vec::new();
+        for mut raw in output.instances.into_iter().flatten() {
+            // The tags are on the instance from its start, but a reply does not always list them.
+            if raw.tags().is_empty() {
+                raw.tags = Some(request::tags(launch.tags));
+            }
+            raw.client_token = Some(token.to_owned());
+            let instance = Instance::from_sdk(ACTION, raw);
+            instances.push(instance.map_err(|error| error.with_outcome_unknown(true))?);
         }
-        token.clone_into(&mut instance.client_token);
-        Ok(instance)
+        if instances.is_empty() {
+            return Err(unreadable(ACTION, "no instance").with_outcome_unknown(true));
+        }
+        Ok(instances)
     }
 
     /// The launch's group in the rate limiter's queue. Launches with the same principal and the

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types::Filter;
 
-use crate::v1;
+use crate::{ec2::roster, v1};
 
 const MAX_FILTER_CHARS: usize = 255;
 /// Leaves room for other filters among the 200 values that a request may have.
@@ -77,6 +77,18 @@ impl Query {
         if !values.is_empty() && self.0.iter().all(|earlier| earlier.name() != Some(name)) {
             self.0.push(filter(name, values));
         }
+        self
+    }
+
+    /// Narrows the query to the VMs with any of `names`, and to the batches that may have one of them.
+    /// Each name takes two filter values.
+    pub(in crate::ec2) fn and_named<'a>(
+        mut self,
+        names: impl IntoIterator<Item = &'a String>,
+    ) -> Self {
+        let values =
+            names.into_iter().flat_map(|name| [escape(name), roster::shared_name_pattern(name)]);
+        self.0.push(filter("tag:Name", values.collect()));
         self
     }
 

@@ -10,6 +10,19 @@ use crate::{Error, ec2::action::Action};
 
 type Tags = BTreeMap<String, String>;
 
+/// A volume or an interface, and the instance that it is attached to.
+pub(crate) struct Part {
+    pub id: String,
+    pub instance_id: String,
+    pub tags: Tags,
+}
+
+impl Part {
+    fn new(id: Option<String>, instance_id: Option<String>, tags: &Tags) -> Option<Self> {
+        Some(Self { id: id?, instance_id: instance_id?, tags: tags.clone() })
+    }
+}
+
 impl Ec2 {
     /// Sets `tags` on each of `resources`, and keeps their other tags.
     pub async fn create_tags(
@@ -49,20 +62,23 @@ impl Ec2 {
         self.change(Action::DeleteTags, deadline, request).await
     }
 
-    /// The tags of each volume and interface that is attached to an instance, by its id.
+    /// The volumes and interfaces that are attached to up to 200 instances.
     pub async fn tags_of_parts(
         &self,
-        instance_id: &str,
+        instance_ids: &[String],
         deadline: Instant,
-    ) -> Result<BTreeMap<String, Tags>, Error> {
-        let query = Query::default().and("attachment.instance-id", [instance_id]);
-        let mut parts = BTreeMap::new();
+    ) -> Result<Vec<Part>, Error> {
+        let query = Query::default().and("attachment.instance-id", instance_ids);
+        let mut parts = Vec::new();
 
         let request = |client: &Client, token| {
             client.describe_volumes().set_filters(query.filters()).set_next_token(token).send()
         };
         let keep = |volume: sdk::Volume| {
-            parts.extend(volume.volume_id.map(|id| (id, from_sdk(volume.tags))));
+            let tags = from_sdk(volume.tags);
+            for attachment in volume.attachments.into_iter().flatten() {
+                parts.extend(Part::new(volume.volume_id.clone(), attachment.instance_id, &tags));
+            }
             Ok(())
         };
         self.read_pages(deadline.into(), request, keep).await?;
@@ -72,7 +88,8 @@ impl Ec2 {
             request.set_next_token(token).send()
         };
         let keep = |nic: sdk::NetworkInterface| {
-            parts.extend(nic.network_interface_id.map(|id| (id, from_sdk(nic.tag_set))));
+            let instance_id = nic.attachment.and_then(|attachment| attachment.instance_id);
+            parts.extend(Part::new(nic.network_interface_id, instance_id, &from_sdk(nic.tag_set)));
             Ok(())
         };
         self.read_pages(deadline.into(), request, keep).await?;

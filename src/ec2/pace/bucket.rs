@@ -38,6 +38,12 @@ impl Bucket {
         ready
     }
 
+    /// Takes back a token that was not used.
+    pub fn give_back(&mut self) {
+        self.tokens += 1.0;
+        self.refill();
+    }
+
     /// How long from now the last of `count` tokens can be taken.
     pub fn time_until(&mut self, count: usize) -> Duration {
         self.refill();

@@ -86,6 +86,10 @@ impl Limiter {
         Ok(())
     }
 
+    pub fn give_back(&self) {
+        self.0.lock().bucket.give_back();
+    }
+
     pub fn accepted(&self) {
         self.0.lock().bucket.accepted();
     }

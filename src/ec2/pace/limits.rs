@@ -8,6 +8,8 @@ use crate::ec2::action::{Action, Service};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ec2) enum Meter {
     Requests(Action),
+    /// Each instance in a launch takes a token, beside the one for the request.
+    LaunchedInstances,
     /// Each instance in a termination takes a token, beside the one for the request.
     TerminatedInstances,
     /// Look-ups with no filter and no paging have a smaller bucket than the others.
@@ -24,6 +26,7 @@ impl fmt::Display for Meter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Requests(action) => action.name(),
+            Self::LaunchedInstances => "LaunchedInstances",
             Self::TerminatedInstances => "TerminatedInstances",
             Self::UnfilteredDescribes => "UnfilteredDescribes",
         })
@@ -39,6 +42,7 @@ fn published() -> impl Iterator<Item = RateLimit> {
         Service::Sts => None,
     });
     of_actions.chain([
+        RateLimit { meter: Meter::LaunchedInstances, burst: 1000, refill: 2.0 },
         RateLimit { meter: Meter::TerminatedInstances, burst: 1000, refill: 20.0 },
         RateLimit { meter: Meter::UnfilteredDescribes, burst: 50, refill: 10.0 },
     ])

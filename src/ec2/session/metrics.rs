@@ -86,7 +86,7 @@ impl Metrics {
             "Time spent waiting for the rate limit",
             queue_wait,
         );
-        registry.register("batch_size", "Names or ids in one batch", batch_size);
+        registry.register("batch_size", "Names, ids or VMs in one request", batch_size);
         registry.register("clock_skew_seconds", "How far this host is ahead of EC2", clock_skew);
         registry.register("boot_findings", "Causes found on consoles", boot_findings);
         registry.register("notices", "Notices for the VMs of watched clusters", notices);

@@ -32,8 +32,8 @@ async fn a_lone_call_waits_for_nothing() {
 #[tokio::test(start_paused = true)]
 async fn look_ups_by_name_fill_ec2s_filter_limit_and_no_more() {
     let rig = with_latency();
-    rig.seed(398);
-    let names = names(398);
+    rig.seed(198);
+    let names = names(198);
     let vms = try_join_all(names.iter().map(|name| rig.get(name, ""))).await.unwrap();
     assert!(vms.iter().zip(&names).all(|(vm, name)| vm.name == *name));
     assert!(rig.cloud.count(DESCRIBE) <= 4, "{:?}", rig.cloud.counts());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::sleep;
 use vmdriver::{
-    driver::journal::{Folder, Store},
+    driver::journal::{Change, Folder, Store},
     testkit::mock::Fault,
 };
 
@@ -79,4 +79,25 @@ async fn a_record_with_an_absurd_time_holds_its_name_for_one_window() {
     assert_eq!(reason(rig.get("a", "").await), "LaunchUnsettled");
     sleep(WINDOW + secs(5)).await;
     assert_eq!(reason(rig.get("a", "").await), "VmNotFound");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expired_record_that_is_swept_just_before_a_launch_does_not_hold_it_back() {
+    let folder = tempfile::tempdir().unwrap();
+    let [rig] = sharing(folder.path(), [300]);
+    rig.cloud.inject(Fault::disconnect("RunInstances").times(4));
+    rig.create(create("a")).await.unwrap_err();
+    sleep(2 * WINDOW - secs(5)).await;
+
+    // The look-up of a new image comes between the read of the record and the write of the next.
+    rig.cloud.inject(Fault::delay("DescribeImages", secs(10)).forever());
+    let request = create_with("a", |spec| spec.image = ready::IMAGE_OLD.into());
+    let files = Folder::open(folder.path(), "").unwrap();
+    let sweep = async {
+        sleep(secs(2)).await;
+        let file = files.list().await.unwrap().remove(0);
+        let expected = files.read(&file).await.unwrap();
+        assert!(files.swap(Change { file, expected, new: None, durable: false }).await.unwrap());
+    };
+    tokio::join!(rig.create(request), sweep).0.unwrap();
 }

@@ -281,6 +281,27 @@ async fn a_subnet_outside_the_vpc_of_the_named_groups_is_left_out_if_another_is_
 }
 
 #[tokio::test(start_paused = true)]
+async fn subnets_that_are_named_by_id_in_two_vpcs_are_used_with_a_warning() {
+    let (subnets, causes) = subnets_and_causes(&Rig::new(), |_, it| {
+        it.subnets = Some(by_ids(&[ready::SUBNET, ready::SUBNET_OTHER_VPC]));
+        it.security_groups.clear();
+    })
+    .await;
+    assert_eq!((subnets.len(), causes.len()), (2, 1));
+    assert!(causes[0].contains(ready::VPC) && causes[0].contains(ready::OTHER_VPC), "{causes:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_candidate_says_when_its_image_was_made() {
+    let rig = Rig::new();
+    let id = "ami-0000000000000000a";
+    rig.cloud.add(Resource::Image(Image { created: ready::NEW_YEAR_2026, ..Image::new(id) }));
+    let resolved = rig.resolve(|spec, it| (spec.image, it.image) = (id.into(), None)).await;
+    let created = resolved.unwrap().candidates[0].image_creation_time;
+    assert_eq!(created.unwrap().seconds, ready::NEW_YEAR_2026.as_second());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_public_subnet_is_used_only_if_none_is_private_or_a_public_address_is_asked_for() {
     const TAGGED_PUBLIC: &str = "subnet-0000000a";
     let (private, public) = (ready::SUBNET_B, ready::SUBNET_PUBLIC);

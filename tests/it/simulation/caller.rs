@@ -15,10 +15,11 @@ use vmdriver::{
 };
 
 use super::{
+    batches,
     call::{Answer, Manner, call, scope},
     world::{MAX_SKEW, Setup, Skew, Stop, WINDOW, World, ensure},
 };
-use crate::first_release;
+use crate::{first_release, roster::owner_of};
 
 /// A send can reach EC2 this long after its call has ended.
 const STRAGGLE: Duration = Duration::from_secs(40);
@@ -60,7 +61,7 @@ impl<'w> Caller<'w> {
         Self {
             world,
             name,
-            wish: (world.pick(&[0, 1, 2]), 0),
+            wish: (if world.plot.batches { world.usual_spec } else { world.pick(&[0, 1, 2]) }, 0),
             creates: BTreeMap::new(),
             previous: None,
             stragglers_until: SystemTime::UNIX_EPOCH,
@@ -79,15 +80,22 @@ impl<'w> Caller<'w> {
         // That release has no journal, so only its own token or a caller's time can guard its launch.
         let is_guarded =
             !matches!(world.setup, Setup::Journal | Setup::SinceLeading | Setup::OneDriver);
-        if is_guarded && !world.plot.falls_back && world.one_in(8) {
+        if is_guarded && !world.plot.falls_back && !world.plot.batches && world.one_in(8) {
             self.create_with_the_first_release().await;
         }
-        for _ in 0..world.random(|rng| rng.u8(3..10)) {
+        let calls = if world.plot.batches { 2..6 } else { 3..10 };
+        if world.plot.batches {
+            self.create().await?;
+        }
+        for _ in 0..world.random(|rng| rng.u8(calls)) {
             self.pause(world.time_up_to(&[0.1, 3.0, 3.0, 30.0, 330.0])).await?;
             let free = world.setup != Setup::OneSpec;
             match world.random(|rng| rng.u8(..12)) {
                 0..=2 if free => {
                     self.wish = (world.pick(&[0, 1, 2, 3]), self.wish.1 + world.pick(&[0, 0, 1]));
+                    if world.plot.batches && world.one_in(2) {
+                        self.wish.0 = world.usual_spec;
+                    }
                     self.create().await?
                 }
                 3..=5 if free => self.delete().await?,
@@ -138,6 +146,9 @@ impl<'w> Caller<'w> {
     /// Launch times are whole seconds, so calls stay a second apart.
     async fn pause(&self, time: Duration) -> Result<(), Stop> {
         sleep(Duration::from_secs(1) + time).await;
+        if self.world.plot.batches {
+            batches::wait_for_the_others(self.world).await;
+        }
         self.check()
     }
 
@@ -164,6 +175,7 @@ impl<'w> Caller<'w> {
             name: self.name.into(),
             spec,
             uid,
+            allow_batch: world.plot.batches && !world.one_in(8),
             ..Default::default()
         };
         if world.plot.falls_back {
@@ -210,7 +222,10 @@ impl<'w> Caller<'w> {
             let unknown =
                 answer.as_ref().is_none_or(|it| it.as_ref().is_err_and(Error::outcome_unknown));
             if unknown {
-                self.stragglers_until = world.cloud.now() + STRAGGLE;
+                // A batch is sent again for the sake of its other members, in the window's first fifth.
+                let resends = if request.allow_batch { WINDOW / 5 } else { Duration::ZERO };
+                let until = world.cloud.now().max(at + resends) + STRAGGLE;
+                self.stragglers_until = self.stragglers_until.max(until);
             }
             if (unknown || matches!(answer, Some(Ok(_)))) && provider_id.is_none() {
                 self.creates.insert(self.wish, began);
@@ -223,8 +238,9 @@ impl<'w> Caller<'w> {
                 let finished = self.wish.0 != 1
                     || spec_differs
                     || real.iter().flat_map(|it| &it.interfaces).all(finished);
+                let is_new = !began.overlapped && before.iter().all(|old| old.id != vm.instance_id);
                 ensure(
-                    real.is_some() && finished,
+                    real.is_some() && finished && vm.name == self.name && !(is_new && spec_differs),
                     "a create returned a VM that is not the one asked for",
                 )?;
                 self.provider_id = Some(vm.provider_id);
@@ -371,7 +387,7 @@ impl<'w> Caller<'w> {
     }
 
     fn vms(&self) -> Vec<mock::Vm> {
-        self.world.launched().into_iter().filter(|vm| vm.name() == self.name).collect()
+        self.world.launched().into_iter().filter(|vm| owner_of(vm) == self.name).collect()
     }
 
     fn live(&self) -> Vec<mock::Vm> {

@@ -5,11 +5,19 @@ use std::time::Duration;
 use tokio::time::sleep;
 use vmdriver::testkit::mock::{Capacity, Fault, VmChange, ready};
 
-use super::world::{Setup, Skew, World};
+use super::{
+    batches,
+    world::{Setup, Skew, World},
+};
+use crate::roster::owner_of;
 
 /// With the longest delay, this stays within the four fifths of the window that are promised.
 const MAX_HIDE: f64 = 200.0;
 const MAX_DELAY: f64 = 35.0;
+
+fn max_hide(world: &World) -> f64 {
+    if world.plot.batches { MAX_HIDE - batches::MAX_HIDE_SPREAD } else { MAX_HIDE }
+}
 
 /// Chooses among the ways in which EC2 has been seen to behave.
 pub fn choose_habits(world: &World) {
@@ -17,7 +25,7 @@ pub fn choose_habits(world: &World) {
         settings.start_time = world.time_up_to(&[1.0, 20.0]);
         settings.end_time = world.time_up_to(&[1.0, 20.0]);
         settings.latency = world.time_up_to(&[0.0, 0.1, 1.0]);
-        settings.hide_time = world.time_up_to(&[0.0, 5.0, 60.0, MAX_HIDE]);
+        settings.hide_time = world.time_up_to(&[0.0, 5.0, 60.0, max_hide(world)]);
         settings.stale_time = world.time_up_to(&[0.0, 5.0, 60.0]);
         settings.default_metadata_tags = world.one_in(4);
         settings.flicker = world.pick(&[0.0, 0.3]);
@@ -29,6 +37,9 @@ pub fn choose_habits(world: &World) {
         settings.failure_binds_token = world.one_in(2);
         settings.ragged_pages = world.one_in(5);
         settings.rate_limit_speed = world.pick(&[0.0, 1.0]);
+        if world.plot.batches {
+            batches::choose_habits(world, settings);
+        }
         world.note(format_args!("{settings:?}"));
     });
 }
@@ -40,7 +51,7 @@ pub async fn reign(world: &World) {
             0 | 1 if world.setup != Setup::OneDriver => world.restart_a_driver(),
             2 => end_a_vm(world),
             3 => {
-                let hide_time = world.time_up_to(&[5.0, 60.0, MAX_HIDE]);
+                let hide_time = world.time_up_to(&[5.0, 60.0, max_hide(world)]);
                 world.note(format_args!("new VMs are hidden for {hide_time:?}"));
                 world.cloud.configure(|settings| settings.hide_time = hide_time);
             }
@@ -86,7 +97,10 @@ pub fn calm(world: &World) {
     world.processes().iter().for_each(|process| process.disk.set_full(false));
     world.cloud.clear_faults();
     world.cloud.clear_capacity();
-    world.cloud.configure(|settings| settings.hide_time = Duration::ZERO);
+    world.cloud.configure(|settings| {
+        (settings.hide_time, settings.hide_spread) = (Duration::ZERO, Duration::ZERO);
+        settings.instance_quota = None;
+    });
 }
 
 fn any_fault(world: &World) -> Fault {
@@ -139,10 +153,13 @@ fn set_a_clock(world: &World) {
 }
 
 fn end_a_vm(world: &World) {
-    let live: Vec<_> = world.launched().into_iter().filter(|vm| vm.state.is_live()).collect();
+    let mut live: Vec<_> = world.launched().into_iter().filter(|vm| vm.state.is_live()).collect();
+    if world.plot.batches {
+        world.random(|rng| rng.shuffle(&mut live));
+    }
     // Ending one of two twins would hide them.
     let Some(vm) =
-        live.iter().find(|vm| live.iter().filter(|it| it.name() == vm.name()).count() == 1)
+        live.iter().find(|vm| live.iter().filter(|it| owner_of(it) == owner_of(vm)).count() == 1)
     else {
         return;
     };

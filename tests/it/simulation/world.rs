@@ -14,8 +14,11 @@ use vmdriver::{
     testkit::mock::{Cloud, Seed, State, Vm},
 };
 
-use super::disk::{Disk, Mount};
-use crate::wrong_clock::WrongClock;
+use super::{
+    batches,
+    disk::{Disk, Mount},
+};
+use crate::{roster::owner_of, wrong_clock::WrongClock};
 
 pub const CLUSTER: &str = "sim";
 pub const WINDOW: Duration = Duration::from_secs(300);
@@ -33,7 +36,11 @@ pub struct Plot {
     pub setups: &'static [Setup],
     /// Whether creates have choices, and capacity comes and goes.
     pub falls_back: bool,
+    /// Whether several callers want much the same at much the same time, and allow batches.
+    pub batches: bool,
     pub journal_is_written_late: bool,
+    /// The drivers take a VM's place in the reply to a launch for its launch index.
+    pub trusts_order_of_reply: bool,
 }
 
 /// The kinds of caller, each with the drivers that it is safe with. Unless it says otherwise, there are
@@ -86,6 +93,8 @@ pub struct World {
     /// When a disk was last lost, by the callers' clock.
     pub leading_since: Cell<Option<SystemTime>>,
     pub skew: Skew,
+    /// With batches, the spec that most creates have.
+    pub usual_spec: u8,
     pub callers_clock: WrongClock,
     processes: RefCell<Vec<Process>>,
     bystanders: Vec<String>,
@@ -119,6 +128,7 @@ impl World {
             bystanders: bystanders.collect(),
             processes: RefCell::default(),
             skew,
+            usual_spec: (seed / 2 % 3) as u8,
             callers_clock: WrongClock::new(&cloud, 0),
             cloud,
             plot,
@@ -187,8 +197,15 @@ impl World {
             writes_after_the_send: self.plot.journal_is_written_late,
         };
         let journal = Some(Arc::new(mount) as _);
-        let config = Config { visibility_window: WINDOW, journal, ..Config::default() };
-        Process { driver: Driver::new(clock.sdk_config(), config), clock, disk, killed }
+        let mut config = Config { visibility_window: WINDOW, journal, ..Config::default() };
+        if self.plot.batches {
+            config.rate_limits = batches::rate_limits(self);
+        }
+        let mut aws = clock.sdk_config();
+        if self.plot.trusts_order_of_reply {
+            aws = batches::number_in_order_of_reply(aws);
+        }
+        Process { driver: Driver::new(aws, config), clock, disk, killed }
     }
 
     /// As `kill -9`: its calls end with no answer, and its memory is lost. So may its disk be.
@@ -204,6 +221,10 @@ impl World {
         self.processes.borrow_mut()[index] = self.start_driver(disk);
     }
 
+    pub fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
     pub fn note(&self, event: impl Display) {
         self.history
             .borrow_mut()
@@ -214,7 +235,7 @@ impl World {
         let vm = |vm: Vm| {
             format!(
                 "{} {} {:?} at {}, token {}",
-                vm.name(),
+                owner_of(&vm),
                 vm.id,
                 vm.state,
                 vm.launch_time,
@@ -238,6 +259,7 @@ impl World {
         sleep(WINDOW).await;
         let unharmed = |id: &String| self.cloud.vm(id).is_some_and(|vm| vm.state == State::Running);
         ensure(self.bystanders.iter().all(unharmed), "a VM that was not named was harmed")?;
+        ensure(self.launched().iter().all(batches::is_named_rightly), "a VM has another's name")?;
         ensure(self.launched().iter().all(|vm| !vm.state.is_live()), "a VM outlived its delete")?;
         ensure(self.cloud.leftovers().is_empty(), "a volume, interface or spot request is left")
     }

@@ -5,10 +5,14 @@ use std::{
     io::{self, ErrorKind, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
 };
 
 use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::{Change, Contents, Store, short_hash};
@@ -20,6 +24,29 @@ const OPERATIONS_AT_ONCE: usize = 32;
 pub struct Folder {
     path: Arc<Path>,
     threads: Arc<Semaphore>,
+    syncs: Arc<Syncs>,
+}
+
+/// Lets the writers that wait at one time share one sync of the folder.
+#[derive(Debug, Default)]
+struct Syncs {
+    requested: AtomicU64,
+    /// How many of the requests a finished sync has covered. It is locked during a sync.
+    served: Mutex<u64>,
+}
+
+impl Syncs {
+    /// Returns once a `sync` that began after this call has succeeded.
+    fn share(&self, sync: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        let own = self.requested.fetch_add(1, SeqCst) + 1;
+        let mut served = self.served.lock();
+        if *served < own {
+            let requested = self.requested.load(SeqCst);
+            sync()?;
+            *served = requested;
+        }
+        Ok(())
+    }
 }
 
 impl Folder {
@@ -31,7 +58,8 @@ impl Folder {
         let (_lock, scratch) = lock(&path, "0")?;
         File::create(&scratch)?.write_all(b"writable")?;
         fs::remove_file(scratch)?;
-        Ok(Self { path: path.into(), threads: Arc::new(Semaphore::new(OPERATIONS_AT_ONCE)) })
+        let threads = Arc::new(Semaphore::new(OPERATIONS_AT_ONCE));
+        Ok(Self { path: path.into(), threads, syncs: Arc::default() })
     }
 
     fn on_a_thread<T: Send + 'static>(
@@ -69,36 +97,49 @@ impl Store for Folder {
     }
 
     fn swap(&self, change: Change) -> BoxFuture<'_, io::Result<bool>> {
+        let syncs = Arc::clone(&self.syncs);
         self.on_a_thread(move |folder| {
-            let (_lock, scratch) = lock(folder, &change.file)?;
-            let path = folder.join(&change.file);
-            if unless_missing(fs::read(&path))? != change.expected {
-                return Ok(false);
+            let is_written = replace(folder, &change)?;
+            // Syncing the folder is enough. If a loss of power leaves the file without its contents,
+            // it reads as damaged, which holds its name back just as the record would.
+            if is_written && change.durable {
+                syncs.share(|| File::open(folder)?.sync_all())?;
             }
-            let Some(bytes) = &change.new else {
-                return unless_missing(fs::remove_file(path)).map(|_| true);
-            };
-            let mut file = File::create(&scratch)?;
-            file.write_all(bytes)?;
-            fs::rename(scratch, path)?;
-            // If power fails before this, nothing has been sent, and a damaged file only causes a wait.
-            if change.durable {
-                file.sync_data()?;
-                File::open(folder)?.sync_all()?;
-            }
-            Ok(true)
+            Ok(is_written)
         })
     }
+}
+
+fn replace(folder: &Path, change: &Change) -> io::Result<bool> {
+    let (_lock, scratch) = lock(folder, &change.file)?;
+    let path = folder.join(&change.file);
+    if unless_missing(fs::read(&path))? != change.expected {
+        return Ok(false);
+    }
+    match &change.new {
+        Some(bytes) => {
+            fs::write(&scratch, bytes)?;
+            fs::rename(scratch, path)?;
+        }
+        None => drop(unless_missing(fs::remove_file(path))?),
+    }
+    Ok(true)
 }
 
 /// Keeps all drivers' other writers from `file`, and returns the scratch file that comes with the lock.
 ///
 /// Files share 16 locks, by their last hex digit. So a kill leaves at most 16 scratch files behind.
 fn lock(folder: &Path, file: &str) -> io::Result<(File, PathBuf)> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let digit = file.chars().next_back().unwrap_or_default();
-    let lock =
-        File::options().create(true).append(true).open(folder.join(format!(".lock-{digit}")))?;
+    let open =
+        || File::options().create(true).append(true).open(folder.join(format!(".lock-{digit}")));
+    let lock = match unless_missing(open())? {
+        Some(lock) => lock,
+        None => {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            open()?
+        }
+    };
     lock.lock()?;
     Ok((lock, folder.join(format!(".new-{digit}"))))
 }
@@ -107,5 +148,35 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn writers_that_arrive_during_a_sync_share_the_next_one() {
+        const WRITERS: u64 = 20;
+        let (syncs, count) = (Syncs::default(), AtomicU64::new(0));
+        let counted = || {
+            count.fetch_add(1, SeqCst);
+            Ok(())
+        };
+        thread::scope(|threads| {
+            let slow = || {
+                for _ in 0..WRITERS {
+                    threads.spawn(|| syncs.share(counted).unwrap());
+                }
+                while syncs.requested.load(SeqCst) <= WRITERS {
+                    thread::yield_now();
+                }
+                Ok(())
+            };
+            syncs.share(slow).unwrap();
+        });
+        assert_eq!(count.into_inner(), 1);
     }
 }

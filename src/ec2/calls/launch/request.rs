@@ -4,6 +4,8 @@
 //! parameters every time, and a change here makes EC2 refuse to repeat a launch that an earlier
 //! release sent. An empty message is sent like an unset one, since the two have the same token.
 
+use std::collections::BTreeMap;
+
 use aws_sdk_ec2::{
     operation::run_instances::builders::RunInstancesFluentBuilder,
     types::{self as sdk, ResourceType},
@@ -58,8 +60,7 @@ pub(super) fn build(
         ),
         (ResourceType::SpotInstancesRequest, market.is_some_and(|market| market.r#type == "spot")),
     ];
-    let tags: Vec<_> =
-        tags.iter().map(|(key, value)| sdk::Tag::builder().key(key).value(value).build()).collect();
+    let tags = self::tags(tags);
     let tagged = tagged.into_iter().filter(|(_, created)| *created).map(|(kind, _)| {
         sdk::TagSpecification::builder().resource_type(kind).set_tags(Some(tags.clone())).build()
     });
@@ -84,6 +85,10 @@ pub(super) fn build(
         .set_ebs_optimized(spec.ebs_optimized)
         .set_monitoring(spec.monitoring.map(monitoring))
         .set_private_dns_name_options(given(&spec.private_dns_name).map(private_dns_name))
+}
+
+pub(super) fn tags(tags: &BTreeMap<String, String>) -> Vec<sdk::Tag> {
+    tags.iter().map(|(key, value)| sdk::Tag::builder().key(key).value(value).build()).collect()
 }
 
 fn instance_profile(profile: String) -> sdk::IamInstanceProfileSpecification {
