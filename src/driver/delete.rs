@@ -94,7 +94,7 @@ impl Driver {
                 })?;
                 instance.vm.set_state(state);
                 self.ledger.saw(scope, &instance, deadline).await;
-                self.pollers.nudge(scope);
+                self.pollers.nudge(scope, instance.id());
             }
             Ok(instance)
         }))

@@ -51,7 +51,7 @@ impl Driver {
             Ok(instance)
         };
         let instance = while_hidden(true, deadline, update).await?;
-        self.pollers.nudge(&scope);
+        self.pollers.nudge(&scope, instance.id());
         Ok(UpdateVmTagsResponse { vm: Some(origin::into_vm(instance)) })
     }
 

@@ -59,10 +59,16 @@ const BATCHES_FALLING_BACK: Plot = Plot { falls_back: true, ..BATCHES };
 /// Callers that create, get and delete at random until the faults stop, and must then succeed.
 async fn history(world: &World) -> Result<(), Stop> {
     let mut callers: Vec<_> = names(world).map(|name| Caller::new(world, name)).collect();
-    let calls = try_join_all(callers.iter_mut().map(Caller::wander));
+    let calls = async {
+        // Callers drift apart, so with batches they start out together a second time.
+        for _ in 0..if world.plot.batches { 2 } else { 1 } {
+            try_join_all(callers.iter_mut().map(Caller::wander)).await?;
+        }
+        Ok(())
+    };
     tokio::select! {
         biased;
-        ended = calls => drop(ended?),
+        ended = calls => ended?,
         () = chaos::reign(world) => {}
         () = chaos::shift_capacity(world), if world.plot.falls_back => {}
         () = batches::shift_room(world), if world.plot.batches => {}

@@ -48,7 +48,7 @@ impl Driver {
                 Step::Return(instance) if instance.is_live() => {
                     let instance = self.check_still_owned(call, *instance).await?;
                     self.grace.launched(call.scope, call.spec);
-                    self.pollers.nudge(call.scope);
+                    self.pollers.nudge(call.scope, instance.id());
                     return Ok(instance);
                 }
                 Step::Return(dead) => {

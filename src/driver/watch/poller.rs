@@ -6,12 +6,16 @@
 //!
 //! A poller is quick while VMs change, slow when they do not, and stops when its last listener
 //! leaves. Listeners read only the latest round, so a slow one causes no queue.
+//!
+//! A cluster that grows tenfold takes ten times as long to do so, and listing it at the same pace
+//! would cost a hundred times as much. So a larger one is listed less often, and the rounds in between
+//! ask only for the VMs that are known to be changing.
 
 mod round;
 mod version;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -26,7 +30,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     Error, Reason,
     driver::scope::Scope,
-    ec2::{Clocks, MAX_PAGE},
+    ec2::{Clocks, Instance, MAX_PAGE},
     v1::VmState,
 };
 pub(in crate::driver) use round::Snapshot;
@@ -45,6 +49,10 @@ const QUIET_TIME_DIVISOR: u32 = 4;
 /// The least pause for each page of VMs, so that one large cluster takes at most a fifth of the
 /// account's rate limit for look-ups.
 const PAUSE_PER_PAGE: Duration = Duration::from_millis(250);
+/// The time between two listings of a busy cluster, for each of its VMs.
+const LISTING_PAUSE_PER_VM: Duration = Duration::from_millis(5);
+/// With more nudges than this in one round, the cluster is listed.
+const MAX_NUDGED: usize = 1000;
 
 pub(in crate::driver) struct Pollers {
     clocks: Clocks,
@@ -78,6 +86,10 @@ struct Interest {
     /// How many wait for each instance.
     awaited: BTreeMap<String, usize>,
     rounds_begun: u64,
+    /// The VMs that this driver has changed since the last round began.
+    nudged: BTreeSet<String>,
+    /// The next round has to list the whole cluster, as it does for a new listener.
+    needs_listing: bool,
 }
 
 pub(in crate::driver) struct Listener {
@@ -103,10 +115,16 @@ impl Pollers {
         Listener::join(self.poller(scope, None), Some(id.to_owned()))
     }
 
-    /// Tells the poller of the scope's cluster, if it has one, that a change is coming.
-    pub fn nudge(&self, scope: &Scope) {
+    /// Tells the poller of the scope's cluster, if it has one, that the VM `id` is changing.
+    pub fn nudge(&self, scope: &Scope, id: &str) {
         let key = key(scope, Some(&scope.cluster_tag));
         if let Some(poller) = self.running.lock().get(&key).and_then(Weak::upgrade) {
+            let mut interest = poller.shared.interest.lock();
+            if interest.nudged.len() < MAX_NUDGED {
+                interest.nudged.insert(id.to_owned());
+            } else {
+                interest.needs_listing = true;
+            }
             poller.shared.wake.notify_one();
         }
     }
@@ -145,15 +163,34 @@ async fn poll(source: Source, shared: Arc<Shared>, publish: watch::Sender<Round>
     let mut versions = Versions::default();
     let mut known = Snapshot::default();
     let mut last_change = Instant::now();
+    // `None` after a failure, which may have lost a change.
+    let mut listed_at: Option<Instant> = None;
     loop {
         let began = Instant::now();
-        let (number, awaited) = {
+        let (number, awaited, nudged) = {
             let mut interest = shared.interest.lock();
             interest.rounds_begun += 1;
-            (interest.rounds_begun, interest.awaited.keys().cloned().collect::<Vec<_>>())
+            if std::mem::take(&mut interest.needs_listing) {
+                listed_at = None;
+            }
+            let awaited: Vec<_> = interest.awaited.keys().cloned().collect();
+            (interest.rounds_begun, awaited, std::mem::take(&mut interest.nudged))
         };
         let waiters = awaited.len();
-        let result = source.round(&known, awaited).await;
+        let changing = match (&source.cluster_tag, listed_at) {
+            (Some(_), Some(at)) => only_changing(&known, nudged, began - at),
+            _ => None,
+        };
+        let result = match changing {
+            Some(ids) => source.refresh(&known, &ids).await,
+            None => {
+                listed_at = Some(began);
+                source.round(&known, awaited).await
+            }
+        };
+        if result.is_err() {
+            listed_at = None;
+        }
         if let Ok(latest) = &result
             && !Arc::ptr_eq(latest, &known)
         {
@@ -180,12 +217,29 @@ async fn poll(source: Source, shared: Arc<Shared>, publish: watch::Sender<Round>
     }
 }
 
+/// The VMs to ask for in place of a listing. `None` if a listing is due, or would cost little more.
+fn only_changing(
+    known: &Snapshot,
+    mut ids: BTreeSet<String>,
+    since_listing: Duration,
+) -> Option<Vec<String>> {
+    if since_listing >= LONGEST_IDLE_PAUSE.min(LISTING_PAUSE_PER_VM * known.len() as u32) {
+        return None;
+    }
+    let unsteady = known.values().filter(|instance| !is_steady(instance));
+    ids.extend(unsteady.map(|instance| instance.id().to_owned()));
+    (ids.len() <= known.len() / 2).then(|| Vec::from_iter(ids))
+}
+
+fn is_steady(instance: &Instance) -> bool {
+    matches!(instance.vm.state(), VmState::Running | VmState::Stopped | VmState::Terminated)
+}
+
 fn pause_bounds(known: &Snapshot, waiters: usize) -> (Duration, Duration) {
     let for_size = PAUSE_PER_PAGE * known.len().max(waiters).div_ceil(MAX_PAGE) as u32;
     let shortest = if waiters >= MANY_WAITERS { for_size } else { for_size.max(SHORTEST_PAUSE) };
 
-    let steady = |state| matches!(state, VmState::Running | VmState::Stopped | VmState::Terminated);
-    let idle = waiters == 0 && known.values().all(|instance| steady(instance.vm.state()));
+    let idle = waiters == 0 && known.values().all(|instance| is_steady(instance));
     (shortest, shortest.max(if idle { LONGEST_IDLE_PAUSE } else { LONGEST_BUSY_PAUSE }))
 }
 
@@ -196,6 +250,7 @@ impl Listener {
             if let Some(id) = &awaited {
                 *interest.awaited.entry(id.clone()).or_default() += 1;
             }
+            interest.needs_listing = true;
             interest.rounds_begun
         };
         poller.shared.wake.notify_one();

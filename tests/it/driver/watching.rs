@@ -178,3 +178,25 @@ async fn when_too_many_readers_stall_the_oldest_are_ended() {
     }
     assert_eq!(ended, [[true; 2].as_slice(), &[false; 8]].concat());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_large_busy_cluster_is_listed_seldom_and_its_watcher_still_hears_of_each_change() {
+    let rig = Rig::new();
+    let ids = rig.seed(600);
+    let mut watch = watch(&rig);
+    heard(&mut watch, 1).await;
+    rig.cloud.clear_calls();
+
+    for id in &ids[..10] {
+        rig.delete(DeleteVmRequest { provider_id: id.clone(), ..delete("") }).await.unwrap();
+        let messages = heard(&mut watch, 1).await;
+        assert!(messages.iter().flat_map(|it| &it.vms).any(|vm| vm.instance_id == *id));
+    }
+    let listings =
+        rig.cloud.calls().into_iter().filter(|it| it.parameters.contains_key("MaxResults"));
+    assert!(listings.count() <= 4);
+
+    rig.cloud.change_vm(&ids[10], VmChange::Terminate);
+    let messages = heard(&mut watch, 5).await;
+    assert!(messages.iter().flat_map(|it| &it.vms).any(|vm| vm.instance_id == ids[10]));
+}

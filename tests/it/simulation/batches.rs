@@ -14,7 +14,7 @@ use vmdriver::{
     testkit::mock::{Capacity, Fault, Settings, Vm},
 };
 
-use super::world::World;
+use super::world::{Process, World};
 use crate::roster::owner_of;
 
 pub const MAX_HIDE_SPREAD: f64 = 40.0;
@@ -62,6 +62,13 @@ pub async fn wait_for_the_others(world: &World) {
     sleep(next_beat - world.elapsed()).await;
 }
 
+/// Creates share a launch only if they reach the same driver.
+pub fn driver_of_the_moment(world: &World) -> (usize, Process) {
+    let mut processes = world.processes();
+    let index = (world.elapsed().as_secs() / BEAT) as usize % processes.len();
+    (index, processes.remove(index))
+}
+
 /// Chooses among the behaviours of which AWS says nothing.
 pub fn choose_habits(world: &World, settings: &mut Settings) {
     settings.hide_spread = world.time_up_to(&[0.0, 5.0, MAX_HIDE_SPREAD]);
@@ -79,19 +86,21 @@ pub async fn shift_room(world: &World) {
         let denial = Fault::error("CreateTags", 403, "UnauthorizedOperation", "Not authorized");
         world.cloud.inject(denial.forever());
     }
-    if world.one_in(3) {
-        let lost = Fault::disconnect("RunInstances").skip(1).times(world.pick(&[1, 2, 4]));
-        let lost = if world.one_in(4) { lost } else { lost.after_acting() };
-        world.note(format_args!("{lost:?}"));
-        world.cloud.inject(lost);
-    }
     loop {
+        if world.one_in(6) {
+            // Only a batch has a roster.
+            let lost = Fault::disconnect("RunInstances").containing("vmdriver:names:0");
+            let lost = lost.times(world.pick(&[1, 1, 2, 4]));
+            let lost = if world.one_in(4) { lost } else { lost.after_acting() };
+            world.note(format_args!("{lost:?}"));
+            world.cloud.inject(lost);
+        }
         let room = world.pick(&[Capacity::of(2), Capacity::of(3), Capacity::plenty()]);
-        let quota = world.one_in(5).then(|| world.pick(&[2, 3]));
+        let quota = world.one_in(5).then(|| world.pick(&[3, 4]));
         world.note(format_args!("{room:?}, quota {quota:?}"));
         world.cloud.set_capacity(room);
         world.cloud.configure(|settings| settings.instance_quota = quota);
-        sleep(world.time_up_to(&[3.0, 30.0, 100.0])).await;
+        sleep(world.time_up_to(&[10.0, 100.0, 300.0])).await;
     }
 }
 

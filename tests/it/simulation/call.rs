@@ -5,7 +5,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use vmdriver::{Error, driver::Driver, v1::Scope};
 
-use super::world::{CLUSTER, Setup, Stop, World, ensure};
+use super::{
+    batches,
+    world::{CLUSTER, Setup, Stop, World, ensure},
+};
 
 /// `None` if no answer came.
 pub type Answer<T> = Option<Result<T, Error>>;
@@ -28,6 +31,8 @@ pub async fn call<T>(
     // A caller that names its previous create makes progress only while it stays with one driver.
     let (index, process) = if patient && world.setup == Setup::PreviousCreate {
         (0, world.processes().remove(0))
+    } else if world.plot.batches && !world.one_in(4) {
+        batches::driver_of_the_moment(world)
     } else {
         world.any_driver()
     };

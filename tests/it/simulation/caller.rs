@@ -83,8 +83,10 @@ impl<'w> Caller<'w> {
         if is_guarded && !world.plot.falls_back && !world.plot.batches && world.one_in(8) {
             self.create_with_the_first_release().await;
         }
-        let calls = if world.plot.batches { 2..6 } else { 3..10 };
+        let calls = if world.plot.batches { 0..3 } else { 3..10 };
         if world.plot.batches {
+            self.pause(Duration::ZERO).await?;
+            self.wish.0 = world.usual_spec;
             self.create().await?;
         }
         for _ in 0..world.random(|rng| rng.u8(calls)) {
@@ -103,6 +105,10 @@ impl<'w> Caller<'w> {
                 7 => self.aim_at_a_bystander().await?,
                 _ => self.create().await?,
             };
+        }
+        if world.plot.batches && world.setup != Setup::OneSpec && !world.one_in(4) {
+            self.pause(world.time_up_to(&[3.0, 330.0])).await?;
+            self.delete().await?;
         }
         Ok(())
     }
@@ -182,6 +188,9 @@ impl<'w> Caller<'w> {
             request.choices = request.spec.as_mut().map(leave_open);
             request.zone_ranks =
                 ["us-east-1a", "us-east-1b"].map(|zone| (zone.into(), world.pick(&[0, 1]))).into();
+            if world.plot.batches && !world.one_in(4) {
+                request.zone_ranks = [("us-east-1b".into(), 1), ("us-east-1c".into(), 2)].into();
+            }
         }
         request
     }

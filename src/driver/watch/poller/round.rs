@@ -58,10 +58,23 @@ impl Source {
             }
         }
 
-        let same = now.len() == before.len()
-            && now.values().zip(before.values()).all(|(a, b)| Arc::ptr_eq(a, b));
-        Ok(if same { Arc::clone(before) } else { Arc::new(now) })
+        Ok(snapshot_of(now, before))
     }
+
+    /// `before`, with those of `ids` that EC2 shows brought up to date.
+    pub async fn refresh(&self, before: &Snapshot, ids: &[String]) -> Result<Snapshot, Error> {
+        let due = Due { deadline: Instant::now() + MAX_ROUND, poll: Some(Poll::Watchers) };
+        let found = self.ec2.by_ids(ids, due).await?;
+        let mut now = BTreeMap::clone(before);
+        now.extend(found.into_iter().map(|instance| merge(before, instance)));
+        Ok(snapshot_of(now, before))
+    }
+}
+
+fn snapshot_of(now: BTreeMap<Arc<str>, Arc<Instance>>, before: &Snapshot) -> Snapshot {
+    let same = now.len() == before.len()
+        && now.values().zip(before.values()).all(|(a, b)| Arc::ptr_eq(a, b));
+    if same { Arc::clone(before) } else { Arc::new(now) }
 }
 
 /// The entry for `latest`, sharing the earlier one where nothing has changed.
