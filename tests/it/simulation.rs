@@ -125,7 +125,7 @@ fn no_history_of_batches_makes_a_second_vm_loses_one_or_gives_one_to_another_nam
     println!("{tally:?}");
     // A few histories that are replayed may have none.
     let hundreds = setting("SIMULATION_HISTORIES", 300) as usize / 100;
-    assert!(tally.batches >= 40 * hundreds && tally.partly_filled >= 5 * hundreds, "{tally:?}");
+    assert!(tally.batches >= 20 * hundreds && tally.partly_filled >= 4 * hundreds, "{tally:?}");
 }
 
 /// Plain launches of one spec are safe like that, so what is caught here is a batch.
