@@ -885,6 +885,25 @@ spec:
               reason:
                 description: "The machine in one word: its current failure, or else what it is waiting for."
                 type: string
+              specTags:
+                description: >-
+                  The spec's tags on the VM. They are remembered so that one that leaves the spec
+                  can be removed.
+                properties:
+                  digest:
+                    description: >-
+                      A hash of the tags that the VM has been given. It is unset while that is not
+                      known.
+                    type: string
+                  keys:
+                    description: The keys that the spec has or had, and that the VM may have.
+                    items:
+                      type: string
+                    type: array
+                  updating:
+                    description: Whether a change has been started and has not succeeded yet.
+                    type: boolean
+                type: object
               vmState:
                 description: A VM's state.
                 enum:

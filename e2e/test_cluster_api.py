@@ -14,6 +14,8 @@ from e2e.rig.tools import program, run
 from e2e.rig.waits import eventually, throughout
 from e2e.rig.web import Refused
 
+ROLE = "arn:aws:iam::123456789012:role/vmdriver"
+
 
 @pytest.fixture(scope="module")
 def shared_management(module_processes):
@@ -125,9 +127,17 @@ def test_the_deployment_names_the_cause_when_a_node_never_joins(management):
 
 def test_a_spot_vm_is_replaced_before_aws_ends_it_and_every_permission_is_used(management):
     # Only a worker of an EKS cluster makes the provider read a control plane.
-    Workload(management, "eks", "AWSManagedControlPlane").add_deployment(1)
+    eks = Workload(management, "eks", "AWSManagedControlPlane")
+    controller = eks.add_identity("AWSClusterControllerIdentity", "default")
+    role = eks.add_identity("AWSClusterRoleIdentity", "eks", roleARN=ROLE, sourceIdentityRef=controller)
+    eks.kube.patch("awsmanagedcontrolplanes/eks", spec={"identityRef": role})
+    eks.add_deployment(1, credentialsSecretRef=None)
     cluster = Workload(management, "spot")
-    cluster.add_deployment(1, choices={"markets": ["spot", "on-demand"]})
+    key = {"AccessKeyID": KEY["accessKeyID"], "SecretAccessKey": KEY["secretAccessKey"]}
+    management.kube.add_namespace("capa-system").create("Secret", "key", stringData=key)
+    static = cluster.add_identity("AWSClusterStaticIdentity", "spot", secretRef="key")
+    cluster.kube.patch("awsclusters/spot", spec={"identityRef": static})
+    cluster.add_deployment(1, choices={"markets": ["spot", "on-demand"]}, credentialsSecretRef=None)
     selector = {"matchLabels": {"cluster.x-k8s.io/deployment-name": "md"}}
     cluster.kube.create("MachineHealthCheck", "md", spec={"clusterName": cluster.name, "selector": selector})
     cluster.until_ready(1)
@@ -143,6 +153,7 @@ def test_a_spot_vm_is_replaced_before_aws_ends_it_and_every_permission_is_used(m
     ended, _replacement = cluster.vms()
     assert ended["state_reason"]["code"] == "Client.UserInitiatedShutdown"
 
+    eks.until_ready(1)
     roles = [management.kube.within(HOME).get(f"{kind}/{PROVIDER}") for kind in ("roles", "clusterroles")]
     # Only a write conflict, or a failure that repeats, needs these. test_kubernetes.py causes both.
     rarely_used = {("vmdrivermachines", "get"), ("events", "patch")}

@@ -9,6 +9,7 @@ pub mod digest;
 pub mod events;
 pub mod leader;
 mod lenient;
+pub mod memo;
 pub mod middleware;
 pub mod options;
 pub mod patch;

@@ -167,8 +167,9 @@ spec:
               credentialsSecretRef:
                 description: >-
                   A Secret with `accessKeyID` and `secretAccessKey`, or `roleARN`, or both. With
-                  no key the driver's own identity is used, which the provider's operator has to
-                  allow for this namespace.
+                  no Secret, the cluster's `identityRef` applies. With neither, or with no key, the
+                  driver's own identity is used, which the provider's operator has to allow for
+                  this namespace.
                 properties:
                   name:
                     description: The Secret's name.
@@ -176,6 +177,23 @@ spec:
                     minLength: 1
                     type: string
                 required:
+                - name
+                type: object
+              identityRef:
+                description: >-
+                  The identity of CAPA's that a machine with no `credentialsSecretRef` acts as.
+                  Until a VM may exist, the provider sets it to the cluster's.
+                properties:
+                  kind:
+                    description: "`AWSClusterControllerIdentity`, `AWSClusterRoleIdentity` or `AWSClusterStaticIdentity`."
+                    maxLength: 63
+                    type: string
+                  name:
+                    description: The identity's name.
+                    maxLength: 253
+                    type: string
+                required:
+                - kind
                 - name
                 type: object
               nodeStartupTimeoutSeconds:
@@ -787,6 +805,25 @@ spec:
               reason:
                 description: "The machine in one word: its current failure, or else what it is waiting for."
                 type: string
+              specTags:
+                description: >-
+                  The spec's tags on the VM. They are remembered so that one that leaves the spec
+                  can be removed.
+                properties:
+                  digest:
+                    description: >-
+                      A hash of the tags that the VM has been given. It is unset while that is not
+                      known.
+                    type: string
+                  keys:
+                    description: The keys that the spec has or had, and that the VM may have.
+                    items:
+                      type: string
+                    type: array
+                  updating:
+                    description: Whether a change has been started and has not succeeded yet.
+                    type: boolean
+                type: object
               vmState:
                 description: A VM's state.
                 enum:
@@ -993,8 +1030,9 @@ spec:
                       credentialsSecretRef:
                         description: >-
                           A Secret with `accessKeyID` and `secretAccessKey`, or `roleARN`, or both. With
-                          no key the driver's own identity is used, which the provider's operator has to
-                          allow for this namespace.
+                          no Secret, the cluster's `identityRef` applies. With neither, or with no key, the
+                          driver's own identity is used, which the provider's operator has to allow for
+                          this namespace.
                         properties:
                           name:
                             description: The Secret's name.

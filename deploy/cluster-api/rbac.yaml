@@ -26,7 +26,11 @@ rules:
     verbs: [list, watch, patch]
   # What workers inherit beside CAPA.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [awsclusters]
+    resources:
+      - awsclusters
+      - awsclustercontrolleridentities
+      - awsclusterroleidentities
+      - awsclusterstaticidentities
     verbs: [get]
   - apiGroups: [controlplane.cluster.x-k8s.io]
     resources: [awsmanagedcontrolplanes]
@@ -36,10 +40,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, patch]
-  # Its UID tells this cluster's VMs from those of another cluster with the same name.
+  # The UID of kube-system tells this cluster's VMs from those of another cluster with the same name.
+  # An identity of CAPA's can allow namespaces by their labels.
   - apiGroups: [""]
     resources: [namespaces]
-    resourceNames: [kube-system]
     verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]

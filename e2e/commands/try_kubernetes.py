@@ -39,10 +39,11 @@ An interruption of one of its spot VMs, whose id is the name of its Node:
   kubectl get machines --watch
 
 Nodes that never join. A VM with the tag "{tag}" gets no kubelet here, and kubeadm's complaint
-on its console. The cause shows after 15 seconds, and the machine fails after 30:
+on its console. Tags change in place, so the edit also turns on monitoring, which needs new VMs.
+The cause shows after 15 seconds, and the machine fails after 30:
 
   kubectl patch machinepool flexible --type merge \\
-    -p '{{"spec":{{"template":{{"spec":{{"nodeStartupTimeoutSeconds":30,"vm":{{"tags":{{"{tag}":"yes"}}}}}}}}}}}}'
+    -p '{{"spec":{{"template":{{"spec":{{"nodeStartupTimeoutSeconds":30,"vm":{{"monitoring":true,"tags":{{"{tag}":"yes"}}}}}}}}}}}}'
   kubectl describe machinepool flexible
 
 The mock cloud is at {cloud}, and the logs are in {logs}.

@@ -22,7 +22,11 @@ PROVIDER = "vmdriver-cluster-api"
 # The namespace whose machines may use the driver's own AWS identity.
 TRUSTED_NAMESPACE = "trusted"
 
+# CAPA's kinds that belong to no namespace.
+IDENTITY_KINDS = [f"AWSCluster{source}Identity" for source in ("Controller", "Role", "Static")]
+
 API_VERSIONS = {
+    **{resource_of(kind): "infrastructure.cluster.x-k8s.io/v1beta2" for kind in IDENTITY_KINDS},
     "awsclusters": "infrastructure.cluster.x-k8s.io/v1beta2",
     "awsmanagedcontrolplanes": "controlplane.cluster.x-k8s.io/v1beta2",
     "standincontrolplanes": "controlplane.cluster.x-k8s.io/v1beta2",
@@ -67,6 +71,8 @@ class Management:
         labels = {"cluster.x-k8s.io/v1beta1": "v1beta2"}
         for kind in "AWSCluster", "AWSManagedControlPlane", "StandInControlPlane":
             self.server.define_stand_in(self.reference(kind, "")["apiGroup"], kind, labels=labels)
+        for kind in IDENTITY_KINDS:
+            self.server.define_stand_in(self.reference(kind, "")["apiGroup"], kind, scope="Cluster")
         # `clusterctl init` would add this label, which tells `clusterctl move` what kinds to look at.
         self.kube.kubectl("label", "crd", "--all", "clusterctl.cluster.x-k8s.io=")
 
@@ -84,7 +90,7 @@ class Management:
         self.processes.start(
             *("manager", need_cluster_api() / "core", f"--kubeconfig={self.kube.kubeconfig}"),
             *(f"--webhook-port={port}", f"--webhook-cert-dir={folder}"),
-            *("--health-addr=0", "--diagnostics-address=0"),
+            *("--health-addr=0", "--diagnostics-address=0", "--feature-gates=ClusterTopology=true"),
         )
         self.processes.wait_for_port("manager", port)
         configurations = list(yaml.safe_load_all((need_cluster_api() / "webhooks.yaml").read_text()))
@@ -156,6 +162,12 @@ class Workload:
         template = {"spec": self.machine_spec("VmdriverMachineTemplate", "md")}
         spec = {"clusterName": self.name, "replicas": replicas, "selector": {"matchLabels": {}}}
         self.kube.create("MachineDeployment", "md", spec=spec | {"template": template})
+
+    def add_identity(self, kind: str, name: str, **spec: Json) -> Json:
+        """One of CAPA's identities, which selects this namespace by label. Returns a reference to it."""
+        allowed = {"selector": {"matchLabels": {"kubernetes.io/metadata.name": self.name}}}
+        self.kube.within("").create(kind, name, spec={"allowedNamespaces": allowed, **spec})
+        return {"kind": kind, "name": name}
 
     def machine_spec(self, kind: str, name: str) -> Json:
         infrastructure = self.management.reference(kind, name)

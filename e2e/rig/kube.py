@@ -122,7 +122,8 @@ class Kube:
 
 
 def resource_of(kind: str) -> str:
-    return f"{kind.lower()}s"
+    name = kind.lower()
+    return f"{name[:-1]}ies" if name.endswith("y") else f"{name}s"
 
 
 def at(value: Json, path: str) -> Json:

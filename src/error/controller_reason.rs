@@ -342,9 +342,12 @@ controller_reasons! {
     ClusterHasNoSubnet: Retryable(FailedDependency),
         "the template names no subnet, and the cluster has none for workers",
         "Add one to the cluster's network, or name subnets in the template.";
-    ClusterIdentityNotInherited: Permanent(InvalidParameter),
-        "the cluster has an AWS identity of its own, which workers do not inherit",
-        "Name a Secret with a key or a roleARN of the cluster's account.";
+    ClusterIdentityNotAllowed: Permanent(Unauthorized),
+        "the cluster's AWS identity, or one that it is assumed from, does not allow the machine's namespace",
+        "Add the namespace to that identity's allowedNamespaces, or name a Secret in credentialsSecretRef.";
+    ClusterIdentityUnusable: Retryable(FailedDependency),
+        "the cluster's AWS identity, or its Secret, is missing or cannot be read",
+        "Restore it, or name another of the same account in the VmdriverMachine's spec.identityRef. If CAPA is not in capa-system, set --capa-namespace.";
     OwnIdentityNotAllowed: Permanent(Unauthorized),
         "objects in this namespace may not use the driver's own AWS identity",
         "Name a Secret with an access key or a web identity in credentialsSecretRef, or have the operator add the namespace to --own-identity-namespaces.";

@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 use super::{
     caches::{Caches, Queues, Waker},
     contract::{Cluster, Machine, WATCH_FILTER_LABEL},
+    inherited::Inherited,
     kinds::{VmdriverMachine, VmdriverMachineTemplate},
     machine::Machines,
     options::Options,
@@ -84,9 +85,14 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
     let metrics = Arc::new(MachineMetrics::new(caches.infra_machines.clone(), pool_label));
     let waker =
         Waker { caches: caches.clone(), queues: queues.clone(), services: services.clone() };
+    let inherited = Arc::new(Inherited::new(waker.clone(), options.capa_namespace.clone()));
 
-    let machines =
-        Machines { services: services.clone(), caches: caches.clone(), metrics: metrics.clone() };
+    let machines = Machines {
+        services: services.clone(),
+        caches: caches.clone(),
+        inherited: inherited.clone(),
+        metrics: metrics.clone(),
+    };
     let search = OrphanSearch::new(
         services.clone(),
         caches.infra_machines.clone(),
@@ -94,8 +100,12 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
         &telemetry,
         lease,
     );
-    let orphans = orphans::run(search, services.clone(), caches.clone());
-    let templates = Templates { services: services.clone(), clusters: caches.clusters.clone() };
+    let orphans = orphans::run(search, services.clone(), caches.clone(), inherited.clone());
+    let templates = Templates {
+        services: services.clone(),
+        clusters: caches.clusters.clone(),
+        inherited: inherited.clone(),
+    };
     let credentials = Credentials {
         services: services.clone(),
         machines: caches.infra_machines.clone(),
@@ -121,6 +131,7 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
     wiring.reconcile(&queues.templates, &caches.templates, templates, Templates::reconcile);
     wiring.reconcile(&queues.secrets, &caches.secrets, secrets, CredentialSecrets::reconcile);
     wiring.run(orphans);
+    wiring.run(inherited.poll());
     wiring.publish(metrics);
     wiring.start()
 }

@@ -3,14 +3,12 @@
 use std::io::Read;
 
 use flate2::{Compression, read::GzEncoder};
-use k8s_openapi::api::core::v1::Secret;
-use kube::ResourceExt;
 use vmdriver::{ControllerReason, Error};
 
 use super::contract::Machine;
 use crate::{
-    runtime::api_server::{ApiServer, brief},
-    vm::user_data::check_source,
+    runtime::api_server::{Key, brief},
+    vm::{secrets::Contents, user_data::check_source},
 };
 
 /// The field of a failure that the bootstrap data is to blame for.
@@ -21,19 +19,18 @@ const MAX_USER_DATA: usize = 16 * 1024;
 const CLOUD_INIT_HEADERS: [&str; 5] =
     ["#cloud-config", "## template: jinja", "#!", "Content-Type: multipart/", "MIME-Version:"];
 
-/// The Secret is read for each launch, so that the cache need not hold every cluster's keys.
-pub async fn user_data(server: &ApiServer, machine: &Machine) -> Result<Vec<u8>, Error> {
+/// The Secret is fetched only for a worker that is to launch, so the cache holds no cluster's keys.
+pub async fn user_data(secrets: &Contents, machine: &Machine) -> Result<Vec<u8>, Error> {
     let name = machine.spec.bootstrap.data_secret_name.as_deref();
-    let name = name.ok_or_else(|| unavailable("is not named"))?;
-    let api = server.api::<Secret>(&machine.namespace().unwrap_or_default());
-    let secret = match api.get_opt(name).await {
-        Ok(secret) => secret.ok_or_else(|| unavailable("does not exist"))?,
-        Err(error) => return Err(unavailable(&format!("cannot be read: {}", brief(&error)))),
-    };
+    let key = Key::beside(machine, name.ok_or_else(|| unavailable("is not named"))?);
+    if let Err(error) = secrets.load(&key).await {
+        return Err(unavailable(&format!("cannot be read: {}", brief(&error))));
+    }
+    let secret = secrets.get(&key).ok_or_else(|| unavailable("does not exist"))?;
     check_source(&secret)?;
-    let mut data = secret.data.unwrap_or_default();
-    let value = data.remove("value").ok_or_else(|| unavailable("has no key value"))?.0;
-    fit(value, data.get("format").map(|format| format.0.trim_ascii()))
+    let entry = |key: &str| Some(secret.data.as_ref()?.get(key)?.0.as_slice());
+    let value = entry("value").ok_or_else(|| unavailable("has no key value"))?;
+    fit(value.to_vec(), entry("format").map(<[u8]>::trim_ascii))
 }
 
 /// Compresses data that is too large, if its reader is known to unpack it. Ignition does not, and a VM

@@ -101,7 +101,7 @@ impl Waker {
         self.queues.secrets.add(key);
     }
 
-    fn wake(&self, term: &Term) {
+    pub fn wake(&self, term: &Term) {
         self.queues.infra_machines.add_all(self.caches.infra_machines.find(term));
         self.queues.templates.add_all(self.caches.templates.find(term));
     }

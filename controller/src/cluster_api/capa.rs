@@ -1,7 +1,4 @@
 //! Reads what a worker inherits from a cluster of CAPA, Cluster API's provider for AWS.
-//!
-//! CAPA may not be installed, so its kinds cannot be watched. They are read each time a launch is put
-//! together.
 
 use std::collections::BTreeMap;
 
@@ -9,21 +6,30 @@ use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use vmdriver::{ControllerReason, Error};
 
 use super::{
     contract::{Cluster, Reference},
     inherit::{Inheritance, Subnets},
 };
-use crate::runtime::api_server::{ApiServer, brief};
+use crate::{
+    runtime::api_server::{ApiServer, brief},
+    vm::secrets::IdentityRef,
+};
 
+const EKS: &str = "AWSManagedControlPlane";
 /// An AWSCluster has this if CAPA does not manage its network. Machines then get none of its groups.
 const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
 /// A subnet that is for pods alone has this tag, with the value `secondary`.
 const ASSOCIATION_TAG: &str = "sigs.k8s.io/cluster-api-provider-aws/association";
-/// The kind of identity that stands for CAPA's own credentials. CAPA names it where the user names none.
-const CONTROLLER_IDENTITY: &str = "AWSClusterControllerIdentity";
+
+/// Why one of CAPA's objects is of no use.
+pub struct Failure {
+    pub error: Error,
+    /// Whether the API server failed to answer, which says nothing about the object.
+    pub may_pass: bool,
+}
 
 /// An AWSCluster or an AWSManagedControlPlane, which spell these parts alike.
 #[derive(Default, Deserialize)]
@@ -41,7 +47,7 @@ struct Spec {
     ssh_key_name: String,
     additional_tags: BTreeMap<String, String>,
     network: Network,
-    identity_ref: Reference,
+    identity_ref: Option<IdentityRef>,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,6 +61,8 @@ struct Network {
 #[serde(default)]
 struct Vpc {
     id: String,
+    /// Present in a dual-stack cluster.
+    ipv6: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,6 +73,7 @@ struct Subnet {
     #[serde(rename = "resourceID")]
     resource_id: String,
     is_public: bool,
+    is_ipv6: bool,
     zone_type: String,
     tags: BTreeMap<String, String>,
 }
@@ -87,15 +96,37 @@ struct SecurityGroup {
     id: String,
 }
 
-/// A cluster that is not CAPA's hands down only its name.
-pub async fn inheritance(server: &ApiServer, cluster: &Cluster) -> Result<Inheritance, Error> {
-    let (control_plane, infrastructure) =
-        (&cluster.spec.control_plane_ref, &cluster.spec.infrastructure_ref);
-    let is_eks = control_plane.kind == "AWSManagedControlPlane";
-    if !is_eks && infrastructure.kind != "AWSCluster" {
-        return Ok(Inheritance { cluster_name: cluster.name_any(), ..Inheritance::default() });
+impl Failure {
+    /// `describe` makes the error from the end of a sentence about the object.
+    pub fn of_read(error: &kube::Error, describe: impl FnOnce(&str) -> Error) -> Self {
+        let is_refusal =
+            matches!(error, kube::Error::Api(status) if matches!(status.code, 403 | 404));
+        Self {
+            error: describe(&format!("cannot be read: {}", brief(error))),
+            may_pass: !is_refusal,
+        }
     }
-    let source = if is_eks { control_plane } else { infrastructure };
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, may_pass: false }
+    }
+}
+
+/// The object of CAPA's that the cluster's workers inherit from, if there is one.
+pub fn source(cluster: &Cluster) -> Option<&Reference> {
+    let sources =
+        [(&cluster.spec.control_plane_ref, EKS), (&cluster.spec.infrastructure_ref, "AWSCluster")];
+    sources.into_iter().find(|(source, kind)| source.kind == *kind).map(|(source, _)| source)
+}
+
+/// A cluster that is not CAPA's hands down only its name.
+pub async fn inheritance(server: &ApiServer, cluster: &Cluster) -> Result<Inheritance, Failure> {
+    let Some(source) = source(cluster) else {
+        return Ok(Inheritance { cluster_name: cluster.name_any(), ..Inheritance::default() });
+    };
+    let is_eks = source.kind == EKS;
     let object = get(server, &cluster.namespace().unwrap_or_default(), source).await?;
     let AwsCluster { spec, status } = AwsCluster::deserialize(&object.data)
         .map_err(|error| unusable(source, &format!("cannot be read: {error}")))?;
@@ -112,16 +143,17 @@ pub async fn inheritance(server: &ApiServer, cluster: &Cluster) -> Result<Inheri
     let cluster_name = if is_eks { spec.eks_cluster_name } else { cluster.name_any() };
     // Both are written into the machine for good, so neither may be guessed.
     if cluster_name.is_empty() || spec.region.is_empty() {
-        return Err(unusable(source, "does not name its region and its cluster"));
+        return Err(unusable(source, "does not name its region and its cluster").into());
     }
     let ids = |public: bool| {
         let subnets = spec.network.subnets.iter().filter(|subnet| subnet.is_public == public);
         subnets.filter_map(Subnet::id_for_workers).collect()
     };
-    let Reference { kind, name, .. } = &spec.identity_ref;
-    let has_own_identity = !kind.is_empty() && kind != CONTROLLER_IDENTITY;
+    let is_dual_stack = spec.network.vpc.ipv6.is_some();
+    let with_ipv6 = spec.network.subnets.iter().filter(|subnet| is_dual_stack && subnet.is_ipv6);
     Ok(Inheritance {
-        identity: has_own_identity.then(|| format!("{kind} {name}")),
+        identity: spec.identity_ref,
+        ipv6_subnets: with_ipv6.filter_map(Subnet::id_for_workers).collect(),
         vpc: spec.network.vpc.id.clone(),
         region: spec.region,
         cluster_name,
@@ -148,11 +180,16 @@ async fn get(
     server: &ApiServer,
     namespace: &str,
     source: &Reference,
-) -> Result<DynamicObject, Error> {
-    let kind = GroupVersionKind::gvk(&source.api_group, "v1beta2", &source.kind);
-    let api = Api::namespaced_with(server.client.clone(), namespace, &ApiResource::from_gvk(&kind));
+) -> Result<DynamicObject, Failure> {
+    let kind = untyped_kind(&source.api_group, &source.kind);
+    let api = Api::namespaced_with(server.client.clone(), namespace, &kind);
     let answer = api.get(&source.name).await;
-    answer.map_err(|error| unusable(source, &format!("cannot be read: {}", brief(&error))))
+    answer.map_err(|error| Failure::of_read(&error, |problem| unusable(source, problem)))
+}
+
+/// One of CAPA's kinds, in the version that the provider reads.
+pub fn untyped_kind(group: &str, kind: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1beta2", kind))
 }
 
 /// The error is retryable, since CAPA fills in most of the object, and does so anew after `clusterctl move`.

@@ -12,7 +12,7 @@ use vmdriver::status::Condition;
 
 use crate::vm::{
     lifecycle::VmStatus,
-    secrets::SecretRef,
+    secrets::{IdentityRef, SecretRef},
     spec::{Choices, VmSpec},
 };
 
@@ -56,6 +56,10 @@ pub struct VmdriverMachineSpec {
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub provider_id: Option<String>,
+    /// The identity of CAPA's that a machine with no `credentialsSecretRef` acts as. Until a VM may
+    /// exist, the provider sets it to the cluster's.
+    #[serde(rename = "identityRef", skip_serializing_if = "Option::is_none")]
+    pub identity_ref: Option<IdentityRef>,
     #[serde(flatten)]
     pub worker: WorkerSpec,
 }
@@ -74,8 +78,9 @@ pub struct WorkerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 106))]
     pub cluster_name: Option<String>,
-    /// A Secret with `accessKeyID` and `secretAccessKey`, or `roleARN`, or both. With no key the
-    /// driver's own identity is used, which the provider's operator has to allow for this namespace.
+    /// A Secret with `accessKeyID` and `secretAccessKey`, or `roleARN`, or both. With no Secret, the
+    /// cluster's `identityRef` applies. With neither, or with no key, the driver's own identity is used,
+    /// which the provider's operator has to allow for this namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credentials_secret_ref: Option<SecretRef>,
     /// The VM. Its user data is the Machine's bootstrap data.

@@ -13,9 +13,9 @@ use vmdriver::{
 use super::{
     bootstrap,
     caches::Caches,
-    capa,
     contract::{self, Cluster, Machine},
-    inherit,
+    inherit::{self, Inheritance},
+    inherited::{FRESH, Inherited, POLLED},
     kinds::{Address, VmdriverMachine, VmdriverMachineStatus},
     owner::Term,
     replacement,
@@ -41,6 +41,7 @@ type Record<'a> = lifecycle::Record<'a, VmdriverMachine>;
 pub struct Machines {
     pub services: Arc<Services>,
     pub caches: Caches,
+    pub inherited: Arc<Inherited>,
     pub metrics: Arc<MachineMetrics<VmdriverMachine>>,
 }
 
@@ -87,6 +88,7 @@ impl Machines {
         if pause.is_some() {
             return Ok(RESYNC);
         }
+        self.inherited.load_identity(&infra_machine.account(), POLLED).await;
         if is_deleting(&*infra_machine) {
             match owners {
                 Some(owners) if owners.need_vm() && record.status.provider_id().is_some() => {
@@ -102,19 +104,29 @@ impl Machines {
 
     async fn keep(&self, record: &mut Record<'_>, owners: &Owners) -> kube::Result<()> {
         if !has_finalizer(&record.owner) {
-            let place = self.find_place(record, owners).await;
+            let inheritance = self.inherit(record, owners).await;
             // The status comes before the finalizer, or a crash would leave what looks like a lost one.
             record.save().await?;
-            let Some((region, cluster)) = place else { return Ok(()) };
+            let Some(inheritance) = inheritance else { return Ok(()) };
+            let (region, cluster) = inheritance.place(&record.owner.spec.worker);
             // From here on the object alone says where its VM is, so that it can be deleted after its
             // cluster.
             record.patch(json!({ "spec": { "region": region, "clusterName": cluster } })).await?;
             record.set_finalizer(true).await?;
         }
+        let inheritance = self.inherited.of(&owners.cluster, POLLED).await;
+        if let Ok(inheritance) = &inheritance {
+            self.follow_identity(record, inheritance).await?;
+        }
         self.services.secrets.hold(&record.owner.account()).await?;
         if record.status.provider_id().is_some() {
             self.follow(record, owners).await?;
             replacement::ask_if_due(record, &owners.machine, &self.caches.infra_machines).await?;
+            // While the cluster's tags are not known, none may be taken for removed.
+            if let Ok(inheritance) = &inheritance {
+                let tags = inheritance.tags_for(&record.owner.spec.worker);
+                lifecycle::update_tags(record, tags).await?;
+            }
         }
         if record.status.core.needs_create() && !is_deleting(&*owners.machine) {
             let launch = self.launch(&record.owner, owners).await;
@@ -123,6 +135,22 @@ impl Machines {
                 || Siblings { machines: self.siblings(machine_set.clone()), retried_at: None };
             lifecycle::create(record, launch, siblings).await?;
         }
+        Ok(())
+    }
+
+    /// Gives the machine its cluster's identity. Once a VM may exist the identity stays, since another
+    /// could be in another account.
+    async fn follow_identity(
+        &self,
+        record: &mut Record<'_>,
+        inheritance: &Inheritance,
+    ) -> kube::Result<()> {
+        let identity = inheritance.identity_for(&record.owner.spec.worker);
+        if record.status.may_have_vm() || record.owner.spec.identity_ref == identity {
+            return Ok(());
+        }
+        record.patch(json!({ "spec": { "identityRef": identity } })).await?;
+        self.inherited.load_identity(&record.owner.account(), FRESH).await;
         Ok(())
     }
 
@@ -158,12 +186,9 @@ impl Machines {
         siblings
     }
 
-    /// The VM's region and its cluster's name, if a launch may begin. If not, the status says why.
-    async fn find_place(
-        &self,
-        record: &mut Record<'_>,
-        owners: &Owners,
-    ) -> Option<(String, String)> {
+    /// What a new machine inherits, if its launch may begin. If not, the status says why.
+    async fn inherit(&self, record: &mut Record<'_>, owners: &Owners) -> Option<Inheritance> {
+        let max_age = if record.status.core.last_failure.is_some() { POLLED } else { FRESH };
         let mut wait = |reason: ControllerReason, message| {
             record.set_condition("Ready", false, reason, message);
             None
@@ -181,9 +206,9 @@ impl Machines {
                 "the Machine has no bootstrap data yet",
             );
         } else {
-            capa::inheritance(&self.services.server, &owners.cluster).await
+            self.inherited.of(&owners.cluster, max_age).await
         };
-        match &inheritance {
+        match inheritance {
             Ok(inheritance) => {
                 // The wait is over, though in a large scale-up the create may be a while off.
                 record.set_condition(
@@ -192,10 +217,11 @@ impl Machines {
                     ControllerReason::Creating,
                     "there is no VM yet",
                 );
-                Some(inheritance.place(&record.owner.spec.worker))
+                Some(inheritance)
             }
             Err(error) => {
-                record.observe(Observation::NotSent { operation: Operation::Create, error });
+                record
+                    .observe(Observation::NotSent { operation: Operation::Create, error: &error });
                 None
             }
         }
@@ -245,16 +271,15 @@ impl Machines {
         infra_machine: &VmdriverMachine,
         Owners { machine, cluster }: &Owners,
     ) -> Result<(v1::VmSpec, v1::Choices), Error> {
-        let server = &self.services.server;
         if machine.is_control_plane() {
             return Err(workers_only());
         }
-        let inheritance = capa::inheritance(server, cluster).await?;
+        let inheritance = self.inherited.of(cluster, POLLED).await?;
         let (mut vm, mut choices) = inheritance.complete(&infra_machine.spec.worker)?;
         if let Some(zone) = &machine.spec.failure_domain {
             inherit::confine(&mut choices, zone)?;
         }
-        vm.user_data = bootstrap::user_data(server, machine).await?;
+        vm.user_data = bootstrap::user_data(&self.services.secrets.contents, machine).await?;
         Ok((vm, choices))
     }
 }

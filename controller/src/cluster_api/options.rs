@@ -27,6 +27,11 @@ pub struct Options {
     #[arg(value_delimiter = ',')]
     pub own_identity_namespaces: Vec<String>,
 
+    /// CAPA's namespace, which has the Secrets of its static identities
+    #[arg(long, env = "VMDRIVER_CAPA_NAMESPACE", value_name = "NAMESPACE")]
+    #[arg(default_value = "capa-system", value_parser = NonEmptyStringValueParser::new())]
+    pub capa_namespace: String,
+
     /// How old a VM with no VmdriverMachine must be before it is reported as an orphan
     #[arg(long, env = "VMDRIVER_ORPHAN_AGE", value_name = "TIME", default_value = "10m")]
     #[arg(value_parser = period)]

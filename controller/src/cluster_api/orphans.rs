@@ -6,15 +6,29 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use tokio::time::sleep;
 
-use super::{caches::Caches, capa, contract, kinds::VmdriverMachine, owner::Term};
+use super::{
+    caches::Caches,
+    contract,
+    inherited::{Inherited, POLLED},
+    kinds::VmdriverMachine,
+    owner::Term,
+};
 use crate::{
     runtime::queue::RESYNC,
     vm::{lifecycle::Services, orphans::OrphanSearch, secrets::Account},
 };
 
 /// Searches for ever.
-pub async fn run(search: OrphanSearch<VmdriverMachine>, services: Arc<Services>, caches: Caches) {
-    tokio::join!(report_orphans(search, &caches), add_drivers_own_accounts(&services, &caches));
+pub async fn run(
+    search: OrphanSearch<VmdriverMachine>,
+    services: Arc<Services>,
+    caches: Caches,
+    inherited: Arc<Inherited>,
+) {
+    tokio::join!(
+        report_orphans(search, &caches),
+        add_drivers_own_accounts(&services, &caches, &inherited)
+    );
 }
 
 async fn report_orphans(mut search: OrphanSearch<VmdriverMachine>, caches: &Caches) {
@@ -39,19 +53,20 @@ fn accounts_in_use(caches: &Caches) -> Vec<Account> {
 }
 
 /// Has the driver's own account searched for each Cluster that may use it, even if no machine does.
-async fn add_drivers_own_accounts(services: &Services, caches: &Caches) {
+async fn add_drivers_own_accounts(services: &Services, caches: &Caches, inherited: &Inherited) {
     loop {
         for cluster in caches.clusters.all() {
             let namespace = cluster.namespace().unwrap_or_default();
             if cluster.is_active()
                 && services.secrets.check_own_identity(&namespace).is_ok()
-                && let Ok(inherited) = capa::inheritance(&services.server, &cluster).await
+                && let Ok(inheritance) = inherited.of(&cluster, POLLED).await
             {
                 services.accounts_to_search.add(Account {
                     namespace,
-                    cluster: Some(inherited.cluster_name),
-                    region: inherited.region,
+                    cluster: Some(inheritance.cluster_name),
+                    region: inheritance.region,
                     secret: None,
+                    identity: None,
                 });
             }
         }

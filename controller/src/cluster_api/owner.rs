@@ -91,17 +91,21 @@ impl Cached for VmdriverMachineTemplate {
 impl VmOwner for VmdriverMachine {
     type Status = VmdriverMachineStatus;
 
+    const COMES_ONE_BY_ONE: bool = true;
+
     fn status(&self) -> Option<&VmdriverMachineStatus> {
         self.status.as_ref()
     }
 
     fn account(&self) -> Account {
         let worker = &self.spec.worker;
+        let secret = worker.credentials_secret().map(str::to_owned);
         Account {
             namespace: self.namespace().unwrap_or_default(),
             cluster: worker.cluster_name.clone(),
             region: worker.region.clone().unwrap_or_default(),
-            secret: worker.credentials_secret().map(str::to_owned),
+            identity: if secret.is_some() { None } else { self.spec.identity_ref.clone() },
+            secret,
         }
     }
 
@@ -114,7 +118,7 @@ impl VmOwner for VmdriverMachine {
             None if self.annotations().contains_key(StoredVm::ANNOTATION) => None,
             None => {
                 let provisioned_at = self.creation_timestamp()?.0;
-                Some(StoredVm { provider_id, provisioned_at, launched_from: None })
+                Some(StoredVm { provider_id, provisioned_at, launched_from: None, spec_tags: None })
             }
         }
     }
@@ -132,6 +136,10 @@ impl VmOwner for VmdriverMachine {
             Some(machine_set) => format!("{}/{}", machine_set.namespace, machine_set.name),
             None => self.uid().unwrap_or_default(),
         }
+    }
+
+    fn pool_name(&self) -> Option<&str> {
+        self.labels().get(DEPLOYMENT_LABEL).map(String::as_str)
     }
 
     // Cluster API compares templates to tell which machines are out of date, so no digest is needed.

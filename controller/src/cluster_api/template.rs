@@ -10,8 +10,8 @@ use vmdriver::{
 };
 
 use super::{
-    capa,
     contract::{self, Cluster},
+    inherited::{FRESH, Inherited},
     kinds::{NodeInfo, VmdriverMachineTemplate},
     ready,
 };
@@ -28,6 +28,7 @@ const GPU_RESOURCES: [(&str, &str); 2] = [("NVIDIA", "nvidia.com/gpu"), ("AMD", 
 pub struct Templates {
     pub services: Arc<Services>,
     pub clusters: Cache<Cluster>,
+    pub inherited: Arc<Inherited>,
 }
 
 impl Templates {
@@ -74,16 +75,18 @@ impl Templates {
         template: &VmdriverMachineTemplate,
         cluster: &Cluster,
     ) -> Result<Vec<Shape>, Error> {
-        let Services { server, secrets, driver, .. } = &*self.services;
+        let Services { secrets, driver, .. } = &*self.services;
         let worker = &template.spec.template.spec;
-        let inheritance = capa::inheritance(server, cluster).await?;
+        let inheritance = self.inherited.of(cluster, FRESH).await?;
         let (region, cluster_name) = inheritance.place(worker);
         let account = Account {
             namespace: template.namespace().unwrap_or_default(),
             cluster: Some(cluster_name),
             region,
             secret: worker.credentials_secret().map(str::to_owned),
+            identity: inheritance.identity_for(worker),
         };
+        self.inherited.load_identity(&account, FRESH).await;
         let scope = secrets.scope(&account)?;
         // A MachineDeployment can have lost all its machines, and their VMs can still run.
         self.services.accounts_to_search.add(account);

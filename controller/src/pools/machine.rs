@@ -99,6 +99,8 @@ impl Machines {
         self.services.secrets.hold(&record.owner.account()).await?;
         if record.status.provider_id().is_some() {
             self.follow(record).await?;
+            let tags = record.owner.spec.vm.tags();
+            lifecycle::update_tags(record, tags).await?;
         }
         if record.status.core.needs_create() {
             let Some(launch) = self.launch_with_token(&record.owner) else {

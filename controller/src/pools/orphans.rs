@@ -40,6 +40,7 @@ impl Orphans {
             cluster: None,
             region: String::new(),
             secret: None,
+            identity: None,
         };
         // With no details, only a Node that names the VM's id counts.
         let has_node = |vm: &v1::Vm| {

@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use futures::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{self, FuturesUnordered},
+};
 use kube::{
     ResourceExt,
     runtime::{Config, applier, controller::Action},
@@ -17,8 +21,9 @@ use super::{
     telemetry::Telemetry,
 };
 
-/// How many objects of one kind are reconciled at once.
-const CONCURRENCY: u16 = 64;
+/// How many objects of one kind are reconciled at once. In a large scale-up most of them are waiting
+/// for the driver, and this leaves room for the rest.
+const CONCURRENCY: u16 = 320;
 /// This is longer than any call to the driver, so only an API server that hangs makes a reconcile reach it.
 const RECONCILE_LIMIT: Duration = Duration::from_secs(180);
 const RETRY: Duration = Duration::from_secs(5);
@@ -64,7 +69,7 @@ impl Queue {
                     None => Ok(RESYNC),
                 }
             });
-            work.map(move |outcome| {
+            let action = work.map(move |outcome| {
                 let failed = |problem: String| {
                     errors.inc();
                     warn!(kind = %K::kind(&()), name, "will try again: {problem}");
@@ -78,8 +83,8 @@ impl Queue {
                     Ok(Err(error)) => failed(brief(&error)),
                     Err(elapsed) => failed(elapsed.to_string()),
                 }))
-            })
-            .boxed()
+            });
+            polled_only_when_woken(action).boxed()
         };
         let keys = stream::unfold(self, |queue| async { Some((queue.next().await, queue)) })
             .map(|key| Ok::<_, Infallible>(object_ref::<K>(&key)));
@@ -104,4 +109,10 @@ impl Queue {
             self.added.notified().await;
         }
     }
+}
+
+/// kube polls every reconcile under way whenever one of them is woken. A `FuturesUnordered` passes on
+/// only the wake-ups of its own future, which makes the other polls nearly free.
+async fn polled_only_when_woken<F: Future>(work: F) -> F::Output {
+    FuturesUnordered::from_iter([work]).select_next_some().await
 }

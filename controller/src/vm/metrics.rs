@@ -1,7 +1,7 @@
 //! The metrics of one kind's machines. Gauges are read from the cache at each scrape, so they have no
 //! series for what is gone.
 
-use std::fmt;
+use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
 use prometheus_client::{
     collector::Collector,
@@ -10,7 +10,10 @@ use prometheus_client::{
 };
 use vmdriver::{ControllerReason, status::MachineStatus};
 
-use super::lifecycle::VmOwner;
+use super::{
+    details::VmDetails,
+    lifecycle::{TAGS_UP_TO_DATE, VmOwner},
+};
 use crate::runtime::{
     cache::{Cache, Cached},
     clock::between,
@@ -18,6 +21,9 @@ use crate::runtime::{
 
 /// From a prepared image to the default startup timeout, and beyond.
 const JOIN_BUCKETS: [f64; 10] = [15.0, 30.0, 45.0, 60.0, 90.0, 120.0, 180.0, 300.0, 600.0, 1200.0];
+
+/// The most series of machines by zone, type and market. A pool can allow hundreds of combinations.
+const MAX_PLACEMENT_SERIES: usize = 1000;
 
 pub type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -48,8 +54,9 @@ impl<K: Cached + VmOwner> Collector for MachineMetrics<K> {
         let encoder = &mut encoder;
         let machines = Family::<Labels<5>, Gauge>::default();
         let fell_back = Family::<Labels<1>, Gauge>::default();
-        let [died_at_launch, findings, notices] =
-            [(); 3].map(|()| Family::<Labels<2>, Gauge>::default());
+        let [died_at_launch, findings, notices, tag_failures] =
+            [(); 4].map(|()| Family::<Labels<2>, Gauge>::default());
+        let mut placements = BTreeMap::<[String; 4], i64>::new();
         for machine in self.machines.all() {
             let pool = ("pool", (self.pool_of)(&machine));
             let core = machine.vm_status().map(|status| &status.core);
@@ -70,6 +77,19 @@ impl<K: Cached + VmOwner> Collector for MachineMetrics<K> {
                 for notice in &status.notices {
                     notices.get_or_create(&labels(&notice.reason)).inc();
                 }
+                if let Some(condition) = status.condition(TAGS_UP_TO_DATE) {
+                    tag_failures.get_or_create(&labels(&condition.reason)).inc();
+                }
+                if let VmDetails {
+                    zone: Some(zone),
+                    instance_type: Some(kind),
+                    market: Some(market),
+                    ..
+                } = &status.details
+                {
+                    let placement = [&pool.1, zone, kind, market].map(String::clone);
+                    *placements.entry(placement).or_default() += 1;
+                }
             }
             let ready = ("ready", core.is_some_and(MachineStatus::is_ready).to_string());
             let code = ("code", failure.map(|it| it.code.clone()).unwrap_or_default());
@@ -89,6 +109,10 @@ impl<K: Cached + VmOwner> Collector for MachineMetrics<K> {
             "What AWS has announced of the machines' VMs",
             &notices,
         )?;
+        let help = "Machines whose change of tags fails";
+        encode(encoder, "machine_tag_failures", help, &tag_failures)?;
+        let help = "Machines that have a VM, by its zone, type and market";
+        encode(encoder, "machine_vms", help, &placement_gauges(placements))?;
         let help = "Time from a launch to a Ready Node";
         encode(encoder, "node_join_seconds", help, &self.join_seconds)
     }
@@ -100,6 +124,20 @@ impl<K: Cached> fmt::Debug for MachineMetrics<K> {
     }
 }
 
+/// A gauge for each of the most common placements, and one with the label values `other` for the rest.
+fn placement_gauges(counts: BTreeMap<[String; 4], i64>) -> Family<Labels<4>, Gauge> {
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|&(_, count)| Reverse(count));
+    let gauges = Family::<Labels<4>, Gauge>::default();
+    for (rank, (placement, count)) in counts.into_iter().enumerate() {
+        let [pool, zone, kind, market] =
+            if rank < MAX_PLACEMENT_SERIES { placement } else { ["other"; 4].map(str::to_owned) };
+        let labels = [("pool", pool), ("zone", zone), ("instance_type", kind), ("market", market)];
+        gauges.get_or_create(&labels).inc_by(count);
+    }
+    gauges
+}
+
 pub fn encode(
     encoder: &mut DescriptorEncoder<'_>,
     name: &str,
@@ -107,4 +145,22 @@ pub fn encode(
     metric: &impl EncodeMetric,
 ) -> fmt::Result {
     metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use prometheus_client::{encoding::text, registry::Registry};
+
+    use super::*;
+
+    #[test]
+    fn the_rarest_placements_share_one_series() {
+        let placement = |number: i64| [number.to_string(), "a".into(), "t".into(), "spot".into()];
+        let counts = (1..=1003).map(|number| (placement(number), number)).collect();
+        let (mut registry, mut scraped) = (Registry::default(), String::new());
+        registry.register("vms", "", placement_gauges(counts));
+        text::encode(&mut scraped, &registry).unwrap();
+        assert_eq!(scraped.lines().filter(|line| line.starts_with("vms{")).count(), 1001);
+        assert!(scraped.contains("market=\"other\"} 6\n"));
+    }
 }

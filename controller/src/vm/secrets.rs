@@ -19,6 +19,7 @@ use vmdriver::{
 use crate::runtime::{
     api_server::{ApiServer, Key, is_deleting},
     cache::Cache,
+    memo::Memo,
     patch::{FINALIZER, finalizers_with},
 };
 pub use contents::{Contents, NamesSecrets};
@@ -38,8 +39,21 @@ pub struct Account {
     pub cluster: Option<String>,
     /// The driver's own if empty.
     pub region: String,
-    /// The name of a Secret in the namespace. With none, the driver acts as itself.
+    /// The name of a Secret in the namespace.
     pub secret: Option<String>,
+    /// It stands in for a Secret. With neither, the driver acts as itself.
+    pub identity: Option<IdentityRef>,
+}
+
+/// An AWS identity that an administrator has granted to namespaces.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct IdentityRef {
+    /// `AWSClusterControllerIdentity`, `AWSClusterRoleIdentity` or `AWSClusterStaticIdentity`.
+    #[schemars(length(max = 63))]
+    pub kind: String,
+    /// The identity's name.
+    #[schemars(length(max = 253))]
+    pub name: String,
 }
 
 /// A Secret in the machine's namespace.
@@ -65,6 +79,8 @@ pub struct SecretPolicy {
 pub struct Secrets {
     server: ApiServer,
     pub contents: Contents,
+    /// The credentials that an identity gives a namespace. The program that knows identities loads them.
+    pub identities: Memo<(String, IdentityRef), Result<v1::Credentials, Error>>,
     cluster: String,
     policy: SecretPolicy,
     /// The version of the Secret to which the finalizer was last added.
@@ -79,7 +95,14 @@ impl Secrets {
             own_identity_in: None,
         };
         let contents = Contents::new(server.clone(), cache);
-        Self { server, contents, cluster: cluster.to_owned(), policy, last_held: Mutex::default() }
+        Self {
+            server,
+            contents,
+            identities: Memo::default(),
+            cluster: cluster.to_owned(),
+            policy,
+            last_held: Mutex::default(),
+        }
     }
 
     pub fn with_policy(self, policy: SecretPolicy) -> Self {
@@ -88,11 +111,10 @@ impl Secrets {
 
     /// The scope of calls about the account's VMs, with the credentials as they are now.
     pub fn scope(&self, account: &Account) -> Result<v1::Scope, Error> {
-        let credentials = self.of(account)?.as_deref().map(credentials).transpose()?;
-        // With no source of its own, a role is assumed as the driver.
-        if credentials.as_ref().is_none_or(|credentials| credentials.source.is_none()) {
-            self.check_own_identity(&account.namespace)?;
-        }
+        let credentials = match &account.identity {
+            Some(identity) => self.credentials_of_identity(&account.namespace, identity)?,
+            None => self.credentials_of_secret(account)?,
+        };
         Ok(v1::Scope {
             region: account.region.clone(),
             cluster: account.cluster.as_ref().unwrap_or(&self.cluster).clone(),
@@ -155,6 +177,33 @@ impl Secrets {
         let message =
             format!("the namespace {namespace} may not use the driver's own AWS identity");
         Err(ControllerReason::OwnIdentityNotAllowed.error(message).with_field(CREDENTIALS))
+    }
+
+    fn credentials_of_secret(&self, account: &Account) -> Result<Option<v1::Credentials>, Error> {
+        let credentials = self.of(account)?.as_deref().map(credentials).transpose()?;
+        // With no source of its own, a role is assumed as the driver.
+        if credentials.as_ref().is_none_or(|credentials| credentials.source.is_none()) {
+            self.check_own_identity(&account.namespace)?;
+        }
+        Ok(credentials)
+    }
+
+    /// An administrator has named the identity's roles, so the driver may assume them for any namespace
+    /// that the identity allows. Only acting as the driver itself needs the operator's leave.
+    fn credentials_of_identity(
+        &self,
+        namespace: &str,
+        identity: &IdentityRef,
+    ) -> Result<Option<v1::Credentials>, Error> {
+        let Some(loaded) = self.identities.latest(&(namespace.to_owned(), identity.clone())) else {
+            let message = format!("the {} {} has not been read yet", identity.kind, identity.name);
+            return Err(ControllerReason::ClusterIdentityUnusable.error(message));
+        };
+        let credentials = loaded?;
+        if credentials == v1::Credentials::default() {
+            return self.check_own_identity(namespace).map(|()| None);
+        }
+        Ok(Some(credentials))
     }
 
     fn of(&self, account: &Account) -> Result<Option<Arc<Secret>>, Error> {

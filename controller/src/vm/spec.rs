@@ -3,7 +3,7 @@
 
 mod canonical;
 
-use std::{borrow::Cow, sync::LazyLock};
+use std::{borrow::Cow, collections::BTreeMap, sync::LazyLock};
 
 use prost_reflect::{
     DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, prost::Message,
@@ -33,6 +33,12 @@ pub struct Choices(Map<String, Value>);
 impl VmSpec {
     pub fn to_proto(&self) -> Result<v1::VmSpec, Error> {
         parse_message(&VM_SPEC, "spec.vm", &self.0)
+    }
+
+    /// Its tags, which cost much less to read than the whole spec.
+    pub fn tags(&self) -> BTreeMap<String, String> {
+        let tags = self.0.get("tags").and_then(Value::as_object).into_iter().flatten();
+        tags.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
     }
 }
 

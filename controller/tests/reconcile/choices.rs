@@ -18,14 +18,14 @@ fn two_types() -> Value {
 }
 
 /// The same, in three zones.
-fn three_zones() -> Value {
+pub fn three_zones() -> Value {
     let mut spec = two_types();
     spec["vm"]["subnet"] = Value::Null;
     spec["choices"]["subnets"] = json!({ "tags": { "tier": "nodes" } });
     spec
 }
 
-fn vms_by_zone(world: &World) -> [usize; 3] {
+pub fn vms_by_zone(world: &World) -> [usize; 3] {
     ['a', 'b', 'c'].map(|zone| world.live_vms().iter().filter(|vm| vm.zone.ends_with(zone)).count())
 }
 
@@ -103,7 +103,8 @@ async fn a_hidden_vm_is_up_to_date_unless_the_spec_or_its_look_ups_have_changed(
     for (edit, up_to_date) in [
         (json!({}), "True"),
         (json!({ "choices": { "instanceTypes": ["c6i.large", "m5.large"] } }), "True"),
-        (json!({ "vm": { "tags": { "edited": "yes" } } }), "False"),
+        (json!({ "vm": { "tags": { "edited": "yes" } } }), "True"),
+        (json!({ "vm": { "monitoring": true } }), "False"),
         (json!({ "choices": in_zone_b }), "False"),
     ] {
         let mut world = World::new().await;
@@ -258,12 +259,8 @@ async fn a_hundred_machines_at_once_are_spread_evenly_and_so_is_what_is_left_of_
 async fn a_zone_that_had_no_capacity_is_filled_first_and_a_rollout_ends_even() {
     let mut world = World::new().await;
     world.cloud.set_capacity(Capacity::none().zone('a'));
-    // Machines that are launched together cannot know where the others will fall back to.
-    world.add_pool(0, three_zones());
-    for replicas in 1..=4 {
-        world.edit_pool(json!({ "replicas": replicas }));
-        world.until_pool_is_ready(replicas).await;
-    }
+    world.add_pool(4, three_zones());
+    world.until_pool_is_ready(4).await;
     assert_eq!(vms_by_zone(&world), [0, 2, 2]);
 
     world.cloud.clear_capacity();
@@ -275,7 +272,7 @@ async fn a_zone_that_had_no_capacity_is_filled_first_and_a_rollout_ends_even() {
     world.edit_pool(json!({ "replicas": 3 }));
     world.until_pool_is_ready(3).await;
     assert_eq!(vms_by_zone(&world), [1; 3]);
-    world.edit_template(json!({ "vm": { "tags": { "round": "2" } } }));
+    world.edit_template(json!({ "vm": { "monitoring": true } }));
     world.until_pool_is_ready(3).await;
     assert_eq!((vms_by_zone(&world), world.cloud.vms().len()), ([1; 3], 9));
 }

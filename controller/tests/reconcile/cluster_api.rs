@@ -3,10 +3,12 @@
 //! `e2e/test_cluster_api.py` has the real ones.
 
 mod crashes;
+mod identity;
 mod inheritance;
 mod life;
 mod orphans;
 mod refusals;
+mod scale;
 mod templates;
 mod zones;
 
@@ -37,7 +39,9 @@ impl World {
     }
 
     pub fn start_provider(&mut self, flags: &[&str]) {
-        let options = cluster_api::Options::parse_from([cluster_api::NAME].iter().chain(flags));
+        // The API server's double has one namespace.
+        let always = [cluster_api::NAME, "--capa-namespace=test"];
+        let options = cluster_api::Options::parse_from(always.iter().chain(flags));
         self.telemetry = Telemetry::new("test");
         self.controller = cluster_api::start(&options, self.leader());
     }

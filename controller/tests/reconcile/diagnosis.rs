@@ -102,8 +102,8 @@ async fn without_the_rights_a_pool_works_as_before_and_says_so_once() {
         (&diagnosed["status"], &diagnosed["reason"]),
         (&json!("False"), &json!("AccessDenied"))
     );
-    world.kubelet = |vm| vm.tags.contains_key("fixed").then(|| node(vm));
-    world.edit_template(json!({ "vm": { "tags": { "fixed": "yes" } } }));
+    world.kubelet = |vm| vm.parameters.contains_key("Monitoring.Enabled").then(|| node(vm));
+    world.edit_template(json!({ "vm": { "monitoring": true } }));
     world.until_pool_is_ready(1).await;
 
     world.start();

@@ -15,7 +15,7 @@ async fn blocked_rollout(template: Value) -> (World, String) {
     world.add_pool(1, template);
     let old = world.until_pool_is_ready(1).await.remove(0);
     world.add_pod("db", &world.vm_id(&old), json!({ GUARDED: "" }));
-    world.edit_template(json!({ "vm": { "tags": { "team": "a" } } }));
+    world.edit_template(json!({ "vm": { "monitoring": true } }));
     world.until_reason(&old, "DrainBlocked").await;
     (world, old)
 }
@@ -247,10 +247,10 @@ async fn old_nodes_are_tainted_until_the_rollout_is_undone() {
     };
     world.pass(1).await;
 
-    world.kubelet = |vm| (!vm.tags.contains_key("new")).then(|| node(vm));
-    world.edit_template(json!({ "vm": { "tags": { "new": "yes" } } }));
+    world.kubelet = |vm| (!vm.parameters.contains_key("Monitoring.Enabled")).then(|| node(vm));
+    world.edit_template(json!({ "vm": { "monitoring": true } }));
     assert!(world.until("taints", |world| taints(world) == json!([[own, ours], [ours]])).await < 5);
-    world.edit_template(json!({ "vm": { "tags": null } }));
+    world.edit_template(json!({ "vm": { "monitoring": null } }));
     assert!(world.until("no taints", |world| taints(world) == json!([[own], []])).await < 5);
     assert_eq!(world.until_pool_is_ready(2).await, names);
 }

@@ -141,8 +141,8 @@ async fn a_look_up_that_fails_does_not_pass_for_the_end_of_a_rollout() {
     let mut world = World::new().await;
     world.add_pool(2, json!({}));
     world.until_pool_is_ready(2).await;
-    world.kubelet = |vm| (!vm.tags.contains_key("new")).then(|| node(vm));
-    world.edit_template(json!({ "vm": { "tags": { "new": "yes" } } }));
+    world.kubelet = |vm| (!vm.parameters.contains_key("Monitoring.Enabled")).then(|| node(vm));
+    world.edit_template(json!({ "vm": { "monitoring": true } }));
     world.until_machines(3).await;
     world.edit_template(by_parameter("/nodes/imgae"));
     world.pass(60).await;

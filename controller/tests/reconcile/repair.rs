@@ -258,6 +258,7 @@ async fn a_watch_of_vms_that_panics_takes_its_supervisor_with_it() {
         cluster: None,
         region: String::new(),
         secret: None,
+        identity: None,
     };
     let supervisor = tokio::spawn(async move {
         let listener = Arc::new(|_: News<'_>| panic!("on purpose"));

@@ -171,8 +171,8 @@ impl Storm {
 
     /// There are few versions, so some edits undo a rollout.
     fn edit_template(&mut self) {
-        let version = self.rng.u8(..3).to_string();
-        self.world.edit_template(json!({ "vm": { "tags": { "version": version } } }));
+        let version = 2 + self.rng.u8(..3);
+        self.world.edit_template(json!({ "vm": { "metadataOptions": { "hopLimit": version } } }));
         self.note(format!("template {version}"));
     }
 

@@ -9,6 +9,7 @@ use crate::{
     runtime::{api_server::Key, digest::digest},
     vm::{
         details::VmDetails,
+        lifecycle::Tags,
         spec::{Choices, canonical},
     },
 };
@@ -27,7 +28,9 @@ enum Format {
 /// A spec as the driver reads it, with its pinned images. No choices are the same as empty ones.
 pub struct Wanted<'a> {
     spec: &'a MachineSpec,
+    /// Without its tags, which change in place.
     vm: v1::VmSpec,
+    tags: Tags,
     choices: v1::Choices,
 }
 
@@ -39,7 +42,9 @@ impl MachineSpec {
             image.ids.sort();
             image.ids.dedup();
         }
-        Ok(Wanted { spec: self, vm: self.vm.to_proto()?, choices })
+        let mut vm = self.vm.to_proto()?;
+        let tags = std::mem::take(&mut vm.tags);
+        Ok(Wanted { spec: self, vm, tags, choices })
     }
 
     pub fn choices(&self) -> Result<Option<v1::Choices>, Error> {
@@ -110,26 +115,49 @@ impl Wanted<'_> {
     /// Whether the VM that was launched from `launched_from` is one of those that the spec allows.
     /// A zone that `vm` does not show yet counts as allowed.
     pub fn allows(&self, launched_from: &str, vm: &VmDetails) -> bool {
-        let (v1::Choices { instance_types, markets, .. }, zones) =
-            (&self.choices, self.listed_zones());
+        let zones = self.listed_zones();
         if !zones.is_empty() && vm.zone.as_ref().is_some_and(|zone| !zones.contains(zone)) {
             return false;
         }
+        self.recognise(launched_from, vm).is_some()
+            || self.without_tags(launched_from, vm).is_some()
+    }
+
+    /// The first two stored formats hashed the tags too. If `launched_from` is such a digest of this spec,
+    /// this gives the one to store in its place.
+    pub(super) fn without_tags(&self, launched_from: &str, vm: &VmDetails) -> Option<String> {
+        if self.tags.is_empty() {
+            return None;
+        }
+        let with_tags = Wanted {
+            spec: self.spec,
+            vm: v1::VmSpec { tags: self.tags.clone(), ..self.vm.clone() },
+            tags: Tags::new(),
+            choices: self.choices.clone(),
+        };
+        let (choice, format) = with_tags.recognise(launched_from, vm)?;
+        Some(self.digest(&choice, format))
+    }
+
+    /// The choice and the format with which the spec has the digest `launched_from`, if there are any.
+    fn recognise(&self, launched_from: &str, vm: &VmDetails) -> Option<(v1::Choice, Format)> {
+        let v1::Choices { instance_types, markets, .. } = &self.choices;
         let images = self.listed_images();
         let may_be_in = |listed: &[String], shown: &Option<String>| {
             listed.is_empty() || shown.as_ref().is_none_or(|shown| listed.contains(shown))
         };
         // If a create fails after its launch, the digest leaves the choice open.
         if launched_from == self.digest(&v1::Choice::default(), Format::Current) {
-            return may_be_in(&images, &vm.image)
+            let fits = may_be_in(&images, &vm.image)
                 && may_be_in(instance_types, &vm.instance_type)
                 && may_be_in(markets, &vm.market);
+            return fits.then(|| (v1::Choice::default(), Format::Current));
         }
         let images = fitting(&images, vm.image.as_ref());
         let types = fitting(instance_types, vm.instance_type.as_ref());
         let markets = fitting(markets, vm.market.as_ref());
         let subnets = fitting(self.listed_subnets(), None);
-        let is_it = |image: &str, instance_type: &str, market: &str, subnet: &str| {
+        let try_choice = |image: &str, instance_type: &str, market: &str, subnet: &str| {
             let choice = v1::Choice {
                 image: image.to_owned(),
                 instance_type: instance_type.to_owned(),
@@ -138,11 +166,16 @@ impl Wanted<'_> {
                 ..v1::Choice::default()
             };
             let formats = [Format::Current, Format::BeforeDefaults];
-            formats.into_iter().any(|format| self.digest(&choice, format) == launched_from)
+            let format = formats
+                .into_iter()
+                .find(|&format| self.digest(&choice, format) == launched_from)?;
+            Some((choice, format))
         };
-        images.iter().any(|image| {
-            types.iter().any(|kind| {
-                markets.iter().any(|market| subnets.iter().any(|it| is_it(image, kind, market, it)))
+        images.iter().find_map(|image| {
+            types.iter().find_map(|kind| {
+                markets.iter().find_map(|market| {
+                    subnets.iter().find_map(|subnet| try_choice(image, kind, market, subnet))
+                })
             })
         })
     }
@@ -320,6 +353,7 @@ mod tests {
             json!({ "blockDevices": [{ "deleteOnTermination": true }] }),
             json!({ "subnet": null, "networkInterfaces": [nic] }),
             json!({ "blockDevices": [{ "encrypted": true }] }),
+            json!({ "tags": { "team": "a" } }),
             json!({ "metadataOptions": { "tokensRequired": true, "hopLimit": 1 } }),
         ] {
             assert_eq!(with_vm(&vm), with_vm(&json!({})), "{vm}");
@@ -389,7 +423,6 @@ mod tests {
             json!({ "image": "ami-2" }),
             json!({ "subnet": "subnet-2" }),
             json!({ "sourceDestCheck": false }),
-            json!({ "tags": { "team": "" } }),
             json!({ "market": { "type": "spot" } }),
             json!({ "metadataOptions": { "tokensRequired": false } }),
             json!({ "blockDevices": [{ "deleteOnTermination": false }] }),

@@ -259,7 +259,7 @@ impl MachineSpec {
 
     pub(super) fn account(&self, namespace: String) -> Account {
         let secret = self.credentials_secret().map(str::to_owned);
-        Account { namespace, cluster: None, region: self.region.clone(), secret }
+        Account { namespace, cluster: None, region: self.region.clone(), secret, identity: None }
     }
 }
 

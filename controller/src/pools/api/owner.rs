@@ -18,7 +18,7 @@ use crate::{
     runtime::{api_server::Key, cache::Cached},
     vm::{
         details::VmDetails,
-        lifecycle::{StoredVm, VmOwner, VmStatus},
+        lifecycle::{SpecTags, StoredVm, VmOwner, VmStatus},
         secrets::Account,
         spec::machine_field,
     },
@@ -39,6 +39,24 @@ pub enum MachineTerm {
 }
 
 impl Machine {
+    /// Whether its spec may get other tags. Until its annotation has caught up, only the spec says which
+    /// tags are to be removed, and which ones a digest of an earlier stored format has in it.
+    pub fn has_recorded_tags(&self) -> bool {
+        !SpecTags::is_needed_for(self.spec.vm.tags())
+            || self.stored_vm().is_some_and(|vm| vm.spec_tags.is_some())
+    }
+
+    /// Takes the spec's tags out of a digest of an earlier stored format. Any other digest stays as it is.
+    fn without_tags(&self, launched_from: String) -> String {
+        if self.spec.vm.tags().is_empty() {
+            return launched_from;
+        }
+        let unseen = VmDetails::default();
+        let details = self.vm_status().map_or(&unseen, |status| &status.details);
+        let wanted = self.spec.wanted().ok();
+        wanted.and_then(|it| it.without_tags(&launched_from, details)).unwrap_or(launched_from)
+    }
+
     /// Whether its VM is one that a spec allows.
     pub fn has_vm_of(&self, wanted: &Wanted<'_>) -> bool {
         let Some(status) = &self.status else {
@@ -109,6 +127,10 @@ impl VmOwner for Machine {
         }
     }
 
+    fn pool_name(&self) -> Option<&str> {
+        self.pool()
+    }
+
     fn launch_digest(&self, vm: Option<&v1::Vm>) -> String {
         self.spec.launch_digest(vm)
     }
@@ -116,7 +138,8 @@ impl VmOwner for Machine {
     fn launched_from(&self) -> Option<String> {
         let stored =
             self.stored_vm().filter(|vm| Some(&vm.provider_id) == self.provider_id().as_ref());
-        stored.and_then(|vm| vm.launched_from).or_else(|| {
+        let stored = stored.and_then(|vm| vm.launched_from);
+        stored.map(|digest| self.without_tags(digest)).or_else(|| {
             // A Machine of the first stored format has no annotation and no choices, only this.
             let literal = self.status.as_ref()?.launched_from.as_ref()?;
             let matches = self.spec.choices.is_none() && *literal == self.spec.literal_digest();

@@ -208,7 +208,8 @@ fn amend_with_vm(
     outdated: bool,
     reach: &Reach,
 ) -> MachineSpec {
-    let base = if outdated || is_deleting(machine) { &machine.spec } else { template };
+    let keeps_spec = outdated || is_deleting(machine) || !machine.has_recorded_tags();
+    let base = if keeps_spec { &machine.spec } else { template };
     let credentials = if matches!(reach, Reach::Yes) { template } else { &machine.spec };
     MachineSpec {
         // The schema forbids a change of region once there is a VM.

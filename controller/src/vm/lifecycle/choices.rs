@@ -30,19 +30,23 @@ pub(super) fn blame_pinned(error: Error, pinned: &Images) -> Error {
     error
 }
 
-/// The candidates of a create, in the order in which the driver would try them.
+/// The candidates of a create.
 pub(super) async fn candidates(
     driver: &Client,
     create: &v1::CreateVmRequest,
 ) -> Result<Vec<v1::Candidate>, Error> {
-    let request = v1::ResolveSpecRequest {
+    Ok(driver.resolve_spec(resolve_request(create)).await?.candidates)
+}
+
+/// Has only what the candidates depend on, so it is the same for machines that launch alike.
+pub(super) fn resolve_request(create: &v1::CreateVmRequest) -> v1::ResolveSpecRequest {
+    let essence = |spec| v1::VmSpec { user_data: Vec::new(), tags: BTreeMap::new(), ..spec };
+    v1::ResolveSpecRequest {
         scope: create.scope.clone(),
-        spec: create.spec.clone().map(|spec| v1::VmSpec { user_data: Vec::new(), ..spec }),
+        spec: create.spec.clone().map(essence),
         choices: create.choices.clone(),
-        name: create.name.clone(),
-        zone_ranks: create.zone_ranks.clone(),
-    };
-    Ok(driver.resolve_spec(request).await?.candidates)
+        ..v1::ResolveSpecRequest::default()
+    }
 }
 
 /// Whether the create's look-ups do not find the image, subnet or groups of `vm`. The driver takes a VM
@@ -72,8 +76,8 @@ pub(super) fn passed_over(
     let mut lines = avoided_zones;
     for passed in &response.passed_over {
         if let (Some(choice), Some(error)) = (&passed.choice, &passed.error) {
-            let shown = describe(&choice.market, &choice.instance_type, &choice.zone);
-            lines.push(format!("{shown} ({})", error.reason));
+            let v1::Choice { market, instance_type, zone, .. } = choice;
+            lines.push(describe_refusal(market, instance_type, zone, &error.reason));
         }
     }
     // Something is often left out at no cost, such as a public subnet or a later type in one zone.
@@ -101,6 +105,16 @@ pub(super) fn fallback_event(vm: &v1::Vm, passed_over: &[String]) -> Event {
     let launched = describe(&vm.market, &vm.instance_type, &vm.zone);
     let note = format!("Launched {launched}. Passed over: {}", passed_over.join("; "));
     Event::normal(ControllerReason::FellBack, "Create", note)
+}
+
+/// As in `spot m5.large in us-east-1a (InsufficientSpotCapacity)`.
+pub(super) fn describe_refusal(
+    market: &str,
+    instance_type: &str,
+    zone: &str,
+    reason: &str,
+) -> String {
+    format!("{} ({reason})", describe(market, instance_type, zone))
 }
 
 /// As in `spot m5.large in us-east-1a`.

@@ -40,7 +40,7 @@ pub enum Deletion<'a> {
     /// There is nothing to do for now. The status says why.
     Waiting,
     /// The VM is known, and may be ended now.
-    Due(Termination<'a>),
+    Due(Box<Termination<'a>>),
 }
 
 /// A permit to send one delete.
@@ -97,7 +97,7 @@ pub async fn prepare_deletion<'a, K: VmOwner>(
             Err(error) => return termination.failed(record, &error).await,
         }
     }
-    Ok(Deletion::Due(termination))
+    Ok(Deletion::Due(Box::new(termination)))
 }
 
 /// Lets the object go, once its deletion is [`Deletion::Done`].
@@ -116,6 +116,9 @@ impl<'a> Termination<'a> {
     pub async fn send<K: VmOwner>(self, record: &mut Record<'_, K>) -> kube::Result<Deletion<'a>> {
         if record.has_events() {
             record.save().await?;
+        }
+        if K::COMES_ONE_BY_ONE {
+            record.services.deletes.gather().await;
         }
         match self.delete(record).await {
             Ok(left) if left.is_empty() => {

@@ -8,7 +8,13 @@ use vmdriver::{
     v1,
 };
 
-use super::{choices::fallback_event, owner::VmOwner, record::Record, schedule::Timer};
+use super::{
+    choices::fallback_event,
+    owner::VmOwner,
+    record::Record,
+    schedule::Timer,
+    spec_tags::{SpecTags, Tags},
+};
 
 /// `launched_from` is the digest of what the VM was launched from, where that is known.
 pub(super) enum Outcome {
@@ -17,6 +23,8 @@ pub(super) enum Outcome {
         vm: Box<v1::Vm>,
         launched_from: Option<String>,
         passed_over: Vec<String>,
+        /// The spec's tags, if the VM is known to have been launched with them.
+        tags: Option<Tags>,
     },
     /// A failure can name a VM too, when only a step after the launch has failed.
     Failed {
@@ -29,7 +37,7 @@ pub(super) enum Outcome {
 impl Outcome {
     /// The VM was already there, and no create of this spec launched it.
     pub fn found(vm: v1::Vm, launched_from: Option<String>) -> Self {
-        Self::Created { vm: vm.into(), launched_from, passed_over: Vec::new() }
+        Self::Created { vm: vm.into(), launched_from, passed_over: Vec::new(), tags: None }
     }
 
     /// The VM was already there, and no create of this object's is on record for it.
@@ -42,7 +50,10 @@ impl Outcome {
     pub fn apply<K: VmOwner>(&self, record: &mut Record<'_, K>) -> Option<Duration> {
         let operation = Operation::Create;
         let (seen, launched_from) = match self {
-            Self::Created { vm, launched_from, passed_over } => {
+            Self::Created { vm, launched_from, passed_over, tags } => {
+                if let Some(tags) = tags {
+                    record.status.spec_tags = SpecTags::applied(tags);
+                }
                 if !passed_over.is_empty() {
                     record.announce(fallback_event(vm, passed_over));
                     record.status.passed_over.clone_from(passed_over);

@@ -9,7 +9,7 @@ use vmdriver::{
     v1,
 };
 
-use super::{stored_choice, stored_vm::StoredVm};
+use super::{spec_tags::SpecTags, stored_choice, stored_vm::StoredVm};
 use crate::{
     runtime::api_server::Object,
     vm::{
@@ -22,11 +22,17 @@ use crate::{
 /// The condition that a status has from the first diagnosis until the Node joins. It is False if a
 /// check could not be made.
 pub(super) const DIAGNOSED: &str = "Diagnosed";
+/// The condition that a status has, as False, while a change of the VM's tags fails.
+pub const TAGS_UP_TO_DATE: &str = "TagsUpToDate";
 
 /// A kind whose objects each have one VM, under the object's name.
 pub trait VmOwner: Object {
     /// The kind's whole status.
     type Status: AsRef<VmStatus> + PartialEq + Serialize + Send + Sync;
+
+    /// Whether a large group's objects are made and deleted a few each second, and not all at once.
+    /// Their calls are then gathered for a moment, so that they can share the driver's requests to EC2.
+    const COMES_ONE_BY_ONE: bool = false;
 
     fn status(&self) -> Option<&Self::Status>;
 
@@ -41,6 +47,9 @@ pub trait VmOwner: Object {
 
     /// Objects with the same group launch alike, so a zone in which one has failed is avoided by all.
     fn group(&self) -> String;
+
+    /// The name of the object's pool, which a new VM is tagged with.
+    fn pool_name(&self) -> Option<&str>;
 
     /// A hash of the fields that the object's VM is launched from, with the choice that `vm` shows
     /// filled in. Without `vm`, the choice is left open. The hash is stored with the VM.
@@ -86,6 +95,9 @@ pub struct VmStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "stored_choice::schema")]
     pub choice: Option<Value>,
+    /// The spec's tags on the VM. They are remembered so that one that leaves the spec can be removed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spec_tags: Option<SpecTags>,
     /// When the driver last answered why the Node has not joined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diagnosed_at: Option<Timestamp>,

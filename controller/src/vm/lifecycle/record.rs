@@ -15,7 +15,7 @@ use vmdriver::{
 
 use super::{
     failing_zones::ZoneFailure,
-    owner::{DIAGNOSED, VmOwner, VmStatus},
+    owner::{DIAGNOSED, TAGS_UP_TO_DATE, VmOwner, VmStatus},
     schedule::{Attempt, Timer},
     services::Services,
     slots::{Slot, Slots},
@@ -75,13 +75,22 @@ impl<'a, K: VmOwner> Record<'a, K> {
         }
         let stored = record.owner.stored_vm();
         // Every status that we write has this condition.
-        if record.status.condition("Ready").is_none() && (!is_new || stored.is_some()) {
+        let is_lost = record.status.condition("Ready").is_none() && (!is_new || stored.is_some());
+        if is_lost {
             record.observe(Observation::StatusLost);
         }
-        if record.status.provider_id().is_none()
-            && let Some(StoredVm { provider_id, provisioned_at, .. }) = stored
-        {
-            record.observe(Observation::Recalled { provider_id: &provider_id, provisioned_at });
+        if let Some(StoredVm { provider_id, provisioned_at, spec_tags, .. }) = stored {
+            if record.status.provider_id().is_none() {
+                record.observe(Observation::Recalled { provider_id: &provider_id, provisioned_at });
+            }
+            // The stored VM is written first, so its record of the tags is never the older one.
+            if let Some(mut spec_tags) = spec_tags {
+                if is_lost {
+                    // The tags may have been changed since the backup was made.
+                    spec_tags.digest = None;
+                }
+                record.status.spec_tags = Some(spec_tags);
+            }
         }
         record.launched_from = record.owner.launched_from();
         record
@@ -272,7 +281,12 @@ impl<'a, K: VmOwner> Record<'a, K> {
 
     /// Takes a slot for a call. If none is free, the object comes back when one is.
     pub(super) fn take_slot(&mut self, slots: &'a Slots) -> Option<Slot<'a>> {
-        let slot = slots.take(Key::of(&self.owner));
+        self.take_slot_in_batch(slots, "")
+    }
+
+    /// As [`take_slot`](Self::take_slot), for a call that can share a request with those of `batch`.
+    pub(super) fn take_slot_in_batch(&mut self, slots: &'a Slots, batch: &str) -> Option<Slot<'a>> {
+        let slot = slots.take(Key::of(&self.owner), batch);
         if slot.is_none() {
             self.come_back_within(SLOT_RECHECK);
         }
@@ -313,9 +327,10 @@ impl<'a, K: VmOwner> Record<'a, K> {
             provider_id: provider_id.to_owned(),
             provisioned_at: self.status.core.provisioned_at.unwrap_or_default(),
             launched_from: self.launched_from.clone(),
+            spec_tags: self.status.spec_tags.clone(),
         });
         // After a restore the status has a later time, and the stored one is the true one.
-        let essence = |vm: StoredVm| (vm.provider_id, vm.launched_from);
+        let essence = |vm: StoredVm| (vm.provider_id, vm.launched_from, vm.spec_tags);
         if self.owner.stored_vm().map(essence) == wanted.clone().map(essence) {
             return Ok(());
         }
@@ -332,6 +347,7 @@ impl<'a, K: VmOwner> Record<'a, K> {
         if self.status.provider_id().is_none() {
             self.status.notices.clear();
             self.status.passed_over.clear();
+            self.status.core.conditions.retain(|condition| condition.kind != TAGS_UP_TO_DATE);
         }
         if self.status.provider_id().is_none() || self.status.core.joined_at.is_some() {
             self.status.diagnosed_at = None;

@@ -4,7 +4,7 @@
 //! memory alone: after a restart each object tries once more, which does no harm.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -12,8 +12,6 @@ use std::{
 use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-
-use super::owner::VmOwner;
 
 /// How long the cache gets to show a write of our own.
 const CACHE_LAG: Duration = Duration::from_secs(5);
@@ -26,6 +24,7 @@ pub enum Timer {
     CreateStart,
     Get,
     Diagnose,
+    Tags,
     Drain,
     Delete,
 }
@@ -39,8 +38,8 @@ struct Entry {
     attempts: HashMap<Timer, Attempt>,
     /// The versions of the object that we have lately written over, and when.
     overwritten: Vec<(Option<String>, Instant)>,
-    /// Where the object's latest create has put its VM, or is expected to.
-    reserved_zone: Option<String>,
+    /// Where the object's latest create has put its VM, or else the zones that it tries, in order.
+    reserved_zones: Vec<String>,
 }
 
 /// The latest attempt at a step.
@@ -71,32 +70,13 @@ impl Schedule {
         self.0.lock().entry(object.uid()).or_default().attempts.insert(timer, attempt);
     }
 
-    /// Runs `choose` with the number of `siblings` in each zone, and reserves the zone that it returns.
-    ///
-    /// Many objects can create before the cache shows any of their VMs. They choose under one lock here,
-    /// so each counts those before it.
-    pub(super) fn reserve_zone<K: VmOwner>(
-        &self,
-        object: &K,
-        siblings: &[Arc<K>],
-        choose: impl FnOnce(BTreeMap<String, u32>) -> Option<String>,
-    ) {
-        let mut entries = self.0.lock();
-        let mut by_zone = BTreeMap::new();
-        for sibling in siblings.iter().filter(|it| it.meta().uid != object.meta().uid) {
-            let shown = sibling.vm_status().and_then(|status| status.zone());
-            let reserved =
-                entries.get(&sibling.meta().uid).and_then(|it| it.reserved_zone.as_deref());
-            if let Some(zone) = shown.or(reserved) {
-                *by_zone.entry(zone.to_owned()).or_default() += 1;
-            }
-        }
-        entries.entry(object.uid()).or_default().reserved_zone = choose(by_zone);
+    pub(super) fn reserved_zones(&self, object: &impl Resource) -> Vec<String> {
+        let entries = self.0.lock();
+        entries.get(&object.meta().uid).map(|it| it.reserved_zones.clone()).unwrap_or_default()
     }
 
-    /// Moves the object's reservation to where its VM is, or with `None` gives it up.
-    pub(super) fn move_reservation(&self, object: &impl Resource, zone: Option<String>) {
-        self.0.lock().entry(object.uid()).or_default().reserved_zone = zone;
+    pub(super) fn reserve_zones(&self, object: &impl Resource, zones: Vec<String>) {
+        self.0.lock().entry(object.uid()).or_default().reserved_zones = zones;
     }
 
     /// How long to wait, if we have already written over this version of the object. The newer version

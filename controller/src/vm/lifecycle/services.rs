@@ -2,16 +2,21 @@
 
 use vmdriver::{Error, client::Client, status::Rules};
 
-use super::{failing_zones::FailingZones, schedule::Schedule, slots::Slots};
+use super::{
+    failing_zones::FailingZones, gather::Gatherer, schedule::Schedule, slots::Slots, spread::Spread,
+};
 use crate::{
     runtime::{api_server::ApiServer, queue::Queue},
     vm::{accounts::AccountsToSearch, cluster_uid::ClusterUid, secrets::Secrets, watch::VmWatches},
 };
 
-/// How many of the reconciles under way may be creates, and how many deletes. The driver paces
-/// both, so in a large scale-up they would otherwise take every worker, and an object that only has
-/// something to report would wait.
+/// How many launches may be under way, and likewise deletes and changes of tags. The driver paces them
+/// all, so more would only run into their deadlines, and take the workers of objects that have
+/// something to report.
 const CALL_SLOTS: usize = 24;
+/// How many creates those launches may serve. Only creates that wait in the driver at the same time can
+/// share a launch, and EC2 allows two launches a second.
+const CREATE_SLOTS: usize = 200;
 /// The Nodes of a whole pool can be overdue at once.
 const DIAGNOSE_SLOTS: usize = 8;
 
@@ -28,6 +33,10 @@ pub struct Services {
     pub(super) create_slots: Slots,
     pub(super) delete_slots: Slots,
     pub(super) diagnose_slots: Slots,
+    pub(super) tag_slots: Slots,
+    pub(super) creates: Gatherer,
+    pub(super) deletes: Gatherer,
+    pub(super) spread: Spread,
 }
 
 impl Services {
@@ -51,9 +60,13 @@ impl Services {
             failing_zones: FailingZones::default(),
             accounts_to_search: AccountsToSearch::default(),
             cluster_uid: ClusterUid::default(),
-            create_slots: Slots::new(CALL_SLOTS, queue.clone()),
+            create_slots: Slots::new(CREATE_SLOTS, queue.clone()).with_max_batches(CALL_SLOTS),
             delete_slots: Slots::new(CALL_SLOTS, queue.clone()),
             diagnose_slots: Slots::new(DIAGNOSE_SLOTS, queue.clone()),
+            tag_slots: Slots::new(CALL_SLOTS, queue.clone()),
+            creates: Gatherer::default(),
+            deletes: Gatherer::default(),
+            spread: Spread::default(),
         }
     }
 

@@ -3,6 +3,8 @@
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::Value;
 
+use super::choices::describe_refusal;
+
 /// The API server drops whatever a schema does not cover, so this one covers any contents.
 pub(super) fn schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "type": "object", "nullable": true, "x-kubernetes-preserve-unknown-fields": true })
@@ -14,7 +16,7 @@ pub(super) fn passed_over(choice: &Value) -> Vec<String> {
     let describe = |refused: &Value| {
         let [market, instance_type, zone, reason] =
             ["market", "instanceType", "zone", "reason"].map(|key| refused[key].as_str());
-        Some(format!("{} {} in {} ({})", market?, instance_type?, zone?, reason?))
+        Some(describe_refusal(market?, instance_type?, zone?, reason?))
     };
     let refused = choice["refused"].as_array().into_iter().flatten();
     let lines: Vec<_> = refused.filter_map(describe).collect();

@@ -5,6 +5,8 @@ use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::spec_tags::SpecTags;
+
 /// What must outlive a status, which a restore from a backup drops.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -15,6 +17,8 @@ pub struct StoredVm {
     /// The digest of the spec that launched it, unless that is not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launched_from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spec_tags: Option<SpecTags>,
 }
 
 #[derive(Serialize, Deserialize)]

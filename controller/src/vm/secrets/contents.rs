@@ -59,7 +59,7 @@ impl Contents {
 
     /// The Secret with its current metadata and the data that was last loaded. It is `None` if the
     /// Secret does not exist, or has not been loaded since it was created.
-    pub(super) fn get(&self, key: &Key) -> Option<Arc<Secret>> {
+    pub fn get(&self, key: &Key) -> Option<Arc<Secret>> {
         let current = self.metadata.get(key)?;
         let entry = self.entries.lock().get(key)?.clone();
         let mut loaded = entry.secret.lock();

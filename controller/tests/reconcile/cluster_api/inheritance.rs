@@ -3,10 +3,14 @@
 use serde_json::{Value, json};
 use vmdriver::testkit::mock::{self, ready};
 
-use crate::world::World;
+use super::OURS;
+use crate::{
+    tags::{add_foreign_tag, own_tags, until_tags},
+    world::World,
+};
 
 /// The Cluster gets an object of this kind as CAPA would have filled it in, with `changes`.
-async fn beside_capa(kind: &str, changes: Value) -> World {
+pub async fn beside_capa(kind: &str, changes: Value) -> World {
     let world = World::with_provider(&["--own-identity-namespaces=test"]).await;
     let for_pods = json!({ "sigs.k8s.io/cluster-api-provider-aws/association": "secondary" });
     let subnets = json!([
@@ -34,6 +38,8 @@ async fn beside_capa(kind: &str, changes: Value) -> World {
         } } },
     });
     json_patch::merge(&mut object, &changes);
+    let for_all = json!({ "spec": { "allowedNamespaces": {} } });
+    world.add("awsclustercontrolleridentities", "default", for_all);
     world.add(&format!("{}s", kind.to_lowercase()), "capa", object);
     let field = if kind == "AWSCluster" { "infrastructureRef" } else { "controlPlaneRef" };
     let reference = json!({ "apiGroup": "any.cluster.x-k8s.io", "kind": kind, "name": "capa" });
@@ -130,21 +136,64 @@ async fn a_vm_is_in_its_machines_failure_domain_or_nowhere() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_drivers_identity_does_not_stand_in_for_one_that_the_cluster_has_of_its_own() {
+async fn an_edit_of_the_clusters_tags_or_the_workers_reaches_the_vm() {
     let mut world = beside_capa("AWSCluster", json!({})).await;
-    world.add_worker("before", json!({ "credentialsSecretRef": null }));
-    world.until_ready_is("before", "VmRunning").await;
+    let vm = launch(&mut world, "a", json!({ "tags": { "team": "b" } })).await;
+    assert_eq!(vm.tags["vmdriver.internal/pool"], "md");
+    add_foreign_tag(&world);
+    let tags = json!({ "team": "c", "cost": null, "tier": "web" });
+    world.patch("awsclusters", "capa", json!({ "spec": { "additionalTags": tags } }));
+    until_tags(&mut world, json!({ "team": "b", "tier": "web", "backup": "daily" })).await;
 
-    let identity = json!({ "kind": "AWSClusterRoleIdentity", "name": "team-a" });
-    world.patch("awsclusters", "capa", json!({ "spec": { "identityRef": identity } }));
-    world.add_worker("a", json!({ "credentialsSecretRef": null }));
-    let message = world.until_ready_is("a", "ClusterIdentityNotInherited").await;
-    assert!(message.contains("AWSClusterRoleIdentity team-a"), "{message}");
-    assert_eq!(world.cloud.vms().len(), 1);
+    world.patch(OURS, "a", json!({ "spec": { "vm": { "tags": null } } }));
+    let inherited = json!({ "team": "c", "tier": "web", "backup": "daily" });
+    until_tags(&mut world, inherited.clone()).await;
 
-    let named = json!({ "spec": { "credentialsSecretRef": { "name": "aws" } } });
-    world.patch(super::OURS, "a", named);
-    world.until_ready_is("a", "VmRunning").await;
+    // A cluster that cannot be read has not given up its tags.
+    world.delete("awsclusters", "capa");
+    world.throughout(90, "the tags stay", |world| own_tags(world) == [inherited.clone()]).await;
+    assert_eq!((world.cloud.vms().len(), world.ready("a")["status"].take()), (1, json!("True")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_in_a_dual_stack_subnet_gets_a_primary_ipv6_address() {
+    let subnets = json!([
+        { "id": ready::SUBNET_B, "isIpv6": true },
+        { "id": ready::SUBNET_C, "isIpv6": true },
+        { "id": ready::SUBNET, "isPublic": true },
+    ]);
+    for (ipv6, is_dual_stack) in [(json!({}), true), (Value::Null, false)] {
+        let network = json!({ "vpc": { "ipv6": ipv6 }, "subnets": subnets });
+        let mut world = beside_capa("AWSCluster", json!({ "spec": { "network": network } })).await;
+        let declines = json!({ "subnet": null, "networkInterfaces": [{ "primaryIpv6": false }] });
+        for (name, vm, gets_one) in [
+            ("inherits", json!({ "subnet": null }), is_dual_stack),
+            ("names", json!({ "subnet": ready::SUBNET_B }), is_dual_stack),
+            ("ipv4-only", json!({}), false),
+            ("declines", declines, false),
+        ] {
+            let vm = launch(&mut world, name, vm).await;
+            let first = &vm.interfaces[0];
+            let shown = (first.primary_ipv6, first.ipv6_addresses.len(), groups(&vm).len());
+            assert_eq!(shown, (gets_one, gets_one.into(), 2), "{name}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiting_worker_reads_nothing_and_keeps_its_back_off() {
+    let mut world = beside_capa("AWSCluster", json!({})).await;
+    world.cloud.deny(ready::KEY_ID, "RunInstances");
+    world.add_worker("a", json!({}));
+    world.until_ready_is("a", "AccessDenied").await;
+    let (reads, launches) = (world.api.reads().len(), world.cloud.count("RunInstances"));
+    for second in 0..25 {
+        world.patch(OURS, "a", super::annotation("wake", Some(&second.to_string())));
+        world.pass(1).await;
+    }
+    // The cluster is polled, however many workers it has.
+    assert!(world.api.reads()[reads..].len() <= 1, "{:?}", world.api.reads());
+    assert_eq!(world.cloud.count("RunInstances"), launches);
 }
 
 #[tokio::test(start_paused = true)]
