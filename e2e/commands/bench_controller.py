@@ -1,72 +1,185 @@
-"""Scales pools of two sizes up and down, and compares what the controller spent on them."""
+"""Scales pools up and down, and compares what that cost with the limits in the manual."""
 
 import os
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from e2e.commands.running import command_processes
 from e2e.rig.api_server import ApiServer, permission_of
-from e2e.rig.pools import World, add_controller_namespace, start_server_for_pools
+from e2e.rig.cloud import IMAGE, SUBNETS, MockCloud, start_cloud
+from e2e.rig.cluster_api import Management, Workload, need_cluster_api
+from e2e.rig.kube import at
+from e2e.rig.network import private_network
+from e2e.rig.pools import World, add_controller_namespace, machine_spec, start_server_for_pools
+from e2e.rig.stand_ins import Kubelets
+from e2e.rig.tools import Json
+from e2e.rig.waits import eventually
 
+MAX_SECONDS_TO_LAUNCH = 30
 MAX_CPU_GROWTH = 1.2
 MAX_MIB = 150
-MAX_WRITES = 10
+MAX_WRITES = 12
 MAX_EC2_CALLS = 4
+MAX_COST_OF_SMALL_POOLS = 3
+PATIENCE = 1800
+
+# The large pool's size. The other sizes follow from it.
+SIZE = int(os.environ.get("SIZE", "1000"))
+WITH_CHOICES = machine_spec(
+    vm={"image": IMAGE, "instanceType": None, "subnet": None},
+    choices={"instanceTypes": ["m5.large", "m5a.large"], "subnets": {"ids": SUBNETS}},
+)
+
+failures: list[str] = []
 
 
 @dataclass
 class Cost:
     machines: int
+    seconds_to_launch: float
+    by_zone: Counter[str]
     cpu_seconds: float
     peak_mib: float
     writes: Counter[str]
-    ec2_calls: int
+    ec2_calls: Counter[str]
 
 
-def measure(server: ApiServer, machines: int) -> Cost:
+def check(name: str, value: float, limit: float) -> None:
+    print(f"{'ok' if value <= limit else 'FAIL'}: {name}: {value:.2f} of {limit:g}", flush=True)
+    if value > limit:
+        failures.append(name)
+
+
+def ec2_calls(cloud: MockCloud) -> Counter[str]:
+    return Counter({action: sum(by.values()) for action, by in cloud.send("GET", "counts").items()})
+
+
+@contextmanager
+def world_of_pools(server: ApiServer, name: str, *driver_flags: str) -> Iterator[World]:
     with command_processes() as processes:
-        world = World(processes, server, add_controller_namespace(server, f"pool-of-{machines}"))
-        world.start(driver_flags=("--no-rate-limit",))
-        world.add_pool(0)
+        world = World(processes, server, add_controller_namespace(server, name))
+        world.start(driver_flags=driver_flags)
+        # This pool has no machine. It shows that the controller leads.
+        world.add_pool(0, WITH_CHOICES)
         world.until_pool_is_ready(0)
-        earlier = len(world.requests())
-        for size in machines, 0:
-            began = time.monotonic()
-            world.scale(size)
-            world.until_pool_is_ready(size, 1800)
-            print(f"{size} machines after {time.monotonic() - began:.0f}s", flush=True)
-        assert [vm["state"] for vm in world.cloud.vms()] == ["terminated"] * machines
+        yield world
 
-        process = Path(f"/proc/{processes.running['controller'].pid}")
+
+def scale_up_and_down(server: ApiServer, machines: int) -> Cost:
+    """One pool over three zones, under EC2's rate limits."""
+    with world_of_pools(server, f"pool-of-{machines}") as world:
+        earlier = len(world.requests())
+        # A real VM takes longer to boot than the launches take, so no Node competes with them.
+        world.kubelets.joins = lambda _vm: False
+        began = time.time()
+        world.scale(machines)
+        eventually("the last launch", lambda: len(world.cloud.vms()) == machines, PATIENCE)
+        world.kubelets.joins = lambda _vm: True
+        world.until_pool_is_ready(machines, PATIENCE)
+        world.scale(0)
+        world.until_pool_is_ready(0, PATIENCE)
+        vms = world.cloud.vms()
+        assert [vm["state"] for vm in vms] == ["terminated"] * machines
+
+        process = Path(f"/proc/{world.processes.running['controller'].pid}")
         # The first number is the thread's time on a CPU, in nanoseconds.
         cpu = sum(int(thread.read_text().split()[0]) for thread in process.glob("task/*/schedstat")) / 1e9
         asked = map(permission_of, world.requests()[earlier:])
-        writes = Counter(f"{verb} {it}" for it, verb in asked if verb not in ("get", "list", "watch"))
-        calls = sum(sum(outcomes.values()) for outcomes in world.cloud.send("GET", "counts").values())
-        return Cost(machines, cpu, processes.memory_mib("controller", "VmHWM"), writes, calls)
+        return Cost(
+            machines=machines,
+            seconds_to_launch=max(datetime.fromisoformat(vm["launch_time"]).timestamp() for vm in vms)
+            - began,
+            by_zone=Counter(vm["zone"] for vm in vms),
+            cpu_seconds=cpu,
+            peak_mib=world.processes.memory_mib("controller", "VmHWM"),
+            writes=Counter(f"{verb} {it}" for it, verb in asked if verb not in ("get", "list", "watch")),
+            ec2_calls=ec2_calls(world.cloud),
+        )
 
 
-def within_limit(name: str, value: float, limit: float) -> bool:
-    print(f"{'ok' if value <= limit else 'FAIL'}: {name}: {value:.2f} of {limit:g}")
-    return value <= limit
+def seconds_until_ready(server: ApiServer, pools: int, machines_each: int) -> float:
+    """From the creation of the pools until all their machines are ready, with no rate limit."""
+    with world_of_pools(server, f"{pools}-of-{machines_each}", "--no-rate-limit") as world:
+        began = time.monotonic()
+        spec: Json = {"replicas": machines_each, "template": {"spec": WITH_CHOICES}}
+        for number in range(pools):
+            world.kube.create("MachinePool", f"pool-{number}", spec=spec)
+
+        def are_ready() -> bool:
+            # A listing of many pools is costly, so it waits until they can be ready.
+            if len(world.kubelets.joined) < pools * machines_each:
+                return False
+            ready = (at(pool, "status.readyReplicas") or 0 for pool in world.kube.items("machinepools"))
+            return sum(ready) == pools * machines_each
+
+        eventually("the pools to be ready", are_ready, PATIENCE)
+        seconds = time.monotonic() - began
+    # Every controller watches all Nodes, so these would burden the next one.
+    server.kube.delete("nodes")
+    return seconds
 
 
-with command_processes() as servers:
-    api_server = start_server_for_pools(servers)
-    small, large = (measure(api_server, int(size)) for size in os.environ.get("SIZES", "200 2000").split())
+def bench_large_pool(server: ApiServer) -> None:
+    small, large = (scale_up_and_down(server, size) for size in (SIZE // 10, SIZE))
+    for cost in small, large:
+        count = cost.machines
+        print(f"{count} machines: {cost.cpu_seconds:.2f}s of CPU, {dict(cost.writes | cost.ec2_calls)}")
+        by_zone = [*cost.by_zone.values(), 0, 0][: len(SUBNETS)]
+        check(f"{count}: seconds to the last launch", cost.seconds_to_launch, MAX_SECONDS_TO_LAUNCH)
+        check(f"{count}: the fullest zone's lead", max(by_zone) - min(by_zone), 1)
+        check(f"{count}: peak memory in MiB", cost.peak_mib, MAX_MIB)
+        check(f"{count}: API writes for each", cost.writes.total() / count, MAX_WRITES)
+        check(f"{count}: EC2 calls for each", cost.ec2_calls.total() / count, MAX_EC2_CALLS)
+    growth = f"CPU for {large.machines} machines, relative to {small.machines}"
+    check(growth, large.cpu_seconds / small.cpu_seconds, MAX_CPU_GROWTH * large.machines / small.machines)
 
-growth = f"CPU for {large.machines} machines, relative to {small.machines}"
-allowed = MAX_CPU_GROWTH * large.machines / small.machines
-results = [within_limit(growth, large.cpu_seconds / small.cpu_seconds, allowed)]
-for cost in small, large:
-    count = cost.machines
-    print(f"{count} machines: {cost.cpu_seconds:.2f}s of CPU, {dict(cost.writes)}")
-    results += [
-        within_limit(f"{count}: peak memory in MiB", cost.peak_mib, MAX_MIB),
-        within_limit(f"{count}: API writes for each", cost.writes.total() / count, MAX_WRITES),
-        within_limit(f"{count}: EC2 calls for each", cost.ec2_calls / count, MAX_EC2_CALLS),
-    ]
-sys.exit(not all(results))
+
+def bench_small_pools(server: ApiServer) -> None:
+    pools = SIZE // 5
+    one, many = seconds_until_ready(server, 1, 2 * pools), seconds_until_ready(server, pools, 2)
+    print(f"one pool of {2 * pools} is ready in {one:.1f}s, and {pools} pools of 2 in {many:.1f}s")
+    check(f"time for {pools} pools of 2, relative to one pool", many / one, MAX_COST_OF_SMALL_POOLS)
+
+
+def on_a_server_for_pools(bench: Callable[[ApiServer], None]) -> None:
+    with command_processes() as processes:
+        bench(start_server_for_pools(processes))
+
+
+def bench_cluster_api() -> None:
+    """A MachineDeployment beside an AWSCluster, with Cluster API's real manager."""
+    machines = SIZE // 10
+    need_cluster_api()
+    with command_processes() as processes:
+        # The manager's webhook server listens on every interface.
+        processes.enter_context(private_network())
+        management = Management(processes, start_cloud(processes))
+        Kubelets(processes, management.kube, management.cloud)
+        cluster = Workload(management, "bench")
+        cluster.add_deployment(machines)
+        cluster.until_ready(machines)
+        cluster.scale(0)
+        cluster.until_ready(0)
+        calls = ec2_calls(management.cloud)
+    print(f"{machines} workers of Cluster API: {dict(calls)}")
+    check("EC2 calls for each worker", calls.total() / machines, MAX_EC2_CALLS)
+
+
+PARTS: dict[str, Callable[[], None]] = {
+    "large-pool": lambda: on_a_server_for_pools(bench_large_pool),
+    "small-pools": lambda: on_a_server_for_pools(bench_small_pools),
+    "cluster-api": bench_cluster_api,
+}
+
+wanted = os.environ.get("PARTS", " ".join(PARTS)).split()
+if SIZE < 30 or not wanted or not set(wanted) <= set(PARTS):
+    sys.exit(f"SIZE must be at least 30, and PARTS some of: {' '.join(PARTS)}")
+for part in wanted:
+    PARTS[part]()
+sys.exit(bool(failures))
