@@ -5,4 +5,6 @@ pub mod log;
 #[cfg(feature = "process")]
 pub mod metrics;
 pub mod tcp;
+#[cfg(feature = "process")]
+pub mod transport;
 pub mod version;

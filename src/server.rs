@@ -4,7 +4,6 @@ mod call;
 mod limits;
 mod metrics;
 mod rpc;
-mod transport;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -15,13 +14,18 @@ use tokio_util::{
 };
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use crate::{driver::Driver, process::metrics::MetricsServer};
+pub use crate::process::transport::{Address, tls::TlsFiles};
+use crate::{
+    driver::Driver,
+    process::{
+        metrics::MetricsServer,
+        transport::{Listener, tls},
+    },
+};
 pub use limits::Limits;
 use metrics::{Metrics, Report};
 pub use rpc::allow::AllowList;
 use rpc::standard;
-pub use transport::{Address, tls::TlsFiles};
-use transport::{Listener, tls};
 
 const MAX_CONNECTIONS: usize = 4096;
 /// Streams that a connection may open beyond the limits, so that a call too many is refused at

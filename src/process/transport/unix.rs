@@ -10,7 +10,7 @@ use std::{
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
 /// Removes its file when dropped.
-pub(in crate::server) struct Socket {
+pub struct Socket {
     listener: UnixListener,
     path: PathBuf,
     inode: u64,

@@ -1,6 +1,6 @@
 //! Addresses, and the connections that come in on them.
 
-pub(super) mod tls;
+pub mod tls;
 mod unix;
 
 use std::{
@@ -22,7 +22,7 @@ use tokio::{
 };
 use tonic::transport::server::Connected;
 
-use crate::process::tcp::{self, BACKLOG, cannot_listen};
+use super::tcp::{self, BACKLOG, cannot_listen};
 
 /// Lack of file descriptors lasts a while, and trying again at once would spin.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(250);
@@ -34,23 +34,23 @@ pub enum Address {
     Unix(PathBuf),
 }
 
-pub(super) enum Listener {
+pub enum Listener {
     Tcp(TcpListener),
     Unix(unix::Socket),
 }
 
-pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 /// A connection, which holds one of its listener's permits until it closes.
-pub(super) struct Connection {
+pub struct Connection {
     io: Box<dyn Io>,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Address {
     /// Whether only this host, or this pod, can reach it.
-    pub(super) fn is_local(&self) -> bool {
+    pub fn is_local(&self) -> bool {
         match self {
             Self::Tcp(address) => address.ip().to_canonical().is_loopback(),
             Self::Unix(_) => true,

@@ -1,4 +1,4 @@
-//! Mutual TLS, from files that may be renewed while the driver runs.
+//! Mutual TLS, from files that may be renewed while the program runs.
 
 use std::{
     fmt, io,
@@ -32,7 +32,7 @@ pub struct TlsFiles {
 
 /// Reads the files for each new connection. That costs less than the handshake, and it sees a
 /// renewal however it was made: in place, by a rename, or by Kubernetes swapping a link.
-pub(in crate::server) struct Acceptor {
+pub struct Acceptor {
     files: TlsFiles,
     state: Mutex<State>,
 }
@@ -85,7 +85,7 @@ impl Acceptor {
                     tracing::info!("loaded the renewed TLS files");
                     state.config = config;
                 }
-                // A renewal that is half written must not lock the controller out.
+                // A renewal that is half written must not lock callers out.
                 Err(error) => tracing::warn!(error, "keeping the previous TLS files"),
             }
             state.seen = found;
