@@ -3,6 +3,7 @@
 mod access;
 pub mod api;
 pub mod app;
+pub mod autoscaler;
 mod caches;
 mod dead_nodes;
 mod drain;

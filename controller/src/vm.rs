@@ -10,6 +10,7 @@ pub mod metrics;
 pub mod notices;
 pub mod orphans;
 pub mod secrets;
+pub mod shapes;
 pub mod spec;
 pub mod user_data;
 pub mod watch;

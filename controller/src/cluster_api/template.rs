@@ -1,6 +1,6 @@
 //! Reports how large a template's machines are, so that the cluster autoscaler can scale from zero.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use kube::ResourceExt;
 use vmdriver::{
@@ -17,13 +17,15 @@ use super::{
 };
 use crate::{
     runtime::{cache::Cache, queue::RESYNC},
-    vm::{lifecycle::Services, secrets::Account},
+    vm::{
+        lifecycle::Services,
+        secrets::Account,
+        shapes::{architecture, capacity},
+    },
 };
 
 /// Nothing waits for this status but the autoscaler, so a failed look-up is not repeated sooner.
 const MIN_RETRY: Duration = Duration::from_secs(15);
-/// The resource that each maker's device plugin offers, by the name that EC2 has for the maker.
-const GPU_RESOURCES: [(&str, &str); 2] = [("NVIDIA", "nvidia.com/gpu"), ("AMD", "amd.com/gpu")];
 
 pub struct Templates {
     pub services: Arc<Services>,
@@ -102,32 +104,10 @@ impl Templates {
     }
 }
 
-/// The least of each resource. The autoscaler adds a machine for a pod that fits this, and the pod
-/// must then fit whichever type the machine gets.
-fn capacity(shapes: &[Shape]) -> BTreeMap<String, String> {
-    let least =
-        |amount: &dyn Fn(&Shape) -> u64| shapes.iter().map(amount).min().unwrap_or_default();
-    let mut amounts = vec![
-        ("cpu", least(&|shape| shape.vcpus.into()), ""),
-        ("memory", least(&|shape| shape.memory_mib), "Mi"),
-    ];
-    for (maker, resource) in GPU_RESOURCES {
-        let gpus = |shape: &Shape| {
-            if shape.gpu_manufacturer.eq_ignore_ascii_case(maker) { shape.gpus.into() } else { 0 }
-        };
-        amounts.push((resource, least(&gpus), ""));
-    }
-    let present = amounts.into_iter().filter(|&(_, amount, _)| amount > 0);
-    present.map(|(name, amount, unit)| (name.to_owned(), format!("{amount}{unit}"))).collect()
-}
-
 fn node_info(template: &VmdriverMachineTemplate, shapes: &[Shape]) -> NodeInfo {
-    let all_are = |architecture| shapes.iter().all(|shape| shape.architecture == architecture);
-    let names = [("x86_64", "amd64"), ("arm64", "arm64")];
-    let architecture = names.into_iter().find(|&(in_ec2, _)| all_are(in_ec2));
     let system = template.labels().get("kubernetes.io/os");
     NodeInfo {
-        architecture: architecture.map(|(_, in_kubernetes)| in_kubernetes.to_owned()),
+        architecture: architecture(shapes).map(str::to_owned),
         operating_system: system.map_or("linux", String::as_str).to_owned(),
     }
 }

@@ -1,13 +1,16 @@
 //! Puts the controller together.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use k8s_openapi::api::core::v1::Secret;
 use tokio::task::JoinSet;
+use tracing::info;
+use vmdriver::client::Client;
 
 use super::{
     access,
     api::{Machine, MachinePool, MachineSpec, MachineTerm},
+    autoscaler,
     caches::{Caches, Queues, Waker},
     dead_nodes,
     drain::Drainer,
@@ -65,6 +68,16 @@ impl Program for Options {
 
     fn start(&self, leader: Leader) -> JoinSet<()> {
         start(self, leader)
+    }
+
+    async fn serve(&self, server: &ApiServer, driver: &Client) -> io::Result<JoinSet<()>> {
+        let (namespace, cluster) = (machine_namespace(self, server), self.cluster.as_str());
+        let sources = autoscaler::Sources { server, driver, namespace, cluster };
+        let mut tasks = JoinSet::new();
+        if let Some(address) = autoscaler::start(&self.autoscaler, sources, &mut tasks).await? {
+            info!("autoscaler listening on {address}");
+        }
+        Ok(tasks)
     }
 
     async fn clean_up(&self, server: &ApiServer) -> kube::Result<()> {

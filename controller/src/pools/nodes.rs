@@ -7,5 +7,7 @@ mod reader;
 
 pub use identity::{VmIdentity, terms_of_vm};
 pub use marks::Marks;
-pub use node::{EXCLUDE_FROM_LOAD_BALANCERS, Node, NodeTerm, REPLACEMENT_TAINT, STARTUP_TAINT};
+pub use node::{
+    EXCLUDE_FROM_LOAD_BALANCERS, Node, NodeTerm, REPLACEMENT_TAINT, STARTUP_TAINT, instance_id,
+};
 pub use reader::{NodeList, NodeReader};

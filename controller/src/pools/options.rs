@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::Parser;
 
+use super::autoscaler::AutoscalerOptions;
 use crate::runtime::options::{CommonOptions, period};
 
 /// Keeps the VMs of one namespace's Machines and MachinePools, through a vmdriver.
@@ -51,6 +52,9 @@ pub struct Options {
 
     #[command(flatten)]
     pub common: CommonOptions,
+
+    #[command(flatten)]
+    pub autoscaler: AutoscalerOptions,
 }
 
 fn cluster(name: &str) -> Result<String, &'static str> {

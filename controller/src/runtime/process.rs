@@ -1,6 +1,6 @@
 //! A controller's process: its command line, its connections, and its work for as long as it leads.
 
-use std::{error::Error, process::ExitCode, sync::Arc};
+use std::{error::Error, io, process::ExitCode, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -42,6 +42,15 @@ pub trait Program: clap::Parser {
 
     /// Spawns all that the leader does.
     fn start(&self, leader: Leader) -> JoinSet<()>;
+
+    /// Spawns what every replica does, whether or not it leads.
+    fn serve(
+        &self,
+        _server: &ApiServer,
+        _driver: &Client,
+    ) -> impl Future<Output = io::Result<JoinSet<()>>> {
+        std::future::ready(Ok(JoinSet::new()))
+    }
 
     /// Removes what would outlast an uninstall. It is called only if no VM owner is left.
     fn clean_up(&self, _server: &ApiServer) -> impl Future<Output = kube::Result<()>> {
@@ -110,6 +119,7 @@ async fn serve(
         }
         None => None,
     };
+    let mut servers = program.serve(server, &driver).await?;
     let lease =
         Lease::new(server, telemetry.clone(), options.identity.clone(), options.lease_duration);
     let start = |lease| {
@@ -123,6 +133,7 @@ async fn serve(
     let watched = [program.vm_owners(server), program.also_watched(server)].concat();
     tokio::select! {
         outcome = lead(lease, start) => outcome,
+        Some(ended) = servers.join_next() => Err(format!("a server ended: {ended:?}").into()),
         never = checks::monitor_permissions(server, &watched) => match never {},
     }
 }

@@ -7,6 +7,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod api_server;
+mod autoscaler;
 mod choices;
 mod clock;
 mod cluster_api;

@@ -90,6 +90,10 @@ impl Node {
         (time <= now).then_some(time)
     }
 
+    pub fn provider_id(&self) -> &str {
+        &self.spec.provider_id
+    }
+
     pub fn is_cordoned(&self) -> bool {
         self.spec.unschedulable
     }
@@ -162,7 +166,7 @@ impl Cached for Node {
 
 /// The instance id at the end of a provider id. What comes before it depends on who set it: a zone,
 /// a region, nothing, or not even `aws:`.
-pub(super) fn instance_id(provider_id: &str) -> Option<&str> {
+pub fn instance_id(provider_id: &str) -> Option<&str> {
     let last = provider_id.trim().trim_end_matches('/').rsplit('/').next()?;
     let digits = last.strip_prefix("i-")?;
     (digits.len() >= 8 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(last)
