@@ -16,6 +16,8 @@ spec:
       enableServiceLinks: false
       # The driver takes up to 25 seconds to see launches through.
       terminationGracePeriodSeconds: 40
+      # It is what adds Nodes when the cluster is full, so it must not wait for room itself.
+      priorityClassName: system-cluster-critical
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}

@@ -28,6 +28,18 @@ cluster: ""
 # Create it first. The chart does not, since uninstalling would then delete the machines.
 machineNamespace: ""
 
+# In the mode "controller": lets pools have a joinToken. The controller may then create and delete
+# bootstrap tokens in kube-system.
+joinTokens: false
+
+# In the mode "controller": serves cluster-autoscaler. See docs/autoscaling.md.
+autoscaler:
+  enabled: false
+  # Required then: a Secret with tls.crt and tls.key, the server's, and ca.crt, the authority whose
+  # certificates admit an autoscaler. Any such caller can add and remove machines.
+  tlsSecret: ""
+  port: 8086
+
 # In the mode "cluster-api".
 clusterApi:
   # The one namespace to watch, in place of all.
@@ -44,6 +56,8 @@ controller:
   env: []
   resources:
     requests: {cpu: 50m, memory: 64Mi}
+  volumeMounts: []
+  metricsPort: 9091
 
 # The driver's container.
 driver:
@@ -52,6 +66,8 @@ driver:
   env: []
   resources:
     requests: {cpu: 50m, memory: 64Mi}
+  volumeMounts: []
+  metricsPort: 9090
   # The clusters whose VMs the driver may act on, or ["*"] for any. In the mode "controller" the default
   # is `cluster`. Required in the mode "driver", and with clusterApi.ownIdentityNamespaces.
   allowClusters: []
@@ -74,6 +90,8 @@ serviceAccount:
   # The IAM role for IRSA. EKS Pod Identity needs nothing here.
   roleArn: ""
   annotations: {}
+  # An account of your own in the release's namespace, in place of the chart's. The chart binds its roles.
+  existingName: ""
 
 demo:
   # Runs on the mock cloud, in a pod of its own. No VM is real, and AWS is never called.
@@ -102,6 +120,16 @@ monitoring:
 nodeSelector: {}
 affinity: {}
 tolerations: []
-priorityClassName: ""
+# A constraint with no labelSelector gets one for this release's pods.
+topologySpreadConstraints:
+  - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+# The pods add Nodes when the cluster is full, so they must not wait for room themselves.
+priorityClassName: system-cluster-critical
+# Lets the pods run before the cluster has a pod network. Their ports are then the Node's.
+hostNetwork: false
+# With "Default" the pods do not depend on the cluster's DNS, which may be waiting for a Node.
+dnsPolicy: ""
+# For controller.volumeMounts and driver.volumeMounts.
+volumes: []
 podLabels: {}
 podAnnotations: {}

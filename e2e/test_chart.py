@@ -14,6 +14,8 @@ CONTROLLER = IMAGE | {"cluster": "prod"}
 CLUSTER_API = IMAGE | {"mode": "cluster-api"}
 DRIVER = IMAGE | {"mode": "driver", "driver": {"tlsSecret": "tls", "allowClusters": ["prod"]}}
 EVERY_OPTION = yaml.safe_load(read("e2e/every-option.yaml"))
+OWN_ACCOUNT = {"serviceAccount": {"existingName": EVERY_OPTION["serviceAccount"].pop("existingName")}}
+AUTOSCALER = {"autoscaler": {"enabled": True, "tlsSecret": "ours"}}
 
 in_each_mode = pytest.mark.parametrize(
     "mode", [CONTROLLER, CLUSTER_API, DRIVER], ids=["controller", "cluster-api", "driver"]
@@ -40,14 +42,22 @@ def is_hook(manifest):
     return "helm.sh/hook" in manifest["metadata"].get("annotations", {})
 
 
+def pod_of(workload):
+    return workload["spec"]["template"]["spec"]
+
+
+def deployment_of(values):
+    (deployment,) = (it for it in render(values).values() if it["kind"] == "Deployment")
+    return deployment
+
+
 def containers(workload):
-    pod = workload["spec"]["template"]["spec"]
+    pod = pod_of(workload)
     return pod.get("initContainers", []) + pod["containers"]
 
 
 def driver_variables(values):
-    (deployment,) = (it for it in render(values).values() if it["kind"] == "Deployment")
-    variables = containers(deployment)[0].get("env", [])
+    variables = containers(deployment_of(values))[0].get("env", [])
     by_name = {it["name"]: it.get("value") or it["valueFrom"] for it in variables}
     assert len(by_name) == len(variables), "the API server refuses a name that appears twice"
     return by_name
@@ -96,6 +106,22 @@ def test_the_chart_equals_the_controllers_plain_manifests():
     assert comparable(render(CONTROLLER | {"machineNamespace": "machines"})) == comparable(plain)
 
 
+def test_the_rights_for_join_tokens_come_only_if_asked_for_and_with_their_policy():
+    plain = objects(read("deploy/examples/join-tokens.yaml"))
+    without, rendered = render(CONTROLLER), render(CONTROLLER | {"joinTokens": True})
+    assert comparable({key: it for key, it in rendered.items() if key not in without}) == comparable(plain)
+    assert "--join-tokens" in containers(rendered["Deployment/vmdriver-controller"])[-1]["args"]
+
+    rendered = render(CONTROLLER | OWN_ACCOUNT | {"joinTokens": True}, "a")
+    name = "vmdriver-controller-join-tokens-a"
+    (condition,) = rendered[f"ValidatingAdmissionPolicy/{name}"]["spec"]["matchConditions"]
+    assert "'system:serviceaccount:a:ours'" in condition["expression"]
+    assert rendered[f"ValidatingAdmissionPolicyBinding/{name}"]["spec"]["policyName"] == name
+    binding = rendered[f"RoleBinding/{name}"]
+    assert binding["roleRef"]["name"] == name and binding["metadata"]["namespace"] == "kube-system"
+    assert binding["subjects"] == [{"kind": "ServiceAccount", "name": "ours", "namespace": "a"}]
+
+
 def test_the_chart_equals_the_cluster_api_providers_plain_manifests():
     plain = objects(run("kubectl", "kustomize", "deploy/cluster-api"))
     assert comparable(render(CLUSTER_API, "vmdriver-cluster-api-system")) == comparable(plain)
@@ -110,6 +136,8 @@ def test_each_value_has_an_effect_and_is_in_the_manual(path):
     if parents == ["journal"]:
         # Each of these values makes the others idle.
         values["journal"] = {key: values["journal"][key]}
+    if path == "serviceAccount.existingName":
+        values |= copy.deepcopy(OWN_ACCOUNT)
     if path == "image.tag":
         del values["image"]["digest"]
     if path == "driver.useNodeRole":
@@ -137,6 +165,10 @@ def test_each_value_has_an_effect_and_is_in_the_manual(path):
         ("replicaCount", CONTROLLER | {"replicaCount": 1}),
         ("region", CONTROLLER | {"region": "us-east-1a"}),
         ("roleArn", CONTROLLER | {"serviceAccount": {"roleArn": "vmdriver"}}),
+        ("existingName", CONTROLLER | {"serviceAccount": {"existingName": "a", "annotations": {"b": "c"}}}),
+        ("autoscaler.tlsSecret", CONTROLLER | {"autoscaler": {"enabled": True}}),
+        ("dnsPolicy", CONTROLLER | {"dnsPolicy": "default"}),
+        ("volumes", CONTROLLER | {"volumes": [{"name": "journal", "emptyDir": {}}]}),
         ("enabled", CONTROLLER | {"demo": {"enabled": "false"}}),
     ],
 )
@@ -171,7 +203,11 @@ def test_the_uninstall_hook_checks_the_objects_that_the_controller_looks_after(m
     job, deployment = by_kind["Job"], by_kind["Deployment"]
     assert job["metadata"]["annotations"]["helm.sh/hook"] == "pre-delete"
     check, controller = containers(job)[-1], containers(deployment)[-1]
-    assert check["args"] == ["--prepare-uninstall", *controller["args"][2:]]
+    only_for_running = "--driver", "--metrics-listen", "--autoscaler", "--join-tokens"
+    settings = [flag for flag in controller["args"] if not flag.startswith(only_for_running)]
+    assert check["args"] == ["--prepare-uninstall", *settings]
+    assert check["volumeMounts"] == EVERY_OPTION["controller"]["volumeMounts"]
+    assert all(pod_of(job)[key] == EVERY_OPTION[key] for key in ("volumes", "hostNetwork", "dnsPolicy"))
     assert all(check[key] == controller[key] for key in ("image", "command", "env", "securityContext"))
     labels = job["spec"]["template"]["metadata"]["labels"]
     assert not deployment["spec"]["selector"]["matchLabels"].items() <= labels.items()
@@ -218,6 +254,58 @@ def test_two_releases_share_no_cluster_wide_role():
     for binding in (it for it in ours.values() if "roleRef" in it):
         assert "{kind}/{name}".format(**binding["roleRef"]) in ours
         assert {subject["namespace"] for subject in binding["subjects"]} == {"a"}
+
+
+@in_each_mode
+def test_an_existing_service_account_is_used_and_bound_but_not_made(mode):
+    rendered = [it for it in render(mode | OWN_ACCOUNT).values() if not is_hook(it)]
+    assert "ServiceAccount" not in {it["kind"] for it in rendered}
+    assert all(subject["name"] == "ours" for it in rendered for subject in it.get("subjects", []))
+    assert pod_of(deployment_of(mode | OWN_ACCOUNT))["serviceAccountName"] == "ours"
+
+
+def test_the_autoscaler_is_served_only_if_asked_for_and_with_mutual_tls():
+    assert "Service/vmdriver-controller" not in render(CONTROLLER)
+    rendered = render(CONTROLLER | AUTOSCALER)
+    deployment, service = rendered["Deployment/vmdriver-controller"], rendered["Service/vmdriver-controller"]
+    controller = containers(deployment)[-1]
+    flags = dict(flag.split("=") for flag in controller["args"])
+    (port,) = service["spec"]["ports"]
+    assert {"name": port["targetPort"], "containerPort": 8086} in controller["ports"]
+    assert (flags["--autoscaler-listen"], port["port"]) == ("[::]:8086", 8086)
+    assert service["spec"]["selector"] == deployment["spec"]["selector"]["matchLabels"]
+
+    (volume,) = (it for it in pod_of(deployment)["volumes"] if "secret" in it)
+    (mount,) = (it for it in controller["volumeMounts"] if it["name"] == volume["name"])
+    assert volume["secret"]["secretName"] == "ours"
+    files = [f"{mount['mountPath']}/{item['path']}" for item in volume["secret"]["items"]]
+    assert [flags[f"--autoscaler-tls-{file}"] for file in ("cert", "key", "client-ca")] == files
+
+
+@in_each_mode
+@pytest.mark.parametrize("is_scraped", [False, True])
+def test_on_the_nodes_network_metrics_stay_on_loopback_unless_they_are_scraped(mode, is_scraped):
+    values = mode | {"hostNetwork": True, "monitoring": {"podMonitor": is_scraped}}
+    deployment = deployment_of(values)
+    assert deployment["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
+    assert driver_variables(values)["AWS_EC2_METADATA_DISABLED"] == "true"
+    for container in containers(deployment):
+        host, port = "[::]" if is_scraped else "127.0.0.1", container["ports"][0]["containerPort"]
+        assert f"--metrics-listen={host}:{port}" in container["args"]
+        probed = {probe["httpGet"].get("host") for key, probe in container.items() if key.endswith("Probe")}
+        assert probed == {None if is_scraped else host}
+
+
+def test_the_mock_clouds_open_port_is_never_a_nodes():
+    rendered = render(IMAGE | {"demo": {"enabled": True}, "hostNetwork": True})
+    assert "hostNetwork" not in pod_of(rendered["StatefulSet/vmdriver-controller-mock"])
+    assert pod_of(rendered["Deployment/vmdriver-controller"])["dnsPolicy"] == "ClusterFirstWithHostNet"
+
+
+def test_a_spread_constraint_keeps_a_selector_of_its_own():
+    constraint = EVERY_OPTION["topologySpreadConstraints"][0] | {"labelSelector": {"matchLabels": {"a": "b"}}}
+    pod = pod_of(deployment_of(CONTROLLER | {"topologySpreadConstraints": [constraint]}))
+    assert pod["topologySpreadConstraints"] == [constraint]
 
 
 def test_the_demo_cannot_change_a_real_node():

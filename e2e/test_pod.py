@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from e2e.rig.api_server import host_and_port
+from e2e.rig.autoscaler import Authority, call_autoscaler, need_grpcurl
 from e2e.rig.certificates import issue
 from e2e.rig.cloud import MockCloud, provider_id
 from e2e.rig.cluster import Cluster
@@ -36,6 +37,7 @@ NO_AWS = [
 @pytest.fixture(scope="module")
 def images(module_processes):
     need("need_helm")
+    need_grpcurl()
     folder = module_processes.folder
     run("nice", "scripts/images", collect_programs(folder), folder / "images", timeout=1800)
     return list(folder.glob("images/*.tar"))
@@ -116,7 +118,7 @@ def check_listeners(cluster, name, security_context):
 
     containers = [
         probed(9090, name="driver", image=IMAGE, args=["serve", "--mock", "--metrics-listen=[::]:9090"]),
-        probed(10259, name="provider", image=f"{REPOSITORY}-gardener:{version()}"),
+        probed(10259, name="provider", image=f"{REPOSITORY}-gardener:{version()}", env=NO_AWS),
     ]
     spec = {"securityContext": security_context, "containers": containers, "enableServiceLinks": False}
     cluster.kube.create("Pod", name, spec=spec | {"terminationGracePeriodSeconds": 1})
@@ -455,6 +457,33 @@ class TestWithIpv4Only:
         repeated = alone.create("hidden", "--instance-type=m5.xlarge", "--timeout=5s")
         assert [vm["tags"]["Name"] for vm in alone.cloud.vms()].count("hidden") == 1
         assert "LaunchUnsettled" in repeated.stderr
+
+    def test_on_the_nodes_network_only_the_autoscalers_port_is_open(self, cluster, tmp_path):
+        kube = cluster.kube.add_namespace("on-the-node")
+        kube.kubectl("apply", "--filename=deploy/crds.yaml")
+        kube.create("ServiceAccount", "ours", automountServiceAccountToken=False)
+        authority = Authority(tmp_path, "ours", at(kube.get("nodes/n1"), "status.addresses")[0]["address"])
+        kube.create("Secret", "tls", stringData=authority.secret_data())
+        values = {
+            "cluster": "prod",
+            "replicas": 1,
+            "crds": {"install": False},
+            "hostNetwork": True,
+            "joinTokens": True,
+            "autoscaler": {"enabled": True, "tlsSecret": "tls"},
+            "serviceAccount": {"existingName": "ours"},
+            "volumes": [{"name": "extra", "emptyDir": {}}],
+            "driver": {"env": NO_AWS, "volumeMounts": [{"name": "extra", "mountPath": "/extra"}]},
+        }
+        install(kube, values, CONTROLLER)
+        # On the only Node, a new pod can start only once the old one has freed its ports.
+        (pod,) = install(kube, values | {"podLabels": {"upgraded": "yes"}}, CONTROLLER)
+
+        assert pod["status"]["podIP"] == pod["status"]["hostIP"] and pod["spec"]["priority"] > 0
+        assert call_autoscaler(address(pod, 8086), "NodeGroups", {}, authority) == {}
+        for port in 9090, 9091:
+            with pytest.raises(ConnectionRefusedError):
+                socket.create_connection((pod["status"]["podIP"], port))
 
     def test_the_image_has_a_place_for_the_journal(self, cluster):
         driver = {"name": "driver", "image": IMAGE, "env": NO_AWS}

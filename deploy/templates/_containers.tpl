@@ -29,11 +29,39 @@ imagePullSecrets:
   - name: {{ quote . }}
   {{- end }}
 {{- end }}
-{{- range $key, $value := pick .Values "nodeSelector" "affinity" "tolerations" "priorityClassName" }}
+{{- range $key, $value := pick .Values "nodeSelector" "affinity" "tolerations" }}
 {{- if $value }}
 {{ dict $key $value | toYaml }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* What the pods that do real work have, and the mock cloud's does not. */}}
+{{- define "vmdriver.criticalPod" -}}
+{{ include "vmdriver.pod" . }}
+{{- with .Values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- if .Values.hostNetwork }}
+hostNetwork: true
+{{- end }}
+{{- /* On the Node's network a pod gets the Node's resolver, which does not know the mock's Service. */}}
+{{- with .Values.dnsPolicy | default (and .Values.hostNetwork .Values.demo.enabled | ternary "ClusterFirstWithHostNet" "") }}
+dnsPolicy: {{ . }}
+{{- end }}
+{{- end }}
+
+{{/*
+Where metrics are served. They need no credentials, so on the Node's network they stay on loopback,
+unless Prometheus is to scrape them.
+*/}}
+{{- define "vmdriver.metricsHost" -}}
+{{ and .Values.hostNetwork (not .Values.monitoring.podMonitor) | ternary "127.0.0.1" "[::]" }}
+{{- end }}
+
+{{/* The end of a probe's httpGet. */}}
+{{- define "vmdriver.probeHost" -}}
+{{ if eq (include "vmdriver.metricsHost" .) "127.0.0.1" }}, host: 127.0.0.1{{ end }}
 {{- end }}
 
 {{- define "vmdriver.driver" -}}
@@ -50,7 +78,7 @@ args:
   {{- else }}
   - --listen=unix:///run/vmdriver/driver.sock
   {{- end }}
-  - --metrics-listen=[::]:9090
+  - --metrics-listen={{ include "vmdriver.metricsHost" . }}:{{ .Values.driver.metricsPort }}
   - --state-dir=/var/lib/vmdriver
   {{- range .Values.driver.args }}
   - {{ quote . }}
@@ -66,21 +94,21 @@ args:
 env: {{- toYaml . | nindent 2 }}
 {{- end }}
 ports:
-  - {name: metrics, containerPort: 9090}
+  - {name: metrics, containerPort: {{ .Values.driver.metricsPort }}}
   {{- if $alone }}
   - {name: grpc, containerPort: 50051}
   {{- end }}
 startupProbe:
-  httpGet: {path: /healthz, port: metrics}
+  httpGet: {path: /healthz, port: metrics{{ include "vmdriver.probeHost" . }}}
   periodSeconds: 1
   failureThreshold: 60
 livenessProbe:
-  httpGet: {path: /healthz, port: metrics}
+  httpGet: {path: /healthz, port: metrics{{ include "vmdriver.probeHost" . }}}
   timeoutSeconds: 5
 resources: {{- toYaml .Values.driver.resources | nindent 2 }}
 {{- if $alone }}
 readinessProbe:
-  httpGet: {path: /healthz, port: metrics}
+  httpGet: {path: /healthz, port: metrics{{ include "vmdriver.probeHost" . }}}
   timeoutSeconds: 5
 volumeMounts:
   - {name: tls, mountPath: /etc/vmdriver/tls, readOnly: true}
@@ -91,6 +119,9 @@ volumeMounts:
   - {name: socket, mountPath: /run/vmdriver}
 {{- end }}
   - {name: journal, mountPath: /var/lib/vmdriver}
+  {{- with .Values.driver.volumeMounts }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 {{- end }}
 
 {{- define "vmdriver.driverVariables" -}}
@@ -126,19 +157,37 @@ name: {{ eq .Values.mode "controller" | ternary "controller" "manager" }}
 command: [{{ include "vmdriver.name" . }}]
 args:
   - --driver=unix:///run/vmdriver/driver.sock
-  - --metrics-listen=[::]:9091
+  - --metrics-listen={{ include "vmdriver.metricsHost" . }}:{{ .Values.controller.metricsPort }}
+  {{- if include "vmdriver.servesAutoscaler" . }}
+  - --autoscaler-listen=[::]:{{ .Values.autoscaler.port }}
+  - --autoscaler-tls-cert=/etc/vmdriver/tls/tls.crt
+  - --autoscaler-tls-key=/etc/vmdriver/tls/tls.key
+  - --autoscaler-tls-client-ca=/etc/vmdriver/tls/ca.crt
+  {{- end }}
+  {{- if include "vmdriver.keepsJoinTokens" . }}
+  - --join-tokens
+  {{- end }}
   {{- include "vmdriver.controllerSettings" . }}
 ports:
-  - {name: ctrl-metrics, containerPort: 9091}
+  - {name: ctrl-metrics, containerPort: {{ .Values.controller.metricsPort }}}
+  {{- if include "vmdriver.servesAutoscaler" . }}
+  - {name: autoscaler, containerPort: {{ .Values.autoscaler.port }}}
+  {{- end }}
 livenessProbe:
-  httpGet: {path: /healthz, port: ctrl-metrics}
+  httpGet: {path: /healthz, port: ctrl-metrics{{ include "vmdriver.probeHost" . }}}
   timeoutSeconds: 5
 readinessProbe:
-  httpGet: {path: /readyz, port: ctrl-metrics}
+  httpGet: {path: /readyz, port: ctrl-metrics{{ include "vmdriver.probeHost" . }}}
   timeoutSeconds: 5
 resources: {{- toYaml .Values.controller.resources | nindent 2 }}
 volumeMounts:
   - {name: socket, mountPath: /run/vmdriver}
+  {{- if include "vmdriver.servesAutoscaler" . }}
+  - {name: tls, mountPath: /etc/vmdriver/tls, readOnly: true}
+  {{- end }}
+  {{- with .Values.controller.volumeMounts }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 {{- end }}
 
 {{/* The rest of a controller's args, and its env. They decide which objects it looks after. */}}
@@ -170,4 +219,16 @@ env:
   {{- with .Values.controller.env }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
+{{- end }}
+
+{{/* The volume for mutual TLS, given the name of its Secret. */}}
+{{- define "vmdriver.tlsVolume" -}}
+name: tls
+secret:
+  secretName: {{ quote . }}
+  # So that a missing key stops the mount, with an event that names it.
+  items:
+    - {key: tls.crt, path: tls.crt}
+    - {key: tls.key, path: tls.key}
+    - {key: ca.crt, path: ca.crt}
 {{- end }}

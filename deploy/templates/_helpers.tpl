@@ -6,6 +6,19 @@ can be only one in a namespace.
 {{ get (dict "controller" "vmdriver-controller" "cluster-api" "vmdriver-cluster-api" "driver" .Release.Name) .Values.mode }}
 {{- end }}
 
+{{- define "vmdriver.serviceAccount" -}}
+{{ .Values.serviceAccount.existingName | default (include "vmdriver.name" .) }}
+{{- end }}
+
+{{/* These two are empty if not. */}}
+{{- define "vmdriver.servesAutoscaler" -}}
+{{ if and (eq .Values.mode "controller") .Values.autoscaler.enabled }}yes{{ end }}
+{{- end }}
+
+{{- define "vmdriver.keepsJoinTokens" -}}
+{{ if and (eq .Values.mode "controller") .Values.joinTokens }}yes{{ end }}
+{{- end }}
+
 {{/* Where the mode's plain manifests are, and the namespace that they use. */}}
 {{- define "vmdriver.folder" -}}
 {{ eq .Values.mode "cluster-api" | ternary "cluster-api/" "" }}

@@ -21,6 +21,7 @@
   {{- end }}
   {{- range .subjects }}
     {{- $_ := set . "namespace" $.Release.Namespace }}
+    {{- $_ := set . "name" (include "vmdriver.serviceAccount" $) }}
   {{- end }}
 
   {{- /* See demo.drainNodes in values.yaml. */}}

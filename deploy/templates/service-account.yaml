@@ -1,3 +1,4 @@
+{{- if not .Values.serviceAccount.existingName }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -9,3 +10,6 @@ metadata:
   {{- with $annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- else if or .Values.serviceAccount.roleArn .Values.serviceAccount.annotations }}
+{{- fail "The chart does not change the account in serviceAccount.existingName. Annotate it yourself, and leave out serviceAccount.roleArn and serviceAccount.annotations." }}
+{{- end }}

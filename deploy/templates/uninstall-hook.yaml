@@ -69,9 +69,12 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      {{- include "vmdriver.pod" . | nindent 6 }}
+      {{- include "vmdriver.criticalPod" . | nindent 6 }}
       serviceAccountName: {{ $account }}
       restartPolicy: Never
+      {{- if .Values.controller.volumeMounts }}
+      volumes: {{- toYaml .Values.volumes | nindent 8 }}
+      {{- end }}
       containers:
         - name: check
           {{- include "vmdriver.container" . | nindent 10 }}
@@ -80,4 +83,7 @@ spec:
             - --prepare-uninstall
           {{- include "vmdriver.controllerSettings" . | trimPrefix "\n" | nindent 10 }}
           resources: {{- toYaml .Values.controller.resources | nindent 12 }}
+          {{- with .Values.controller.volumeMounts }}
+          volumeMounts: {{- toYaml . | nindent 12 }}
+          {{- end }}
 {{- end }}
