@@ -29,7 +29,11 @@ class Authority:
 
     def secret_data(self) -> dict[str, str]:
         """The server's files, as the chart wants them."""
-        files = {"tls.crt": self.server.certificate, "tls.key": self.server.key, "ca.crt": self.root.certificate}
+        files = {
+            "tls.crt": self.server.certificate,
+            "tls.key": self.server.key,
+            "ca.crt": self.root.certificate,
+        }
         return {key: file.read_text() for key, file in files.items()}
 
 
