@@ -17,6 +17,20 @@ async fn with_room_for_all_of_it_a_flood_is_held_within_512_mib() {
     flood(&["--max-calls=10000"], CALLS, 4 << 10, 512).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_thousand_creates_with_the_most_user_data_wait_at_once_and_share_launches() {
+    let rig = Rig::start_as(process::vmdriver_within(256), &[], &[]).await;
+    let creates = (0..1000).map(async |n| {
+        let spec = Some(VmSpec { user_data: vec![b'x'; 16 << 10], ..ready::spec() });
+        let request = CreateVmRequest { allow_batch: true, spec, ..create(&format!("vm-{n}")) };
+        rig.client().create_vm(request).await
+    });
+    futures::future::try_join_all(creates).await.unwrap();
+    assert_eq!(rig.cloud.vms().len(), 1000);
+    // One by one, most would have been refused as RateLimited.
+    rig.print_peak(&format!("1,000 VMs in {} launches", rig.cloud.count("RunInstances")));
+}
+
 /// Opens all the watches, and then all the creates at once on one connection.
 async fn flood(limits: &[&str], admitted: usize, user_data_bytes: usize, memory_cap_mib: u64) {
     // Long limits, so that no call times out while it waits for the rate limit.
