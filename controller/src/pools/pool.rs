@@ -52,8 +52,9 @@ impl Pools {
         if server.discard_unreadable_status(&*pool).await? {
             return Ok(RESYNC);
         }
-        let (newest, look_up_again_in) = self.newest_images(&pool).await.unzip();
-        let machines = self.sources.machines.find(&MachineTerm::Pool(Key::of(&*pool)));
+        let members = || self.sources.machines.find(&MachineTerm::Pool(Key::of(&*pool)));
+        let (newest, look_up_again_in) = self.newest_images(&pool, members).await.unzip();
+        let machines = members();
         self.memory.start_delay(&pool, machines.len());
         let mut view = View::new(&self.sources, MachinePool::clone(&pool), machines, newest);
         if view.has_work() {
@@ -111,13 +112,19 @@ impl Pools {
     }
 
     /// What the template's look-up of images finds, if it has one, and when to ask again.
-    async fn newest_images(&self, pool: &MachinePool) -> Option<(Newest, Duration)> {
+    async fn newest_images(
+        &self,
+        pool: &MachinePool,
+        members: impl Fn() -> Vec<Arc<Machine>>,
+    ) -> Option<(Newest, Duration)> {
         if is_deleting(pool) {
             return None;
         }
-        let look_up = LookUp::of(pool, &self.sources.services)?;
+        let look_up = LookUp::of(pool, &members(), &self.sources.services)?;
         let inputs = look_up.inputs();
-        if let Some(known) = self.memory.newest(pool, &inputs) {
+        if let Some(known) = self.memory.newest(pool, &inputs)
+            && look_up.is_answered_by(&known.0)
+        {
             return Some(known);
         }
         let answer = look_up.send(&self.sources.services).await;

@@ -1,7 +1,7 @@
 //! A pool that looks its image up pins what it found, until it is asked to update.
 
 use serde_json::{Value, json};
-use vmdriver::testkit::mock::{Resource, ready};
+use vmdriver::testkit::mock::{Image, Resource, ready};
 
 use crate::{
     notices::{DAY, schedule},
@@ -258,4 +258,43 @@ async fn a_pool_that_lists_its_images_replaces_only_the_machines_of_one_that_it_
     world.throughout(30, "it stays", |world| world.names() == names).await;
     world.edit_template(listing(&[ready::IMAGE_ARM, ready::IMAGE]));
     world.until("the rollout", |world| images(world) == [ready::IMAGE]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_automatic_update_goes_to_an_older_image_only_if_the_pinned_one_no_longer_matches() {
+    let mut world = World::new().await;
+    let newest = |name: &str, deprecated: bool| {
+        let (id, created) =
+            ("ami-0123456789abcde99".to_owned(), "2026-06-01T00:00:00Z".parse().unwrap());
+        Resource::Image(Image {
+            id,
+            name: name.to_owned(),
+            created,
+            deprecated,
+            ..Image::default()
+        })
+    };
+    world.cloud.add(newest("node-x86_64-20260601", false));
+    let image = json!({ "name": ready::IMAGE_NAME, "owners": ["self"] });
+    world.add_pool(1, json!({ "vm": { "image": null }, "choices": { "image": image } }));
+    world.edit_pool(json!({ "imageUpdates": "Automatic" }));
+    let names = world.until_pool_is_ready(1).await;
+    assert_eq!(images(&world), ["ami-0123456789abcde99"]);
+
+    world.cloud.add(newest("node-x86_64-20260601", true));
+    world.restart_driver().await;
+    world.start();
+    world.throughout(30, "it stays", |world| world.names() == names).await;
+    assert_eq!(condition(&world.pool(), "ImageUpToDate")["status"], "True");
+
+    // A restored pool knows its image only from its machines.
+    let (pools, machines) = (world.take("machinepools"), world.take("machines"));
+    world.start();
+    restore(&world, "machinepools", &pools, |_| {});
+    world.pass(10).await;
+    restore(&world, "machines", &machines, |metadata| metadata["ownerReferences"] = json!([]));
+    world.throughout(90, "it stays", |world| world.names() == names).await;
+
+    world.cloud.add(newest("withdrawn", true));
+    world.until("the way back", |world| images(world) == [ready::IMAGE]).await;
 }
