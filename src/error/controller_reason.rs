@@ -132,7 +132,7 @@ controller_reasons! {
         "Allow the controller to get the Namespace kube-system.";
     JoinTokenPlaceholder: Permanent(InvalidParameter),
         "the user data has a placeholder for a join token and the pool has no joinToken, or the other way round",
-        "Set the pool's spec.joinToken and put __VMDRIVER_JOIN_TOKEN__ into uncompressed user data, or do neither.";
+        "Set the pool's spec.joinToken and put `__VMDRIVER_JOIN_TOKEN__` into uncompressed user data, or do neither.";
     JoinTokensNotAllowed: Permanent(FailedDependency),
         "the pool has a joinToken, but the controller is not set up to make tokens",
         "Set the chart's joinTokens to true, or apply deploy/examples/join-tokens.yaml and give the controller --join-tokens.";

@@ -135,7 +135,7 @@ impl Machines {
         // No pod can land on such a Node, so a rollout must not drain another one in its favour.
         if let (Some(report), Err(problem)) = (&mut node, &marked)
             && report.ready
-            && !had_joined
+            && !record.status.core.node_ready
             && nodes[0].has_startup_taint()
         {
             report.ready = false;
