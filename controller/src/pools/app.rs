@@ -134,6 +134,7 @@ pub fn start(options: &Options, leader: Leader) -> JoinSet<()> {
         nodes: nodes.clone(),
         join_tokens,
         replace_after: options.replace_after,
+        calm_at: Default::default(),
     };
     let pools = Pools { sources, memory: pool_memory, metrics: metrics.clone() };
     let dead_nodes = dead_nodes::remove(services.clone(), caches.machines.clone(), nodes.clone());

@@ -8,7 +8,9 @@ use std::{
 
 use jiff::Timestamp;
 use kube::ResourceExt;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use vmdriver::{
     ControllerReason, Error,
     status::{
@@ -51,6 +53,8 @@ const BACKLOG: usize = 100;
 const PROVEN_BACKLOG: usize = 250;
 /// How often a pool looks again while it depends on something whose changes do not wake it.
 pub const RECHECK: Duration = Duration::from_secs(30);
+/// How long one count of the cluster's Nodes that shows no outage serves all pools.
+const CALM_FOR: Duration = Duration::from_secs(1);
 
 /// What a view is made from, besides the pool and its machines.
 pub struct Sources {
@@ -60,6 +64,8 @@ pub struct Sources {
     pub nodes: Arc<NodeReader>,
     pub join_tokens: Arc<JoinTokens>,
     pub replace_after: Duration,
+    /// When a pool last counted the cluster's Nodes and found no outage.
+    pub calm_at: Mutex<Option<Instant>>,
 }
 
 pub struct View {
@@ -148,11 +154,23 @@ impl View {
             view.comparisons.iter_mut().for_each(Comparison::assume_current);
         }
         if view.depends_on_health() {
-            view.read_nodes(sources, &sources.nodes.all_cached());
+            view.read_cached_nodes(sources);
         }
         view.summary = view.sum_up(&services.rules);
         view.make_plan();
         view
+    }
+
+    /// If every pool in a rollout counted the cluster's Nodes in every reconcile, the cost would grow
+    /// with the square of their number. So one with no faulty machine relies on a recent count. Before
+    /// an outage could matter to a deletion, the Nodes are read afresh in any case.
+    fn read_cached_nodes(&mut self, sources: &Sources) {
+        let is_calm = sources.calm_at.lock().is_some_and(|at| at.elapsed() < CALM_FOR);
+        if is_calm && self.comparisons.iter().all(|it| it.facts.fault.is_none()) {
+            return;
+        }
+        self.read_nodes(sources, &sources.nodes.all_cached());
+        *sources.calm_at.lock() = self.health.outage().is_none().then(Instant::now);
     }
 
     /// Takes the health of the pool, of the cluster and of each faulty machine's Node from `nodes`.
