@@ -4,6 +4,7 @@ mod act;
 mod compare;
 mod facts;
 mod images;
+mod limits;
 mod memory;
 mod order;
 mod plan;
