@@ -16,11 +16,11 @@ pub use super::nodes::STARTUP_TAINT;
 pub use drain::{DRAINED, DrainLimits, VOLUMES_DETACHED, drain_wait};
 pub use launch::Wanted;
 pub use machine::{
-    DELETE_FIRST_ANNOTATION, FORCE_ANNOTATION, HOLD_ANNOTATION, MADE_BY_ANNOTATION, Machine,
-    MachineSpec, MachineStatus, POOL_LABEL, REPLACED_FOR_ANNOTATION, RETRY_ANNOTATION,
+    DELETE_FIRST_ANNOTATION, FORCE_ANNOTATION, HOLD_ANNOTATION, MADE_BY_ANNOTATION, MARKET_LABEL,
+    Machine, MachineSpec, MachineStatus, POOL_LABEL, REPLACED_FOR_ANNOTATION, RETRY_ANNOTATION,
     SecretKeyRef,
 };
-pub use node::{MARKET_LABEL, NodeTaint, TaintEffect};
+pub use node::{NodeTaint, TaintEffect};
 pub use owner::MachineTerm;
 pub use pool::{
     BLOCKED, Backoff, ImageUpdates, IssuedToken, JOIN_TOKEN_PLACEHOLDER, JoinToken, MachinePool,

@@ -23,6 +23,8 @@ use crate::{
 
 /// On a pool's Machines and their Nodes, with the pool's name.
 pub const POOL_LABEL: &str = "vmdriver.internal/pool";
+/// On a Machine's Node, with the VM's market: `on-demand`, `spot` or another of EC2's.
+pub const MARKET_LABEL: &str = "vmdriver.internal/market";
 /// On the Machines that a pool has made, with the UID that the pool had then.
 pub const MADE_BY_ANNOTATION: &str = "vmdriver.internal/made-by";
 /// On a Machine that its pool is deleting for its Node's health, with the reason of its failure.
@@ -181,6 +183,17 @@ impl Machine {
     /// The pool that its label names.
     pub fn pool(&self) -> Option<&str> {
         self.labels().get(POOL_LABEL).map(String::as_str)
+    }
+
+    /// The labels of its spec, and those for its pool and for its VM's `market`.
+    pub fn node_labels(&self, market: Option<&str>) -> BTreeMap<String, String> {
+        let mut labels = self.spec.node_labels.clone();
+        for (key, value) in [(POOL_LABEL, self.pool()), (MARKET_LABEL, market)] {
+            if let Some(value) = value {
+                labels.insert(key.to_owned(), value.to_owned());
+            }
+        }
+        labels
     }
 
     pub fn owning_pool(&self) -> Option<&OwnerReference> {

@@ -1,15 +1,8 @@
 //! The labels and taints that a Machine asks for on its Node.
 
-use std::collections::BTreeMap;
-
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-use super::machine::{Machine, POOL_LABEL};
-
-/// On a Machine's Node, with the VM's market: `on-demand`, `spot` or another of EC2's.
-pub const MARKET_LABEL: &str = "vmdriver.internal/market";
 
 /// Kubernetes' syntax for the key of a label or a taint: a name, after an optional domain and slash.
 const KEY_PATTERN: &str = "^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?\
@@ -50,19 +43,6 @@ impl TaintEffect {
             Self::PreferNoSchedule => "PreferNoSchedule",
             Self::NoExecute => "NoExecute",
         }
-    }
-}
-
-impl Machine {
-    /// The labels of its spec, and those for its pool and for its VM's `market`.
-    pub fn node_labels(&self, market: Option<&str>) -> BTreeMap<String, String> {
-        let mut labels = self.spec.node_labels.clone();
-        for (key, value) in [(POOL_LABEL, self.pool()), (MARKET_LABEL, market)] {
-            if let Some(value) = value {
-                labels.insert(key.to_owned(), value.to_owned());
-            }
-        }
-        labels
     }
 }
 
