@@ -8,6 +8,7 @@ mod checks;
 pub mod choices;
 mod create;
 mod delete;
+pub(crate) mod denial;
 mod diagnose;
 mod enter;
 mod fallback;

@@ -89,7 +89,7 @@ impl Driver {
             if instance.is_live() {
                 let terminated = scope.ec2.terminate(instance.id(), deadline).await;
                 let state = terminated.map_err(|error| {
-                    origin::explain_denial(error, &instance.vm.tags)
+                    self.judge_denial(origin::explain_denial(error, &instance.vm.tags), &instance)
                         .with_metadata("provider_id", &instance.vm.provider_id)
                 })?;
                 instance.vm.set_state(state);

@@ -60,6 +60,16 @@ impl Driver {
         instance: &mut Instance,
         launched_from_spec: bool,
     ) -> Result<(), Error> {
+        let finished = self.do_steps(call, instance, launched_from_spec).await;
+        finished.map_err(|error| self.judge_denial(error, instance))
+    }
+
+    async fn do_steps(
+        &self,
+        call: &Create<'_>,
+        instance: &mut Instance,
+        launched_from_spec: bool,
+    ) -> Result<(), Error> {
         if instance.interfaces.is_empty() {
             return Ok(());
         }

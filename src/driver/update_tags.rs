@@ -46,7 +46,7 @@ impl Driver {
             }
             let change = Change::new(&scope, &instance, &request.tags, &request.remove_tags)?;
             let applied = self.apply(&scope, &instance, &change, deadline).await;
-            applied.map_err(|error| explain(error, &instance))?;
+            applied.map_err(|error| self.judge_denial(explain(error, &instance), &instance))?;
             instance.vm.tags = change.applied_to(&instance.vm.tags);
             Ok(instance)
         };
@@ -124,11 +124,6 @@ impl Driver {
             }
         }
         Ok(resources)
-    }
-
-    /// Whether some part of EC2 may not know the VM yet.
-    pub(super) fn is_new(&self, instance: &Instance) -> bool {
-        instance.is_younger_than(self.window.0, self.ec2_time_at(Instant::now()))
     }
 }
 

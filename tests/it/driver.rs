@@ -7,6 +7,7 @@ mod capacity_errors;
 mod checks;
 mod clocks;
 mod defaults;
+mod denials;
 mod diagnosis;
 mod exactly_once;
 mod fallback;

@@ -175,6 +175,9 @@ pub struct Seed {
     pub tags: Tags,
     /// They get the client token and tags of a VM that a vmdriver launched. Otherwise they are foreign.
     pub by_driver: bool,
+    /// How long ago they were launched.
+    #[serde(with = "humantime_serde")]
+    pub age: Duration,
     /// Their region.
     pub region: String,
     /// Their subnet, and so their zone.
@@ -189,6 +192,7 @@ impl Default for Seed {
             cluster: String::new(),
             tags: Tags::new(),
             by_driver: false,
+            age: Duration::ZERO,
             region: ready::REGION.into(),
             subnet: ready::SUBNET.into(),
         }

@@ -1,5 +1,7 @@
 //! The Describe actions for volumes and interfaces, which come with a VM and can outlive it.
 
+use jiff::Timestamp;
+
 use super::{
     Context, Reply, ids,
     listing::{Listing, Row},
@@ -10,10 +12,9 @@ use crate::testkit::mock::{
     state::{Instance, zone},
 };
 
-/// The VMs whose parts a call sees, and whether each is terminated.
-fn owners<'a>(cx: &'a Context) -> impl Iterator<Item = (&'a Instance, bool)> {
-    let settled = cx.region.instances().filter(|it| it.hidden_until <= cx.now);
-    settled.map(|it| (it, it.state(cx.now) == State::Terminated))
+/// Whether a call sees a VM's parts. `roll`, from 0 to 1, decides for a VM that flickers.
+fn sees_parts(owner: &Instance, now: Timestamp, roll: f64) -> bool {
+    owner.hidden_until <= now || roll < owner.flicker
 }
 
 fn status(detached: bool) -> &'static str {
@@ -23,7 +24,9 @@ fn status(detached: bool) -> &'static str {
 pub(super) fn volumes(cx: &mut Context) -> Reply {
     let listing = Listing::new(cx, "VolumeId", &["volume-id", "status", "attachment.instance-id"])?;
     let mut rows = Vec::new();
-    for (owner, ended) in owners(cx) {
+    let roll = cx.rng.f64();
+    for owner in cx.region.instances().filter(|it| sees_parts(it, cx.now, roll)) {
+        let ended = owner.state(cx.now) == State::Terminated;
         for volume in owner.volumes.iter().filter(|it| !(ended && it.delete_on_termination)) {
             let row = Row::new(&volume.id, (volume, owner, ended))
                 .tagged(&volume.tags)
@@ -62,7 +65,7 @@ pub(super) fn interfaces(cx: &mut Context) -> Reply {
     let listing = Listing::new(cx, "NetworkInterfaceId", FILTERS)?;
     let moment = cx.read_moment();
     let roll = cx.rng.f64();
-    let sees = |it: &Instance| it.hidden_until <= cx.now || roll < it.flicker;
+    let sees = |it: &Instance| sees_parts(it, cx.now, roll);
     let free = free_interfaces(cx, sees);
     let mut all: Vec<(&Interface, Option<&Instance>)> = free.iter().map(|it| (it, None)).collect();
     for owner in cx.region.instances().filter(|it| sees(it)) {

@@ -191,11 +191,12 @@ pub(crate) fn seed(
         .extend_pairs([("ImageId", ready::IMAGE), ("InstanceType", ready::INSTANCE_TYPE)])
         .finish();
     let params = Params::decode(b"", body.as_bytes());
+    let launch_time = now.checked_sub(seed.age).unwrap_or_default().max(Timestamp::UNIX_EPOCH);
     let mut ids = Vec::new();
     for n in 0..seed.count.min(region.remaining_quota()) {
         let settings = Settings { enforce_imdsv2: false, ..*settings };
         let site = Site { account, region: &region.name, settings };
-        let Ok(mut plan) = Plan::new(&params, &site, now, rng) else { break };
+        let Ok(mut plan) = Plan::new(&params, &site, launch_time, rng) else { break };
         if !seed.name.is_empty() {
             plan.tags.insert("Name".into(), seed.name.replace("{n}", &n.to_string()));
         }
