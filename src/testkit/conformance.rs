@@ -62,6 +62,10 @@ pub enum SetupError {
     Driver(String, String),
     #[error("cannot reach the mock cloud: {0}")]
     MockCloud(#[from] ControlError),
+    #[error(
+        "the driver failed a ListVms without calling this mock cloud, so it may be pointed at another: {0}"
+    )]
+    WrongMockCloud(String),
 }
 
 /// How one case went.
@@ -97,7 +101,27 @@ impl Target {
             endpoint.connect_timeout(lab::CALL_TIMEOUT).connect().await.map_err(unreachable)?;
         let control = Control::new(mock_url);
         control.counts().await?;
-        Ok(Self { channel, control, timing, failure_binds_token: false })
+        let target = Self { channel, control, timing, failure_binds_token: false };
+        target.check_mock_cloud().await?;
+        Ok(target)
+    }
+
+    /// Only this mock cloud knows the cases' keys. With a driver that calls another, every case would fail.
+    async fn check_mock_cloud(&self) -> Result<(), SetupError> {
+        let lab = Lab::new(self.channel.clone(), &self.control, self.timing);
+        if lab.open(false).await.is_err() {
+            // Each case reports this for itself.
+            return Ok(());
+        }
+        let listed = lab.list(lab.list_request()).await;
+        let calls = lab.cloud.calls().await;
+        lab.close().await;
+        match listed {
+            Err(refused) if calls?.is_empty() => {
+                Err(SetupError::WrongMockCloud(report::plain(refused.status.message())))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Runs every case on a cloud in which a refused launch binds its client token to its parameters.

@@ -76,7 +76,9 @@ fn a_run_that_cannot_start_says_why() {
     let driver = Process::serve(&["--mock"]);
     // The driver speaks only gRPC, so its address cannot serve as the mock cloud's.
     let not_a_cloud = format!("http://{}", driver.address());
-    let cases: [(&[&str], _); 5] = [
+    let another = Process::serve(&["--mock"]);
+    let cases: [(&[&str], _); 6] = [
+        (&["--driver", driver.address(), "--mock-cloud", another.mock_url()], "pointed at another"),
         (&["--filter", "no such case"], "no case matches"),
         (&["--driver", driver.address()], "--mock-cloud"),
         (
@@ -242,6 +244,27 @@ async fn it_catches_notices_from_outside_the_scope() {
     check(Flaw::NoticesIgnoreScopeTags, &["notices/scope"], &["notices/events"]).await;
 }
 
+/// This also shows that the cases make this driver share launches.
+#[tokio::test]
+async fn it_catches_a_driver_that_shares_launches_wrongly() {
+    check(Flaw::AlwaysBatches, &["batches/not-allowed"], &["batches/own-vms"]).await;
+    let caught = ["batches/own-vms", "batches/no-name-tags", "batches/one-deleted"];
+    check(Flaw::TrustsTheReplysOrder, &caught, &["batches/not-allowed"]).await;
+}
+
+#[tokio::test]
+async fn it_catches_a_driver_that_changes_too_few_tags_or_too_many() {
+    let caught = ["tags/in-place", "tags/attached-later", "tags/hidden"];
+    check(Flaw::TagsOnlyTheInstance, &caught, &["tags/others-kept"]).await;
+    check(Flaw::RemovesEveryTag, &["tags/others-kept", "tags/limit"], &["tags/gone"]).await;
+}
+
+#[tokio::test]
+async fn it_catches_a_driver_that_gives_up_on_a_denial_for_a_new_vm() {
+    let caught = ["leaks/terminate-denied", "steps/denied"];
+    check(Flaw::DenialsArePermanent, &caught, &["codes/denied-delete", "tags/denied"]).await;
+}
+
 /// This driver answers every call with an empty success, so a case that it passes checks nothing.
 #[tokio::test]
 async fn nearly_every_case_catches_a_driver_that_does_nothing() {
@@ -254,14 +277,14 @@ async fn nearly_every_case_catches_a_driver_that_does_nothing() {
 #[tokio::test]
 async fn it_skips_the_rpcs_that_a_driver_lacks() {
     let broken = Broken::start(Flaw::NoOptionalRpcs, Timing::SHORT).await;
-    let groups = ["validate/", "choices/", "diagnosis/", "notices/"];
+    let groups = ["validate/", "choices/", "diagnosis/", "notices/", "tags/"];
     let cases = conformance::all().filter(|case| groups.iter().any(|it| case.name.starts_with(it)));
     let findings: Vec<_> = broken.target.run(cases, 8).collect().await;
     let tally = report::Tally::of(&findings);
     assert_eq!((tally.skipped, tally.is_success()), (findings.len(), false));
     assert_eq!(
         report::missing_rpcs(&findings).join(" "),
-        "ConvertSpecs DiagnoseVm ResolveSpec ValidateVm WatchNotices"
+        "ConvertSpecs DiagnoseVm ResolveSpec UpdateVmTags ValidateVm WatchNotices"
     );
 }
 

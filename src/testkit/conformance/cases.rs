@@ -11,6 +11,7 @@ macro_rules! cases {
     };
 }
 
+mod batches;
 mod choices;
 mod codes;
 mod credentials;
@@ -28,6 +29,7 @@ mod once;
 mod requests;
 mod spec;
 mod steps;
+mod tags;
 mod times;
 mod validate;
 mod watch;
@@ -51,12 +53,14 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         lifecycle::CASES,
         once::CASES,
         times::CASES,
+        batches::CASES,
         leaks::CASES,
         watch::CASES,
         notices::CASES,
         dependencies::CASES,
         deadlines::CASES,
         steps::CASES,
+        tags::CASES,
         spec::CASES,
         listing::CASES,
         isolation::CASES,

@@ -54,6 +54,9 @@ pub(super) const REJECTED: Kind =
     kind(ErrorCode::Unauthorized, Retry::Permanent, Code::Unauthenticated);
 pub(super) const DENIED: Kind =
     kind(ErrorCode::Unauthorized, Retry::Permanent, Code::PermissionDenied);
+/// A denial that may be EC2's way of saying that it does not know a new VM yet.
+pub(super) const DENIED_FOR_NOW: Kind =
+    kind(ErrorCode::Unauthorized, Retry::Retryable, Code::PermissionDenied);
 pub(super) const INVALID: Kind =
     kind(ErrorCode::InvalidParameter, Retry::Permanent, Code::InvalidArgument);
 pub(super) const IN_GRACE: Kind =
@@ -125,8 +128,15 @@ impl Display for Shown<'_> {
 }
 
 /// The RPCs that a driver may leave out. Their cases are then skipped.
-const OPTIONAL: [&str; 6] =
-    ["ValidateVm", "WatchVms", "ResolveSpec", "ConvertSpecs", "DiagnoseVm", "WatchNotices"];
+const OPTIONAL: [&str; 7] = [
+    "UpdateVmTags",
+    "ValidateVm",
+    "WatchVms",
+    "ResolveSpec",
+    "ConvertSpecs",
+    "DiagnoseVm",
+    "WatchNotices",
+];
 /// The start of the reason that is given for such a skip.
 pub(super) const NOT_IMPLEMENTED: &str = "the driver does not implement ";
 

@@ -50,7 +50,7 @@ pub fn missing_rpcs(findings: &[Finding]) -> Vec<&str> {
 }
 
 /// A driver's text, cut short and without the characters that a terminal or XML would misread.
-fn plain(text: &str) -> String {
+pub(super) fn plain(text: &str) -> String {
     let printable = |c: char| !c.is_control() && !matches!(c, '\u{fffe}' | '\u{ffff}');
     let mut chars = text.chars().map(|c| if printable(c) { c } else { ' ' });
     let kept: String = chars.by_ref().take(MAX_TEXT).collect();

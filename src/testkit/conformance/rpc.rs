@@ -59,6 +59,7 @@ impl Lab {
         get: driver.get_vm, "GetVm", GetVmRequest => GetVmResponse;
         list: driver.list_vms, "ListVms", ListVmsRequest => ListVmsResponse;
         delete: driver.delete_vm, "DeleteVm", DeleteVmRequest => DeleteVmResponse;
+        update_tags: driver.update_vm_tags, "UpdateVmTags", UpdateVmTagsRequest => UpdateVmTagsResponse;
         validate: driver.validate_vm, "ValidateVm", ValidateVmRequest => ValidateVmResponse;
         resolve: choices.resolve_spec, "ResolveSpec", ResolveSpecRequest => ResolveSpecResponse;
         convert: driver.convert_specs, "ConvertSpecs", ConvertSpecsRequest => ConvertSpecsResponse;

@@ -11,10 +11,12 @@ use aws_smithy_runtime_api::client::{
     http::{HttpClient, HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn},
     orchestrator::{HttpRequest, HttpResponse},
 };
+use aws_smithy_types::byte_stream::ByteStream;
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
+use regex::{Captures, Regex};
 use tokio::{net::TcpListener, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, service::Routes, transport::server::TcpIncoming};
@@ -40,14 +42,19 @@ pub enum Flaw {
     EveryErrorInternal,
     RequestIdsInMessages,
     AlwaysRetryable,
+    DenialsArePermanent,
     FirstPageOnly,
-    /// It has neither ValidateVm nor the services for choices and diagnosis.
+    /// It lacks UpdateVmTags, ValidateVm, and the services for choices and diagnosis.
     NoOptionalRpcs,
     /// It searches for images among those of all owners.
     AnyonesImage,
     /// It tries only the zone with the lowest rank.
     NoFallback,
     IgnoresZoneRanks,
+    /// It shares launches whether or not the caller allows that.
+    AlwaysBatches,
+    /// It takes the order of a launch's reply for the order of its launch indexes.
+    TrustsTheReplysOrder,
     IgnoresStartTime,
     IgnoresLastCreateTime,
     /// Neither a get nor a delete waits.
@@ -60,6 +67,10 @@ pub enum Flaw {
     /// It asks for one more IPv6 prefix, rather than for a particular one.
     PrefixesByCount,
     FailedLookUpIsEmpty,
+    /// It changes no tag of a volume or an interface.
+    TagsOnlyTheInstance,
+    /// Its DeleteTags names no tag.
+    RemovesEveryTag,
     /// Each call goes to a driver that has just started.
     NoVisibilityWindow,
     /// Each call succeeds with an empty reply.
@@ -136,6 +147,9 @@ impl Front {
                 error.message += &error.cloud.clone().unwrap_or_default().request_id;
             }
             Flaw::AlwaysRetryable => error.set_retry(Retry::Retryable),
+            Flaw::DenialsArePermanent if error.reason == "AccessDenied" => {
+                error.set_retry(Retry::Permanent)
+            }
             Flaw::FewerFields => (error.vm, error.capacity_error) = (None, false),
             _ => {}
         }
@@ -156,6 +170,7 @@ impl DriverService for Front {
         match self.flaw {
             Flaw::NoFallback => request.choices.iter_mut().for_each(|it| it.zones.truncate(1)),
             Flaw::IgnoresZoneRanks => request.zone_ranks.clear(),
+            Flaw::AlwaysBatches => request.allow_batch = true,
             Flaw::IgnoresStartTime => request.start_time = None,
             Flaw::IgnoresLastCreateTime => request.last_create_time = None,
             _ => {}
@@ -192,6 +207,9 @@ impl DriverService for Front {
         &self,
         request: Request<UpdateVmTagsRequest>,
     ) -> Reply<UpdateVmTagsResponse> {
+        if self.flaw == Flaw::NoOptionalRpcs {
+            return Err(Status::unimplemented(""));
+        }
         self.reply(self.driver().update_tags(request.into_inner(), deadline())).await
     }
 
@@ -290,6 +308,17 @@ impl HttpConnector for Behind {
             Flaw::AnyonesImage if body.contains("&Owner.1=self") => {
                 self.inner.call(signed_anew(&request, body.replace("&Owner.1=self", "")))
             }
+            Flaw::TagsOnlyTheInstance if body.contains("ResourceId.1=") => {
+                let is_part = |it: &str| it.contains("=vol-") || it.contains("=eni-");
+                self.inner.call(signed_anew(&request, without(&body, is_part)))
+            }
+            Flaw::RemovesEveryTag if body.contains("Action=DeleteTags&") => {
+                self.inner.call(signed_anew(&request, without(&body, |it| it.starts_with("Tag."))))
+            }
+            Flaw::TrustsTheReplysOrder if body.contains("Action=RunInstances&") => {
+                let reply = self.inner.call(request);
+                HttpConnectorFuture::new(async { Ok(numbered_in_order(reply.await?).await) })
+            }
             Flaw::FailedLookUpIsEmpty if body.contains("Action=DescribeInstances&") => {
                 let reply = self.inner.call(request);
                 HttpConnectorFuture::new(async {
@@ -302,6 +331,20 @@ impl HttpConnector for Behind {
             _ => self.inner.call(request),
         }
     }
+}
+
+/// A launch's reply, with its launch indexes rewritten to count up.
+async fn numbered_in_order(mut reply: HttpResponse) -> HttpResponse {
+    let body = ByteStream::new(reply.take_body()).collect().await.unwrap().to_vec();
+    let mut numbers = 0..;
+    let next = |_: &Captures| format!("<amiLaunchIndex>{}", numbers.next().unwrap());
+    let body = String::from_utf8(body).unwrap();
+    let body = Regex::new(r"<amiLaunchIndex>\d+").unwrap().replace_all(&body, next);
+    HttpResponse::new(reply.status(), body.into_owned().into())
+}
+
+fn without(body: &str, is_left_out: impl Fn(&str) -> bool) -> String {
+    Vec::from_iter(body.split('&').filter(|parameter| !is_left_out(parameter))).join("&")
 }
 
 /// `request` with another body. The suite's keys all have the ready-made secret.

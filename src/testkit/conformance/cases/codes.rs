@@ -78,7 +78,7 @@ fn outage(action: &str) -> Fault {
 /// Adds the VM that `rpc` needs, and returns the EC2 action that `rpc` depends on.
 async fn prepare(lab: &Lab, rpc: Rpc) -> Verdict<&'static str> {
     if !matches!(rpc, Create) {
-        lab.seed(lab.seed_of(1, NAME)).await?;
+        lab.seed(Seed { age: LONG, ..lab.seed_of(1, NAME) }).await?;
     }
     Ok(match rpc {
         Create => "RunInstances",

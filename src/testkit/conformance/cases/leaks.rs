@@ -13,6 +13,9 @@ cases! {
         "A delete after an unanswered launch does not say gone." => delete_after_lost_reply;
     "leaks/terminate-misses":
         "Not-found from TerminateInstances is not taken for gone." => terminate_misses;
+    "leaks/terminate-denied":
+        "A denied termination of a new VM is retryable, since EC2 may not know the VM yet."
+        => terminate_denied;
     "leaks/last-create-time":
         "Soon after last_create_time, a VM that is not found is TRANSIENT." => recent_create;
     "leaks/old-create-time":
@@ -75,6 +78,15 @@ async fn terminate_misses(lab: &Lab) -> Verdict {
     lab.inject(Fault::error("TerminateInstances", 400, "InvalidInstanceID.NotFound", &message))
         .await?;
     lab.retry_transient(|| lab.delete(lab.delete_request())).await?;
+    lab.count_vms(1, 0).await.map(drop)
+}
+
+async fn terminate_denied(lab: &Lab) -> Verdict {
+    lab.launch().await?;
+    lab.cloud.deny(&lab.key_id, "TerminateInstances").await?;
+    lab.delete(lab.delete_request()).await.fails(DENIED_FOR_NOW)?;
+    lab.cloud.allow(&lab.key_id, "TerminateInstances").await?;
+    lab.delete(lab.delete_request()).await?;
     lab.count_vms(1, 0).await.map(drop)
 }
 

@@ -41,7 +41,7 @@ cases! {
     "steps/known-id":
         "A create with a provider id finishes a VM that another spec launched." => known_id;
     "steps/denied":
-        "A step that is denied is UNAUTHORIZED and names the VM, which a later create finishes."
+        "A denied step on a new VM is UNAUTHORIZED but retryable, and a later create finishes the VM."
         => denied;
     "steps/efa": "The source check of an EFA is left alone, and does not count in the VM's." => efa;
 }
@@ -155,7 +155,7 @@ async fn known_id(lab: &Lab) -> Verdict {
 async fn denied(lab: &Lab) -> Verdict {
     let denial = Fault::error(ASSIGN, 403, "UnauthorizedOperation", "You are not authorized.");
     lab.inject(denial.forever()).await?;
-    let error = lab.create(request(lab)).await.fails(DENIED)?;
+    let error = lab.create(request(lab)).await.fails(DENIED_FOR_NOW)?;
     let (id, named) = (lab.only_vm().await?.id, error.metadata.get("provider_id"));
     check(named.is_some_and(|it| it.ends_with(&id)), "the VM's provider_id in metadata", named)?;
     lab.cloud.clear_faults().await?;
