@@ -22,7 +22,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Launch one VM from the spec, test what the driver assumes of EC2, and end the VM. This costs money
+    /// Launch three VMs from the spec, test what the driver assumes of EC2, and end them. This costs money
     #[arg(long, requires = "file")]
     launch: bool,
     /// Stop unless the credentials are in this account

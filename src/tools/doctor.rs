@@ -1,6 +1,6 @@
 //! `vmdriver doctor`: checks an AWS account for what the driver needs, and EC2 for what it assumes.
 //!
-//! The checks in `access` change nothing. The `trial` launches a VM, and runs only when it is asked
+//! The checks in `access` change nothing. The `trial` launches VMs, and runs only when it is asked
 //! for and every check before it has passed.
 
 mod access;
@@ -78,6 +78,7 @@ impl<'a> Doctor<'a> {
     /// Reports what is left in the account, also if [`run`](Self::run) was abandoned. Returns a
     /// summary, and who must act on the first failure.
     pub fn finish(&self) -> (String, Option<ErrorCode>) {
+        self.report.show_put_off();
         self.clean_up.report_what_is_left(&self.report);
         (self.report.summary(), self.report.first_failure())
     }

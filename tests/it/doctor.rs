@@ -34,7 +34,8 @@ fn own_vm() -> Seed {
     Seed { cluster: "demo".into(), by_driver: true, ..Seed::default() }
 }
 
-struct Checks(Vec<Check>);
+/// The lines, and the summary.
+struct Checks(Vec<Check>, String);
 
 impl Checks {
     fn subjects(&self, verdict: Verdict) -> Vec<&str> {
@@ -57,8 +58,8 @@ async fn examine_until(aws: aws_config::SdkConfig, plan: Plan, stop: &Cancellati
     let keep = |check: &Check| checks.borrow_mut().push(check.clone());
     let doctor = Doctor::new(Driver::new(aws, Config::default()), plan, &keep);
     doctor.run(stop).await;
-    doctor.finish();
-    Checks(checks.take())
+    let (summary, _) = doctor.finish();
+    Checks(checks.take(), summary)
 }
 
 async fn examine(cloud: &Cloud, plan: Plan) -> Checks {
@@ -211,4 +212,28 @@ async fn an_outage_is_no_pass_for_the_account_or_the_spec() {
     cloud.clear_faults();
     cloud.inject(Fault::error(RUN, 503, "Unavailable", "Try again.").forever());
     assert_eq!(examine(&cloud, trial(ready::spec())).await.failed(), ["spec"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_check_is_shown_and_counted_once() {
+    for vms_in_cluster in [0, 1] {
+        let cloud = Cloud::seeded(1);
+        cloud.seed(Seed { count: vms_in_cluster, ..own_vm() });
+        let checks = examine(&cloud, trial(ready::spec())).await;
+        for permission in ["ec2:TerminateInstances", "ec2:GetConsoleOutput", "ec2:DeleteTags"] {
+            assert_eq!(checks.text(permission), "allowed");
+        }
+        let (passed, unchecked) =
+            (checks.subjects(Verdict::Passed), checks.subjects(Verdict::Unchecked));
+        assert!(unchecked.contains(&"ec2:AssignIpv6Addresses"));
+        assert_eq!(
+            checks.1,
+            format!("{} passed, 0 failed, {} not checked", passed.len(), unchecked.len())
+        );
+    }
+
+    let spec =
+        VmSpec { key_name: "lost".into(), instance_type: "m5.lrage".into(), ..ready::spec() };
+    let checks = examine(&Cloud::seeded(1), trial(spec)).await;
+    assert!(checks.failed().len() > 1 && checks.1.contains(" 1 failed"), "{:#?}", checks.0);
 }

@@ -138,22 +138,32 @@ async fn permissions(ec2: &Ec2, plan: &Plan, vm: Option<&Instance>, report: &Rep
     for (action, probe) in join_all(probes).await {
         // The check of the spec covers the permissions for a launch.
         if !(matches!(probe, Ok(Probe::NeedsSpec)) && plan.spec.is_some()) {
-            report_permission(action, probe, report);
+            report_permission(action, probe, plan, report);
         }
     }
 }
 
-pub(super) fn report_permission(action: Action, probe: Result<Probe, Error>, report: &Report) {
-    let Some(permission) = action.rights().first() else { return };
+pub(super) fn report_permission(
+    action: Action,
+    probe: Result<Probe, Error>,
+    plan: &Plan,
+    report: &Report,
+) {
+    let Some(&permission) = action.rights().first() else { return };
+    let left_to_the_trial = |why| {
+        if plan.launch {
+            report.put_off(permission, why)
+        } else {
+            report.unchecked(permission, why)
+        }
+    };
     match probe {
         Ok(Probe::Allowed) => report.passed(permission, "allowed"),
-        Ok(Probe::NeedsVm) => {
-            report.unchecked(permission, "the cluster has no VM of vmdriver's to ask about")
-        }
+        Ok(Probe::NeedsVm) => left_to_the_trial("the cluster has no VM of vmdriver's to ask about"),
         Ok(Probe::NeedsSpec) => {
             report.unchecked(permission, "this needs a spec; give one with --file")
         }
-        Ok(Probe::Impossible) => report.unchecked(permission, "only a real use can show it"),
+        Ok(Probe::Impossible) => left_to_the_trial("only a real use can show it"),
         Ok(Probe::Needless) => {}
         Err(error) if error.is(Reason::AccessDenied) => {
             let mut remedy = "Grant it as `vmdriver iam-policy` does.".to_owned();

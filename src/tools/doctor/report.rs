@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::BTreeSet,
     sync::LazyLock,
 };
 
@@ -18,7 +19,7 @@ pub enum Verdict {
     Unchecked,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Check {
     pub verdict: Verdict,
     pub subject: String,
@@ -28,13 +29,20 @@ pub struct Check {
 
 pub(super) struct Report<'a> {
     show: &'a dyn Fn(&Check),
-    verdicts: RefCell<Vec<Verdict>>,
+    shown: RefCell<Vec<Check>>,
+    /// Subjects that the trial may still check, each with the reason why it is unchecked so far.
+    put_off: RefCell<Vec<(&'static str, &'static str)>>,
     first_failure: Cell<Option<ErrorCode>>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(show: &'a dyn Fn(&Check)) -> Self {
-        Self { show, verdicts: RefCell::default(), first_failure: Cell::new(None) }
+        Self {
+            show,
+            shown: RefCell::default(),
+            put_off: RefCell::default(),
+            first_failure: Cell::new(None),
+        }
     }
 
     pub fn passed(&self, subject: &str, found: &str) {
@@ -47,6 +55,11 @@ impl<'a> Report<'a> {
 
     pub fn unchecked(&self, subject: &str, why: &str) {
         self.add(Verdict::Unchecked, subject, &[why]);
+    }
+
+    /// As [`unchecked`](Self::unchecked), unless the subject is checked later.
+    pub fn put_off(&self, subject: &'static str, why: &'static str) {
+        self.put_off.borrow_mut().push((subject, why));
     }
 
     /// AWS's own message is left out. For a denial it has an encoded copy of the policy's context.
@@ -69,23 +82,38 @@ impl<'a> Report<'a> {
     }
 
     fn add(&self, verdict: Verdict, subject: &str, lines: &[&str]) {
-        self.verdicts.borrow_mut().push(verdict);
+        self.put_off.borrow_mut().retain(|(other, _)| *other != subject);
         let lines = lines.iter().map(|line| masked(line)).collect();
-        (self.show)(&Check { verdict, subject: subject.to_owned(), lines });
+        let check = Check { verdict, subject: subject.to_owned(), lines };
+        if !self.shown.borrow().contains(&check) {
+            (self.show)(&check);
+            self.shown.borrow_mut().push(check);
+        }
     }
 
     pub fn first_failure(&self) -> Option<ErrorCode> {
         self.first_failure.get()
     }
 
+    /// Shows the checks that were put off and never made.
+    pub fn show_put_off(&self) {
+        for (subject, why) in self.put_off.take() {
+            self.unchecked(subject, why);
+        }
+    }
+
+    /// A subject may have several lines, and counts once: as failed if any failed, or else as passed
+    /// if any passed.
     pub fn summary(&self) -> String {
-        let count = |verdict| self.verdicts.borrow().iter().filter(|it| **it == verdict).count();
-        format!(
-            "{} passed, {} failed, {} not checked",
-            count(Verdict::Passed) + count(Verdict::Warning),
-            count(Verdict::Failed),
-            count(Verdict::Unchecked)
-        )
+        let shown = self.shown.borrow();
+        let subjects_without = |left_out: &[Verdict]| {
+            let checks = shown.iter().filter(|check| !left_out.contains(&check.verdict));
+            checks.map(|check| &check.subject).collect::<BTreeSet<_>>().len()
+        };
+        let all = subjects_without(&[]);
+        let checked = subjects_without(&[Verdict::Unchecked]);
+        let failed = subjects_without(&[Verdict::Unchecked, Verdict::Passed, Verdict::Warning]);
+        format!("{} passed, {failed} failed, {} not checked", checked - failed, all - checked)
     }
 }
 

@@ -1,8 +1,9 @@
-//! Launches one VM, and tests on it what docs/guarantees.md assumes of EC2.
+//! Launches one VM and then a batch of two, and tests on them what docs/guarantees.md assumes of EC2.
 //!
 //! The launches go straight to EC2. The driver's own create would look the VM up first, and so never
 //! show what EC2 does with a repeated client token.
 
+mod batch;
 mod clean_up;
 mod launcher;
 mod prefixes;
@@ -17,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::{CLUSTER, Plan, access, call_deadline, report::Report};
 use crate::{
     ControllerReason, Error, Reason,
-    driver::Driver,
+    driver::{Driver, denial::may_be_about_hidden_vm},
     ec2::{Action, Ec2, Instance, LaunchAnswer},
     v1::{CreateVmRequest, Scope, VmSpec, VmState},
 };
@@ -98,7 +99,8 @@ impl Trial<'_> {
         let prefixes = self.let_the_driver_finish(&vm, launched).await?;
         self.test_prefixes(&vm, &prefixes).await?;
         self.terminate(&vm, launched).await?;
-        self.repeat_the_spent_token().await
+        self.repeat_the_spent_token().await?;
+        Box::pin(self.test_batch()).await
     }
 
     fn broken(&self, assumption: &str, found: String) {
@@ -167,12 +169,17 @@ impl Trial<'_> {
         });
         let running = self.step("start", create).await?.vm.unwrap_or_default();
         self.report.passed("start", "the VM runs, and is as the spec asks");
-        for action in [Action::GetConsoleOutput, Action::ModifyNetworkInterfaceAttribute] {
+        for action in [
+            Action::GetConsoleOutput,
+            Action::ModifyNetworkInterfaceAttribute,
+            Action::CreateTags,
+            Action::DeleteTags,
+        ] {
             if access::is_used(action, self.plan) {
                 let probe = async || self.ec2.probe(action, Some(vm), call_deadline()).await;
                 let probe =
                     self.stop.run_until_cancelled(Box::pin(retry_while_hidden(launched, probe)));
-                access::report_permission(action, probe.await?, self.report);
+                access::report_permission(action, probe.await?, self.plan, self.report);
             }
         }
         Some(running.ipv6_prefixes)
@@ -201,6 +208,7 @@ async fn retry_while_hidden<T>(
 ) -> Result<T, Error> {
     let missed_it = |error: &Error| {
         error.is(Reason::VmNotVisible)
+            || may_be_about_hidden_vm(error)
             || error.cloud().is_some_and(|said| said.code.ends_with("ID.NotFound"))
     };
     loop {

@@ -13,7 +13,7 @@ use vmdriver::{
 use super::{RUN, examine, examine_until, on_the_launch, trial, vms};
 
 #[tokio::test(start_paused = true)]
-async fn the_trial_tests_each_assumption_on_one_vm_that_joins_nothing_and_leaves_nothing() {
+async fn the_trial_tests_each_assumption_on_vms_that_join_nothing_and_leave_nothing() {
     let cloud = Cloud::seeded(1);
     cloud.configure(|it| (it.hide_time, it.rate_limit_speed) = (Duration::from_secs(30), 1.0));
     let interface = NetworkInterface {
@@ -47,29 +47,34 @@ async fn the_trial_tests_each_assumption_on_one_vm_that_joins_nothing_and_leaves
         "a reply's Date is right",
         "an IPv6 prefix shows in time",
         "an IPv6 prefix has one holder",
+        "a batch's VMs differ in index",
+        "a token launches one batch",
+        "a batch's VMs are found by name",
+        "a renamed VM is found",
         "clean-up",
     ] {
         assert!(passed.contains(&assumption), "{assumption}: {:#?}", checks.0);
     }
 
-    let [vm] = &cloud.vms()[..] else { panic!("{:?}", vms(&cloud)) };
+    let vm = &cloud.vms()[0];
     assert_eq!(
         Vec::from_iter(vm.tags.keys()),
         ["Name", &format!("kubernetes.io/cluster/{CLUSTER}"), "vmdriver:launch", "vmdriver:spec"]
     );
-    assert!(!vm.state.is_live() && !vm.parameters.contains_key("UserData"));
+    assert_eq!(vms(&cloud), (3, 0));
+    assert!(cloud.vms().iter().all(|vm| !vm.parameters.contains_key("UserData")));
     assert_eq!(cloud.leftovers(), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cloud_that_forgets_a_spent_token_is_reported_and_both_vms_are_ended() {
+async fn a_cloud_that_forgets_a_spent_token_is_reported_and_all_vms_are_ended() {
     let cloud = Cloud::seeded(1);
     cloud.configure(|it| it.token_lifetime = Duration::ZERO);
     assert_eq!(
         examine(&cloud, trial(ready::spec())).await.failed(),
         ["a spent token is remembered"]
     );
-    assert_eq!(vms(&cloud), (2, 0));
+    assert_eq!(vms(&cloud), (4, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -142,10 +147,11 @@ async fn a_vm_that_it_may_not_end_is_named() {
 #[tokio::test(start_paused = true)]
 async fn an_interruption_at_any_moment_leaves_no_vm() {
     let mut launched = Vec::new();
-    for tenths in (0..160).step_by(3) {
+    for tenths in (0..270).step_by(5) {
         let cloud = Cloud::seeded(tenths);
         cloud.configure(|it| {
-            (it.latency, it.hide_time) = (Duration::from_millis(400), Duration::from_secs(3))
+            (it.latency, it.hide_time) = (Duration::from_millis(400), Duration::from_secs(3));
+            it.deny_unknown_ids = tenths % 2 == 0;
         });
         let stop = CancellationToken::new();
         let interrupt = async {
@@ -160,7 +166,7 @@ async fn an_interruption_at_any_moment_leaves_no_vm() {
         launched.push(vms(&cloud).0);
     }
     launched.dedup();
-    assert_eq!(launched, [0, 1]);
+    assert_eq!(launched, [0, 1, 3]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -170,9 +176,11 @@ async fn a_lost_reply_is_not_settled_by_the_token_that_is_under_test() {
         (it.token_lifetime, it.hide_time) = (Duration::ZERO, Duration::from_secs(100));
     });
     // The fifth launch repeats the spent token. Its VM is hidden, while the first one shows.
+    // The batch's replies are lost too.
     cloud.inject(Fault::disconnect(RUN).after_acting().forever().skip(4));
     let checks = examine(&cloud, trial(ready::spec())).await;
-    assert_eq!((checks.failed(), vms(&cloud)), (vec!["a spent token is remembered"], (2, 0)));
+    let failed = vec!["a spent token is remembered", "a batch's VMs differ in index"];
+    assert_eq!((checks.failed(), vms(&cloud)), (failed, (4, 0)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -180,9 +188,10 @@ async fn a_new_vm_that_one_look_up_shows_and_the_next_misses_fails_no_check() {
     for seed in 0..20 {
         let cloud = Cloud::seeded(seed);
         cloud.configure(|it| (it.hide_time, it.flicker) = (Duration::from_secs(200), 0.3));
+        cloud.configure(|it| it.deny_unknown_ids = seed % 2 == 0);
         let spec = VmSpec { source_dest_check: Some(false), ..ready::spec() };
         let checks = examine(&cloud, trial(spec)).await;
-        assert_eq!((checks.failed(), vms(&cloud)), (vec![], (1, 0)), "{seed}: {:#?}", checks.0);
+        assert_eq!((checks.failed(), vms(&cloud)), (vec![], (3, 0)), "{seed}: {:#?}", checks.0);
     }
 }
 
@@ -220,7 +229,7 @@ async fn a_refusal_that_launched_a_vm_is_reported_and_the_vm_is_ended() {
     cloud.add(serde_json::from_value(subnet).unwrap());
     cloud.inject(Fault::error(RUN, 400, "InvalidSubnetID.NotFound", "no").after_acting().skip(1));
     let checks = examine(&cloud, trial(ready::spec())).await;
-    assert_eq!((checks.failed(), vms(&cloud)), (vec!["a 4xx launches nothing"], (2, 0)));
+    assert_eq!((checks.failed(), vms(&cloud)), (vec!["a 4xx launches nothing"], (4, 0)));
 }
 
 /// What RunInstances answers with this VM.
@@ -240,7 +249,7 @@ async fn a_repeat_that_launches_a_second_vm_is_reported_and_both_are_ended() {
     let second = cloud.seed(Seed::default()).remove(0);
     cloud.inject(launch_reply(&second, "2026-01-01T00:00:00Z").skip(3));
     let checks = examine(&cloud, trial(ready::spec())).await;
-    assert_eq!((checks.failed(), vms(&cloud)), (vec!["a token launches one VM"], (2, 0)));
+    assert_eq!((checks.failed(), vms(&cloud)), (vec!["a token launches one VM"], (4, 0)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -270,5 +279,45 @@ async fn only_a_refusal_of_the_prefix_itself_shows_that_it_has_one_holder() {
         cloud.inject(fault);
         let checks = examine(&cloud, trial(spec.clone())).await;
         assert_eq!(checks.failed(), ["an IPv6 prefix has one holder"], "{:#?}", checks.0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_cannot_be_had_whole_is_unchecked_and_no_failure() {
+    let crowded = (0..46).map(|n| (n.to_string(), String::new())).collect();
+    for (room, tags, launched) in [(1, [].into(), 1), (2, [].into(), 2), (9, crowded, 1)] {
+        let cloud = Cloud::seeded(1);
+        cloud.set_capacity(Capacity::of(room));
+        let checks = examine(&cloud, trial(VmSpec { tags, ..ready::spec() })).await;
+        assert_eq!((checks.failed(), vms(&cloud)), (vec![], (launched, 0)), "{:#?}", checks.0);
+        assert!(checks.subjects(Verdict::Unchecked).contains(&"a batch's VMs differ in index"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_broken_assumption_about_a_batch_is_reported_and_its_vms_are_ended() {
+    let item = |id: &str, index| {
+        format!(
+            "<item><instanceId>{id}</instanceId><amiLaunchIndex>{index}</amiLaunchIndex></item>"
+        )
+    };
+    let reply = |ids: &[String], indexes: [usize; 2]| {
+        let items = item(&ids[0], indexes[0]) + &item(&ids[1], indexes[1]);
+        let body = format!(
+            "<RunInstancesResponse><instancesSet>{items}</instancesSet></RunInstancesResponse>"
+        );
+        Fault::raw(RUN, 200, &body)
+    };
+    // The batch follows the dry run, the refused launch and three for the first VM.
+    for (indexes, skip, times, assumption) in [
+        ([0, 0], 5, 1, "a batch's VMs differ in index"),
+        ([0, 1], 6, 1, "a token launches one batch"),
+        ([0, 1], 5, 2, "a batch's VMs are found by name"),
+    ] {
+        let cloud = Cloud::seeded(1);
+        let strangers = cloud.seed(Seed { count: 2, ..Seed::default() });
+        cloud.inject(reply(&strangers, indexes).skip(skip).times(times));
+        let checks = examine(&cloud, trial(ready::spec())).await;
+        assert_eq!((checks.failed(), vms(&cloud).1), (vec![assumption], 0), "{:#?}", checks.0);
     }
 }

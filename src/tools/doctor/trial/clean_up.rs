@@ -13,7 +13,8 @@ use tokio::time::{Instant, sleep};
 use super::{CLUSTER_TAG, MUST_SHOW_WITHIN, POLL_PERIOD};
 use crate::{
     ControllerReason, Error,
-    ec2::{Ec2, LaunchAnswer},
+    driver::denial::may_be_about_hidden_vm,
+    ec2::{Ec2, Instance},
     tools::doctor::{CLUSTER, call_deadline, report::Report},
 };
 
@@ -27,6 +28,7 @@ struct State {
     region: String,
     /// Each name that a launch was sent for, and the time of its last send whose outcome is unknown.
     names: BTreeMap<String, Option<Instant>>,
+    last_send: Option<Instant>,
     live: BTreeSet<String>,
     ended: BTreeSet<String>,
 }
@@ -36,25 +38,26 @@ impl CleanUp {
         self.0.borrow_mut().region = region;
     }
 
-    /// Records a launch that is about to be sent. Returns the time of the name's last unanswered send.
-    pub(super) fn sending(&self, name: &str, now: Instant) -> Option<Instant> {
-        self.0.borrow_mut().names.insert(name.to_owned(), Some(now)).flatten()
+    /// Records a launch that is about to be sent. Returns the time of its last unanswered send.
+    pub(super) fn sending(&self, names: &[String], now: Instant) -> Option<Instant> {
+        let mut state = self.0.borrow_mut();
+        state.last_send = Some(now);
+        names.iter().filter_map(|name| state.names.insert(name.clone(), Some(now)).flatten()).max()
     }
 
     pub(super) fn answered(
         &self,
-        name: &str,
-        answer: &LaunchAnswer,
+        names: &[String],
+        answer: &Result<Vec<Instance>, Error>,
         earlier_unanswered: Option<Instant>,
     ) {
         let mut state = self.0.borrow_mut();
-        if let LaunchAnswer::Live(vm) = answer {
-            state.live.insert(vm.id().to_owned());
-        }
+        let live = answer.iter().flatten().filter(|vm| vm.is_live());
+        state.live.extend(live.map(|vm| vm.id().to_owned()));
         // An answer says nothing of an earlier send, since the trial cannot rely on the client token
         // that it is testing. Only the visibility window settles that send.
-        if !matches!(answer, LaunchAnswer::Unknown(_)) {
-            state.names.insert(name.to_owned(), earlier_unanswered);
+        if !answer.as_ref().is_err_and(Error::outcome_unknown) {
+            state.names.extend(names.iter().map(|name| (name.clone(), earlier_unanswered)));
         }
     }
 
@@ -69,6 +72,8 @@ impl CleanUp {
         let give_up = Instant::now() + MUST_SHOW_WITHIN;
         loop {
             let is_last_try = Instant::now() > give_up;
+            let last_send = self.0.borrow().last_send;
+            let is_new = last_send.is_some_and(|sent| sent.elapsed() < MUST_SHOW_WITHIN);
             let mut faults = Vec::from_iter(self.find_by_name(ec2).await.err());
             let live = self.0.borrow().live.clone();
             for id in live {
@@ -80,7 +85,9 @@ impl CleanUp {
             if self.what_is_left().is_empty() {
                 return;
             }
-            let is_permanent = !faults.is_empty() && !faults.iter().any(Error::is_retryable);
+            let may_pass =
+                |fault: &Error| fault.is_retryable() || (is_new && may_be_about_hidden_vm(fault));
+            let is_permanent = !faults.is_empty() && !faults.iter().any(may_pass);
             if is_permanent || is_last_try {
                 return faults.iter().for_each(|fault| report.failed(SUBJECT, fault));
             }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use super::{CLUSTER_TAG, MUST_SHOW_WITHIN, Trial, launcher, poll};
+use super::{CLUSTER_TAG, MUST_SHOW_WITHIN, Trial, launcher::Marks, poll};
 use crate::{ec2::Instance, tools::doctor::call_deadline};
 
 /// A `Date` and a launch time are both in whole seconds, and the driver allows two more.
@@ -48,7 +48,7 @@ impl Trial<'_> {
             too_late("id");
             return None;
         };
-        let (_, expected) = launcher::token_and_tags(&self.name, &self.spec);
+        let expected = Marks::of(&self.name, &self.spec).tags;
         match expected.iter().find(|(key, value)| first_sight.tag(key) != Some(value.as_str())) {
             Some((key, _)) => {
                 self.broken(TAGGED_FROM_THE_START, format!("the VM showed without its tag {key:?}"))
