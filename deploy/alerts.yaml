@@ -29,7 +29,7 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: Spot interruptions and retirements go unseen. Add the statement OnlyForNotices to the IAM policy.
+          summary: Spot interruptions and retirements go unseen. Add the feature notices to the IAM policy.
 
       # A controller asks twice about a VM whose Node does not come, so this takes a second VM.
       - alert: VmdriverConsolesShowFailures

@@ -9,12 +9,12 @@ from fnmatch import fnmatch
 import pytest
 
 from e2e.rig.cloud import start_cloud, start_driver
-from e2e.rig.iam import KMS_KEY, Check, allowed, checks_of, ec2_arn, tag_keys
+from e2e.rig.iam import KMS_KEY, Check, allowed, checks_of, ec2_arn, tag_change, tag_keys
 from e2e.rig.tools import Json, program, read, run
 
 # The suite's other groups repeat the same requests, under faults and deadlines.
 GROUPS = [
-    *("lifecycle", "once", "spec", "steps", "listing", "isolation"),
+    *("lifecycle", "once", "spec", "steps", "listing", "isolation", "tags", "batches"),
     *("credentials", "validate", "choices", "diagnosis", "notices"),
 ]
 # The flags that name what the suite's cases use.
@@ -82,8 +82,34 @@ def test_a_tag_cannot_claim_a_resource_outside_a_launch(ordinary):
         context = {key: value for key, value in check.context if key != "ec2:CreateAction"}
         return Check.of(check.action, check.resource, context)
 
-    claims = {outside_a_launch(check) for check in ordinary if check.action == "ec2:CreateTags"}
+    claims = {outside_a_launch(check) for check in ordinary if "ec2:CreateAction" in dict(check.context)}
     assert claims and allowed(policy(*NAMES, "--allow-foreign"), claims) == set()
+
+
+@pytest.mark.parametrize("action", ["ec2:CreateTags", "ec2:DeleteTags"])
+def test_tags_change_only_on_its_own_resources_and_never_those_that_say_whose_they_are(action):
+    def changes(has: dict[str, str], *key_lists: list[str]) -> set[Check]:
+        arns = [ec2_arn(kind, "x-0") for kind in ("instance", "volume", "network-interface")]
+        return {tag_change(action, arn, has, keys) for arn in arns for keys in key_lists}
+
+    own = {"kubernetes.io/cluster/demo": "owned", "vmdriver:spec": "0"}
+    # A DeleteTags that names no key removes every tag.
+    of_ownership = [
+        ["vmdriver:spec"],
+        ["team", "kubernetes.io/cluster/demo"],
+        ["kubernetes.io/cluster/b"],
+        [],
+    ]
+    plain = changes(own, ["Name", "team"])
+    theirs = {check for has in OTHER_SYSTEMS.values() for check in changes(has, ["team"], *of_ownership)}
+    snapshot = tag_change(action, ec2_arn("snapshot", "snap-0"), own, ["team"])
+    assert allowed(policy(), {*plain, *changes(own, *of_ownership), *theirs, snapshot}) == plain
+
+    # The flag admits the cluster's foreign VMs, but none of them can be made to look like vmdriver's.
+    foreign = OTHER_SYSTEMS["a managed node group"]
+    forged = changes(foreign, *of_ownership, *([["VMDRIVER:SPEC"]] if action == "ec2:CreateTags" else []))
+    plain = changes(foreign, ["team"])
+    assert allowed(policy("--allow-foreign"), plain | forged) == plain
 
 
 def test_a_key_works_only_through_ec2_and_only_if_it_is_named(ordinary):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import pytest
@@ -189,6 +190,48 @@ def test_a_delete_ends_only_that_vm_and_its_volumes_and_frees_the_name(moto, spe
     assert moto.call("CreateVm", name="doomed", spec=spec, wait=True)["vm"]["instanceId"] not in before
 
 
+def test_tags_change_on_the_vm_and_its_own_volumes(moto, spec):
+    vm = moto.call("CreateVm", name="retagged", spec=spec, wait=True)["vm"]
+    of_csi = {"team": "storage", "kubernetes.io/cluster/demo": "owned"}
+    later = moto.ec2.create_volume(
+        AvailabilityZone=vm["zone"], Size=1, TagSpecifications=tagged("volume", **of_csi)
+    )
+    moto.ec2.attach_volume(VolumeId=later["VolumeId"], InstanceId=vm["instanceId"], Device="/dev/sdg")
+
+    expected = {key: value for key, value in vm["tags"].items() if key != "team"} | {"site": "é&=+"}
+    reply = moto.call("UpdateVmTags", name="retagged", tags={"site": "é&=+"}, removeTags=["team", "Name"])
+    assert reply["vm"]["tags"] == tags_of(moto.instances()[vm["instanceId"]]) == expected
+    volumes = {volume["VolumeId"]: volume for volume in moto.ec2.describe_volumes()["Volumes"]}
+    assert [tags_of(volumes[key]) for key in [*vm["volumeIds"], later["VolumeId"]]] == [
+        expected,
+        expected,
+        of_csi,
+    ]
+
+
+def test_each_create_of_a_batch_gets_its_own_vm_although_moto_launches_only_one_a_request(
+    moto, spec, processes
+):
+    driver = start_driver(processes, "--rate-limit=RunInstances=1/1", **moto.variables)
+    scope, names = {"cluster": "batched"}, [f"member-{n}" for n in range(5)]
+
+    def create(name):
+        request = {"scope": scope, "name": name, "spec": spec, "allowBatch": True}
+        return grpcurl.call(driver, "CreateVm", request)["vm"]["instanceId"]
+
+    before = moto.instances().keys()
+    with ThreadPoolExecutor(len(names)) as pool:
+        ids = dict(zip(names, pool.map(create, names), strict=True))
+    assert sorted(moto.instances().keys() - before) == sorted(ids.values())
+    shared = {name: key for name, key in ids.items() if "vmdriver:names:0" in tags_of(moto.instances()[key])}
+    assert shared
+
+    # The module's driver has never heard of the batches.
+    assert {vm["name"]: vm["instanceId"] for vm in moto.call("ListVms", scope=scope)["vms"]} == ids
+    for name, key in ids.items():
+        assert moto.call("GetVm", scope=scope, name=name)["vm"]["instanceId"] == key
+
+
 def test_choices_are_resolved_and_the_first_launches_and_is_diagnosed(moto, network):
     subnets, group = network
     x86, arm = moto.amazons_image("x86_64"), moto.amazons_image("arm64")
@@ -250,8 +293,9 @@ def test_doctor_notices_that_moto_ignores_client_tokens_and_cleans_up(moto, spec
     assert doctor() == (0, [])
     assert moto.instances() == before
 
-    assert doctor("--launch") == (5, ["a token launches one VM", "a spent token is remembered"])
+    broken = ["a token launches one VM", "a spent token is remembered", "a token launches one batch"]
+    assert doctor("--launch") == (5, broken)
     assert [vm["State"]["Name"] for key, vm in moto.instances().items() if key not in before] == [
         "terminated"
-    ] * 3
+    ] * 5
     assert moto.ec2.describe_volumes()["Volumes"] == volumes

@@ -37,18 +37,27 @@ class Check:
     action: str
     resource: str
     context: tuple[tuple[str, str], ...] = ()
+    # The keys of the tags that the request sets or removes.
+    changed_keys: tuple[str, ...] = field(default=(), kw_only=True)
     # The resource is a VM that no vmdriver launched, or an interface that existed before its VM.
     foreign: bool = field(default=False, kw_only=True)
 
     @staticmethod
-    def of(action: str, resource: str, context: Tags | None = None, foreign: bool = False) -> "Check":
+    def of(
+        action: str,
+        resource: str,
+        context: Tags | None = None,
+        foreign: bool = False,
+        changed_keys: Iterable[str] = (),
+    ) -> "Check":
         """Blanks random ids, and renames each conformance case's cluster to "demo", so that equal checks merge."""
 
         def plain(text: str) -> str:
             return re.sub(r"\b[0-9a-f]{16,}\b", "0", re.sub(r"conformance-[0-9a-f]{17}", "demo", text))
 
         pairs = sorted((plain(key), plain(value)) for key, value in (context or {}).items())
-        return Check(action, plain(resource), tuple(pairs), foreign=foreign)
+        keys = tuple(sorted(map(plain, changed_keys)))
+        return Check(action, plain(resource), tuple(pairs), foreign=foreign, changed_keys=keys)
 
 
 def ec2_arn(kind: str, name: str = "new") -> str:
@@ -85,6 +94,11 @@ def checks_of_call(action: str, parameters: Tags, vms: dict[str, Json]) -> Itera
             yield Check.of(f"ec2:{action}", arn, tags, foreign=nic["existing"] or not vm["token"])
             if action == "ModifyNetworkInterfaceAttribute":
                 yield on_vm(vm)
+        case "CreateTags" | "DeleteTags":
+            keys = values(parameters, r"Tag\.\d+\.Key")
+            for wanted in values(parameters, r"ResourceId\.\d+"):
+                vm, kind, tags = tagged_resource(wanted, vms)
+                yield tag_change(f"ec2:{action}", ec2_arn(kind, wanted), tags, keys, foreign=not vm["token"])
         case "GetParameter":
             name = parameters["Name"].lstrip("/")
             yield Check.of("ssm:GetParameter", f"arn:aws:ssm:us-east-1:{ACCOUNT}:parameter/{name}")
@@ -95,6 +109,25 @@ def checks_of_call(action: str, parameters: Tags, vms: dict[str, Json]) -> Itera
         case _:
             assert action.startswith("Describe"), f"say here what IAM checks for {action}"
             yield Check.of(f"ec2:{action}", "*")
+
+
+def tagged_resource(wanted: str, vms: dict[str, Json]) -> tuple[Json, str, Tags]:
+    """The VM that is or has the resource with this id, the resource's type, and its tags."""
+    for vm in vms.values():
+        parts = {"instance": [vm], "volume": vm["volumes"], "network-interface": vm["interfaces"]}
+        for kind, resources in parts.items():
+            for resource in resources:
+                if resource["id"] == wanted:
+                    return vm, kind, resource["tags"]
+    raise AssertionError(f"no VM has {wanted}")
+
+
+def tag_change(action: str, arn: str, has: Tags, keys: list[str], foreign: bool = False) -> Check:
+    """A CreateTags or DeleteTags of `keys`, on a resource that `has` these tags."""
+    context = tag_keys("aws:ResourceTag", has)
+    if action == "ec2:CreateTags":
+        context |= tag_keys("aws:RequestTag", dict.fromkeys(keys, "x"))
+    return Check.of(action, arn, context, foreign=foreign, changed_keys=keys)
 
 
 def checks_of_launch(parameters: Tags) -> Iterator[Check]:
@@ -157,12 +190,15 @@ def allowed(policy: Json, checks: Iterable[Check]) -> set[Check]:
 
 
 def simulation(policy: Json, check: Check) -> Json:
+    context: Json = dict(check.context)
+    if check.changed_keys:
+        context["aws:TagKeys"] = check.changed_keys
     result: Json = {
         "request": {
             "principal": f"arn:aws:iam::{ACCOUNT}:role/vmdriver",
             "action": check.action,
             "resource": {"resource": check.resource, "accountId": ACCOUNT},
-            "contextVariables": dict(check.context),
+            "contextVariables": context,
         },
         "identityPolicies": [{"name": "vmdriver", "policy": policy}],
         "serviceControlPolicies": [],

@@ -104,7 +104,8 @@ type ResolveSpecResponse struct {
 	// In the order in which CreateVm would try them. Never empty: with no way to launch, the call fails
 	// with the cause.
 	Candidates []*Candidate `protobuf:"bytes,1,rep,name=candidates,proto3" json:"candidates,omitempty"`
-	// Why an image, type, subnet or zone gave no candidate.
+	// Why an image, type, subnet or zone gave no candidate. It can also hold a warning that leaves
+	// nothing out, such as for subnets in two VPCs.
 	LeftOut       []*Error `protobuf:"bytes,2,rep,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
