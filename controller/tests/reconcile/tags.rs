@@ -129,6 +129,8 @@ async fn a_failure_is_shown_and_retried_and_replaces_nothing() {
     world.add_pool(1, json!({}));
     let name = world.until_pool_is_ready(1).await.remove(0);
     let shown = |world: &World| condition(&world.machine(&name), "TagsUpToDate");
+    // A denial is permanent only once EC2 must know the VM.
+    world.pass(300).await;
     world.cloud.deny(ready::KEY_ID, "CreateTags");
     world.edit_template(with_tags(json!({ "team": "a" })));
     world.until("the failure", |world| shown(world)["reason"] == "AccessDenied").await;
