@@ -7,7 +7,10 @@ use serde_json::json;
 use vmdriver::{status::Observation, v1};
 
 use super::{
-    api::{Machine, MachinePool, MachineTerm, REPLACED_FOR_ANNOTATION, RETRY_ANNOTATION},
+    api::{
+        MADE_BY_ANNOTATION, Machine, MachinePool, MachineTerm, REPLACED_FOR_ANNOTATION,
+        RETRY_ANNOTATION,
+    },
     drain::Drainer,
     join_tokens::{JoinTokens, UserData},
     node_marks,
@@ -15,7 +18,7 @@ use super::{
 };
 use crate::{
     runtime::{
-        api_server::{Key, is_deleting, unless_gone},
+        api_server::{ApiServer, Key, is_deleting, unless_gone},
         cache::Cache,
         patch::{self, has_finalizer},
         queue::RESYNC,
@@ -44,6 +47,11 @@ impl Machines {
         let services = &*self.services;
         if let Some(wait) = services.schedule.wait_for_own_write(&*machine) {
             return Ok(wait);
+        }
+        // With this annotation and no status it would pass for new, although a create may be under way.
+        if ApiServer::has_unreadable_status(&*machine) && machine.is_marked(MADE_BY_ANNOTATION) {
+            let unmark = json!({ "metadata": { "annotations": { MADE_BY_ANNOTATION: null } } });
+            return services.server.patch(&*machine, unmark).await.map(|_| RESYNC);
         }
         let let_go = is_deleting(&*machine) && !has_finalizer(&*machine);
         if let_go || services.server.discard_unreadable_status(&*machine).await? {

@@ -74,6 +74,11 @@ impl ApiServer {
         }
     }
 
+    /// Whether the object was read without its status.
+    pub fn has_unreadable_status(object: &impl Resource) -> bool {
+        object.annotations().contains_key(UNREADABLE_STATUS)
+    }
+
     /// Removes a status that could not be read, and says whether it did. The next reconcile then
     /// builds it anew, as after a restore from a backup.
     pub async fn discard_unreadable_status<K: Object>(&self, object: &K) -> kube::Result<bool> {

@@ -62,3 +62,24 @@ async fn a_shared_launch_whose_answer_and_journal_are_lost_is_not_repeated() {
     assert_eq!(world.until_pool_is_ready(SIZE).await, names);
     assert_eq!(world.cloud.vms().len(), SIZE);
 }
+
+#[tokio::test(start_paused = true)]
+async fn nor_is_it_repeated_if_the_statuses_cannot_be_read_either() {
+    const SIZE: usize = 12;
+    let mut world = World::new().await;
+    world.cloud.configure(|settings| settings.hide_time = Duration::from_secs(100));
+    let slow = Fault::delay("RunInstances", Duration::from_secs(20));
+    world.cloud.inject(slow.after_acting().forever());
+    world.add_pool(SIZE as u32, json!({}));
+    world.until("the launches", |world| world.cloud.vms().len() == SIZE).await;
+
+    world.stop();
+    for name in world.names() {
+        world.patch("machines", &name, json!({ "status": { "joinedAt": "9999-12-31T23:59:59Z" } }));
+    }
+    world.cloud.clear_faults();
+    world.restart_driver().await;
+    world.start();
+    world.until_pool_is_ready(SIZE).await;
+    assert_eq!(world.cloud.vms().len(), SIZE);
+}

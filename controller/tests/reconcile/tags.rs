@@ -155,6 +155,22 @@ async fn a_failure_is_shown_and_retried_and_replaces_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn undoing_an_edit_that_was_denied_clears_the_failure() {
+    for tags in [json!({}), json!({ "team": "a" })] {
+        let mut world = machine_with_tags(tags).await;
+        world.pass(310).await;
+        for action in ["CreateTags", "DeleteTags"] {
+            world.cloud.deny(ready::KEY_ID, action);
+        }
+        let shown = |world: &World| condition(&world.machine("a"), "TagsUpToDate");
+        edit(&world, json!({ "cost": "1" }));
+        world.until("the failure", |world| shown(world)["reason"] == "AccessDenied").await;
+        edit(&world, json!({ "cost": null }));
+        assert!(world.until("its end", |world| shown(world).is_null()).await < 5);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_edit_during_a_create_that_gets_no_answer_keeps_its_vm_and_finishes_it() {
     let mut world = World::new().await;
     world.cloud.inject(Fault::delay("RunInstances", Duration::from_secs(10)).after_acting());
@@ -214,6 +230,12 @@ async fn an_upgrade_replaces_no_machine_with_tags_even_if_they_are_edited_meanwh
         let names = world.until_pool_is_ready(2).await;
         world.stop();
         names.iter().for_each(|name| store_as_format(format, &world, name));
+        let first_digest = |world: &World| {
+            let stored = world.machine(&names[0])["metadata"]["annotations"].take();
+            let stored = serde_json::from_str::<Value>(text(&stored[StoredVm::ANNOTATION]));
+            stored.ok().map(|mut stored| stored["launchedFrom"].take())
+        };
+        let old_digest = first_digest(&world);
         let new_tags = with_tags(json!({ "team": "b", "cost": null }));
         if is_edited {
             world.edit_template(new_tags.clone());
@@ -225,6 +247,8 @@ async fn an_upgrade_replaces_no_machine_with_tags_even_if_they_are_edited_meanwh
         world.api.deny("PATCH", "machines", false);
         world.edit_pool(json!({ "maxSurge": 2 }));
         world.throughout(60, "no VM is added", |world| world.cloud.vms().len() == 2).await;
+        // The previous release may lead again during the upgrade, and must still find its own digest.
+        assert!(format == 1 || first_digest(&world) == old_digest);
         // An account whose policy does not allow the new call sees no failure from the upgrade alone.
         assert_eq!(world.cloud.count("CreateTags"), if is_edited { 2 } else { 0 });
 

@@ -27,6 +27,29 @@ struct Annotation {
     machine: String,
     #[serde(flatten)]
     vm: StoredVm,
+    /// It takes the place of `launchedFrom`, which never changes for a VM. During an upgrade the previous
+    /// release can lead again, and it would replace a machine whose digest it does not recognise.
+    #[serde(rename = "launchedFromRevised", skip_serializing_if = "Option::is_none")]
+    revised_digest: Option<String>,
+}
+
+impl Annotation {
+    fn of(object: &impl Resource) -> Option<Self> {
+        let stored: Self =
+            serde_json::from_str(object.annotations().get(StoredVm::ANNOTATION)?).ok()?;
+        (stored.machine == full_name(object)).then_some(stored)
+    }
+
+    fn new(object: &impl Resource, mut vm: StoredVm) -> Self {
+        let earlier = Self::of(object).filter(|earlier| earlier.vm.provider_id == vm.provider_id);
+        let mut revised_digest = None;
+        if let Some(first) = earlier.and_then(|earlier| earlier.vm.launched_from)
+            && vm.launched_from.as_ref().is_some_and(|digest| *digest != first)
+        {
+            revised_digest = vm.launched_from.replace(first);
+        }
+        Self { machine: full_name(object), vm, revised_digest }
+    }
 }
 
 impl StoredVm {
@@ -34,15 +57,13 @@ impl StoredVm {
 
     /// `None` also if the annotation was copied from another object.
     pub fn of(object: &impl Resource) -> Option<Self> {
-        let stored: Annotation =
-            serde_json::from_str(object.annotations().get(Self::ANNOTATION)?).ok()?;
-        (stored.machine == full_name(object)).then_some(stored.vm)
+        let Annotation { vm, revised_digest, .. } = Annotation::of(object)?;
+        Some(Self { launched_from: revised_digest.or(vm.launched_from), ..vm })
     }
 
     /// The merge patch that writes the annotation, or with `None` removes it.
     pub fn patch(object: &impl Resource, vm: Option<Self>) -> Value {
-        let annotation =
-            vm.map(|vm| json!(Annotation { machine: full_name(object), vm }).to_string());
+        let annotation = vm.map(|vm| json!(Annotation::new(object, vm)).to_string());
         json!({ "metadata": { "annotations": { Self::ANNOTATION: annotation } } })
     }
 }

@@ -26,7 +26,15 @@ const MIN_RETRY: Duration = Duration::from_secs(5);
 pub async fn update_tags<K: VmOwner>(record: &mut Record<'_, K>, tags: Tags) -> kube::Result<()> {
     let tags = spec_tags::of_spec(tags);
     let applied = SpecTags::applied(&tags);
-    if record.status.provider_id().is_none() || record.status.spec_tags == applied {
+    if record.status.provider_id().is_none() {
+        return Ok(());
+    }
+    if record.status.spec_tags == applied {
+        // An edit that failed has been undone.
+        if record.status.condition(TAGS_UP_TO_DATE).is_some() {
+            succeed(record, applied);
+            record.save().await?;
+        }
         return Ok(());
     }
     // The VM is from before tags were recorded, or was found by its name.
@@ -71,7 +79,13 @@ pub async fn update_tags<K: VmOwner>(record: &mut Record<'_, K>, tags: Tags) -> 
         }
         // The VM has just died, which the watch is about to show.
         Err(error) if error.is(Reason::VmNotFound) => Some(services.rules.max_backoff),
-        Err(error) => Some(fail(record, error)),
+        Err(error) => {
+            if !error.outcome_unknown() {
+                // No tag has changed, so undoing the edit takes no call.
+                record.status.spec_tags = Some(known.clone());
+            }
+            Some(fail(record, error))
+        }
     };
     let retry_after = record.save_change(Timer::Tags, change).await?;
     record.postpone(Timer::Tags, inputs, retry_after);
