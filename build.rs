@@ -38,6 +38,10 @@ fn compile_contract(out: &Path) -> Result<(), Box<dyn Error>> {
     compiler.include_imports(true).include_source_info(true).open_files(SERVICES)?;
     fs::write(out.join("descriptor.bin"), compiler.encode_file_descriptor_set())?;
 
+    let mut bare = protox::Compiler::new(["proto"])?;
+    bare.include_imports(true).open_files(SERVICES)?;
+    fs::write(out.join("bare_descriptor.bin"), bare.encode_file_descriptor_set())?;
+
     tonic_prost_build::configure()
         // Sorted maps make every request to EC2 the same, byte for byte, each time.
         .btree_map(".")

@@ -18,9 +18,10 @@ pub(crate) fn descriptor(name: &str) -> prost_reflect::MessageDescriptor {
 
     use prost_reflect::DescriptorPool;
 
-    static CONTRACT: LazyLock<DescriptorPool> = LazyLock::new(|| {
-        DescriptorPool::decode(FILE_DESCRIPTOR_SET).expect("the build compiled the contract")
-    });
+    /// Without the comments and source positions, which would be most of the pool's memory.
+    const BARE: &[u8] = tonic::include_file_descriptor_set!("bare_descriptor");
+    static CONTRACT: LazyLock<DescriptorPool> =
+        LazyLock::new(|| DescriptorPool::decode(BARE).expect("the build compiled the contract"));
     CONTRACT.get_message_by_name(&format!("vmdriver.v1.{name}")).expect("the contract has it")
 }
 

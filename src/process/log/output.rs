@@ -8,12 +8,11 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
-        mpsc,
     },
     time::Duration,
 };
 
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tracing::Level;
 
 use super::line::{Fields, Format};
@@ -24,7 +23,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Output {
-    queue: mpsc::SyncSender<Job>,
+    queue: mpsc::Sender<Job>,
     dropped: Arc<AtomicU64>,
 }
 
@@ -35,12 +34,13 @@ enum Job {
 
 impl Output {
     pub(super) fn spawn(mut sink: impl Write + Send + 'static, format: Format) -> io::Result<Self> {
-        let (queue, jobs) = mpsc::sync_channel(QUEUED_LINES);
+        // This channel grows as it fills. The standard library's takes all its memory at once.
+        let (queue, mut jobs) = mpsc::channel(QUEUED_LINES);
         let dropped = Arc::new(AtomicU64::new(0));
         let output = Self { queue, dropped: dropped.clone() };
         std::thread::Builder::new().name("log".into()).spawn(move || {
             // A failure to write the log has nowhere to be reported.
-            for job in jobs {
+            while let Some(job) = jobs.blocking_recv() {
                 match job {
                     Job::Write(line) => drop(sink.write_all(line.as_bytes())),
                     Job::Confirm(done) => drop(done),
