@@ -17,9 +17,11 @@ mod launch;
 mod list;
 mod mock_cloud;
 mod output;
+mod recent_creates;
 mod render;
 mod resolve;
 mod serve;
+mod several;
 mod source;
 mod target;
 mod validate;
@@ -40,7 +42,8 @@ Exit status of create, get, list, delete, validate, resolve, convert, watch, dia
   4  INVALID_PARAMETER: the author of the spec must act
   5  FAILED_DEPENDENCY: the account's operator must act
   6  TRANSIENT: try again
-130  a create was interrupted";
+130  a create was interrupted
+Of several failures, one that is not TRANSIENT gives the status.";
 
 /// Creates, lists and deletes EC2 virtual machines for a Kubernetes machine controller.
 #[derive(Parser)]
@@ -48,13 +51,13 @@ Exit status of create, get, list, delete, validate, resolve, convert, watch, dia
 enum Command {
     /// Run the driver
     Serve(Box<serve::Args>),
-    /// Make a VM, unless a live one has the name
+    /// Make a VM for each name that no live one has
     Create(Box<Printing<create::Args>>),
     /// Show a VM
     Get(Box<Printing<get::Args>>),
     /// List a cluster's VMs
     List(Box<Printing<list::Args>>),
-    /// Terminate a VM
+    /// Terminate VMs
     Delete(Box<Printing<delete::Args>>),
     /// Report all that would stop a create, and launch nothing
     Validate(Box<Printing<validate::Args>>),

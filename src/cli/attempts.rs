@@ -23,6 +23,7 @@ const SHORT_LIVED: [Reason; 8] = [
 const SHORTEST_CALL: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
+#[derive(Clone)]
 pub struct Attempts<'a> {
     client: Client,
     output: &'a Output,
@@ -30,20 +31,12 @@ pub struct Attempts<'a> {
     pause: Duration,
     /// An earlier call of this command changed something, or may have.
     changed: bool,
-    last_reason: String,
 }
 
 impl<'a> Attempts<'a> {
     pub fn new(client: Client, timeout: Duration, output: &'a Output) -> Self {
         let deadline = Instant::now() + timeout;
-        Self {
-            client,
-            output,
-            deadline,
-            pause: Duration::ZERO,
-            changed: false,
-            last_reason: String::new(),
-        }
+        Self { client, output, deadline, pause: Duration::ZERO, changed: false }
     }
 
     /// A client whose calls end by the command's deadline.
@@ -53,6 +46,16 @@ impl<'a> Attempts<'a> {
 
     fn time_left(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// For work that has waited its turn. A call with no time would fail with an unknown outcome.
+    pub fn check_time_left(&self) -> Result<(), Error> {
+        if self.time_left().is_zero() {
+            let message = "the command's time ran out before it came to this VM";
+            return Err(Error::new(Reason::DeadlineExceeded, message)
+                .with_remedy("Repeat the command, or give it a longer --timeout."));
+        }
+        Ok(())
     }
 
     pub fn record_change(&mut self) {
@@ -94,9 +97,8 @@ impl<'a> Attempts<'a> {
             // Even if the last call was refused, an earlier one may have changed something.
             _ => return Err(error.with_outcome_unknown(self.changed)),
         };
-        if self.last_reason != error.reason() {
+        if self.output.is_new(&format!("retry after {}", error.reason())) {
             self.output.note(&format!("trying again after {error}"));
-            self.last_reason = error.reason().to_owned();
         }
         self.pause = pause.min(LONGEST_PAUSE);
         sleep(pause).await;

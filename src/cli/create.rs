@@ -1,6 +1,8 @@
 //! `vmdriver create`
 
-use std::{collections::HashSet, io, time::SystemTime};
+mod creation;
+
+use std::io;
 
 use tokio::signal::{
     ctrl_c,
@@ -11,20 +13,23 @@ use super::{
     attempts::Attempts,
     launch::Launch,
     output::{Output, set_fields},
-    render, resolve,
+    recent_creates::RecentCreates,
+    render,
+    several::{self, Outcome},
     target::{self, Connection, Limit, not_empty},
 };
 use crate::{
-    Error, Reason,
-    v1::{CreateVmRequest, CreateVmResponse, ErrorCode, GetVmRequest, PassedOver, VmState},
+    Error,
+    v1::{CreateVmRequest, CreateVmResponse},
 };
+use creation::Creation;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The VM's name [default: the file's]
-    #[arg(value_parser = not_empty)]
-    name: Option<String>,
-    /// Wait until the VM runs
+    /// The VM's name [default: the file's]. Several names get a VM each, launched in batches
+    #[arg(value_name = "NAME", value_parser = not_empty)]
+    names: Vec<String>,
+    /// Wait until each VM runs
     #[arg(short, long)]
     wait: bool,
     /// Tells apart machines that had the same name
@@ -49,12 +54,22 @@ pub struct Args {
 
 pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
     let mut request = args.launch.request(output)?;
-    request.name = args.name.unwrap_or(request.name);
+    // The shape of the output follows what was typed, even if the names are all the same.
+    let has_several = args.names.len() > 1;
+    let names = several::distinct(args.names, output);
+    request.name = names.first().cloned().unwrap_or(request.name);
     request.uid = args.uid.unwrap_or(request.uid);
     request.provider_id = args.provider_id.unwrap_or(request.provider_id);
     let latest = args.last_create_time.into_iter().max_by_key(|time| (time.seconds, time.nanos));
     request.last_create_time = latest.or(request.last_create_time);
     request.wait |= args.wait;
+    request.allow_batch |= has_several;
+    if has_several && !request.provider_id.is_empty() {
+        return Err(Error::invalid("--provider-id", "is one VM's, so give one name"));
+    }
+    if has_several && args.print_request {
+        return Err(Error::invalid("--print-request", "prints one request, so give one name"));
+    }
     if args.print_request {
         print_request(request, output);
         return Ok(());
@@ -63,22 +78,70 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
         return Err(Error::invalid("name", "name the VM, as in: vmdriver create NAME --file FILE"));
     }
 
-    let scope_flags = request.scope.as_ref().and_then(|scope| args.launch.flags_to_find(scope));
+    let scope = request.scope.clone().unwrap_or_default();
     let attempts = Attempts::new(args.connection.client()?, args.limit.for_changing(), output);
-    let mut creation = Creation { request, attempts };
-    let outcome = tokio::select! {
-        outcome = creation.run(output) => outcome,
-        Ok(()) = interruption() => {
-            output.exit_interrupted();
-            Err(Error::new(Reason::Cancelled, "interrupted").with_outcome_unknown(true))
+    let recent = RecentCreates::load();
+    let creation_of = |name: &str| {
+        let request = CreateVmRequest { name: name.to_owned(), ..request.clone() };
+        Creation::new(request, attempts.clone(), recent.of(&scope.cluster, name), output)
+    };
+    let tell_how_to_find = || {
+        if let Some(flags) = args.launch.flags_to_find(&scope) {
+            let which = if has_several { "them" } else { "it" };
+            output.note(&format!("other commands find {which} with {flags}"));
         }
     };
-    let response = outcome.map_err(|error| creation.report(error, output))?;
-    if let Some(flags) = scope_flags {
-        output.note(&format!("other commands find it with {flags}"));
+    if has_several {
+        create_several(names.iter().map(|name| creation_of(name)).collect(), output).await;
+        tell_how_to_find();
+        return Ok(());
     }
+
+    let mut creation = creation_of(&request.name);
+    until_interrupted(creation.run(|doing| output.progress(doing)), output).await;
+    let response = creation.finish()?;
+    if response.spec_differs {
+        output.warn("a VM of this name was already there, and was not launched from this spec");
+    }
+    tell_how_to_find();
     output.answer("CreateVmResponse", &response, || render::table(response.vm.as_slice()));
     Ok(())
+}
+
+async fn create_several(mut creations: Vec<Creation<'_>>, output: &Output) {
+    let all = several::run_all(&mut creations, "creating", output, async |creation| {
+        creation.run(|_| {}).await;
+    });
+    until_interrupted(all, output).await;
+    let outcomes: Vec<_> = creations
+        .into_iter()
+        .map(|creation| Outcome { name: creation.name().to_owned(), result: creation.finish() })
+        .collect();
+
+    let (mut vms, mut from_other_specs) = (Vec::new(), Vec::new());
+    for Outcome { name, result } in &outcomes {
+        if let Ok(CreateVmResponse { vm, spec_differs, .. }) = result {
+            vms.extend(vm.clone());
+            if *spec_differs {
+                from_other_specs.push(name.as_str());
+            }
+        }
+    }
+    let table = || if vms.is_empty() { String::new() } else { render::table(&vms) };
+    several::report("CreateVmResponse", &outcomes, output, table);
+    if !from_other_specs.is_empty() {
+        let names = from_other_specs.join(", ");
+        output.warn(&format!("already there, and not launched from this spec: {names}"));
+    }
+}
+
+async fn until_interrupted(work: impl Future<Output = ()>, output: &Output) {
+    tokio::select! {
+        // The handlers must be in place before the first call is sent.
+        biased;
+        Ok(()) = interruption() => output.exit_interrupted(),
+        () = work => {}
+    }
 }
 
 /// Ctrl-C, or the signal with which `timeout` and CI systems end a command.
@@ -100,84 +163,4 @@ fn print_request(mut request: CreateVmRequest, output: &Output) {
         output.note(&format!("{} bytes of user data are not shown", user_data.len()));
     }
     output.file(set_fields("CreateVmRequest", &request));
-}
-
-struct Creation<'a> {
-    request: CreateVmRequest,
-    attempts: Attempts<'a>,
-}
-
-impl Creation<'_> {
-    /// Launches first and waits second, so that a VM that dies while it starts is reported, not replaced.
-    async fn run(&mut self, output: &Output) -> Result<CreateVmResponse, Error> {
-        let waits = std::mem::take(&mut self.request.wait);
-        output.progress(&format!("creating {}", self.request.name));
-        let created = self.create().await?;
-        tell_how_it_was_chosen(&created, output);
-        let starting = created.vm.as_ref().filter(|vm| waits && vm.state() != VmState::Running);
-        let Some(vm) = starting else { return Ok(created) };
-
-        self.adopt(&vm.provider_id);
-        output.progress(&format!("waiting for {} to run", render::title(vm)));
-        let wait = GetVmRequest {
-            scope: self.request.scope.clone(),
-            provider_id: vm.provider_id.clone(),
-            last_create_time: self.request.last_create_time,
-            wait: true,
-            ..GetVmRequest::default()
-        };
-        let running = self.attempts.repeat(async |client| client.get_vm(wait.clone()).await).await;
-        Ok(CreateVmResponse { vm: running?.vm, ..created })
-    }
-
-    async fn create(&mut self) -> Result<CreateVmResponse, Error> {
-        loop {
-            let error = match self.attempts.client().create_vm(self.request.clone()).await {
-                Ok(response) => return Ok(response),
-                Err(error) => error,
-            };
-            if let Some(vm) = error.vm() {
-                self.adopt(&vm.provider_id);
-            }
-            self.attempts.wait_before_retry(error).await?;
-        }
-    }
-
-    /// Later calls name the VM by its id, and so launch nothing. With the time, even a driver that has
-    /// lost its journal does not call the hidden VM gone.
-    fn adopt(&mut self, provider_id: &str) {
-        if self.request.provider_id.is_empty() {
-            provider_id.clone_into(&mut self.request.provider_id);
-            self.request.last_create_time = Some(SystemTime::now().into());
-            self.attempts.record_change();
-        }
-    }
-
-    /// Makes sure that a failure never hides a VM.
-    fn report(&self, error: Error, output: &Output) -> Error {
-        let id = &self.request.provider_id;
-        if !id.is_empty() {
-            return error.with_metadata("provider_id", id);
-        }
-        if error.outcome_unknown() {
-            output.warn("a VM may have been launched. Repeat this command to find out");
-        }
-        error
-    }
-}
-
-fn tell_how_it_was_chosen(created: &CreateVmResponse, output: &Output) {
-    resolve::warn_of(&created.left_out, output);
-    let mut explained = HashSet::new();
-    for PassedOver { choice, error } in &created.passed_over {
-        let (Some(choice), Some(error)) = (choice, error) else { continue };
-        output.note(&format!("passed over {}: {}", resolve::describe(choice), error.reason));
-        // Capacity comes back by itself, but any other refusal lasts until someone acts.
-        if error.code() != ErrorCode::Transient && explained.insert(&error.reason) {
-            output.warn(&format!("{}. {}", error.message.trim_end_matches('.'), error.remedy));
-        }
-    }
-    if created.spec_differs {
-        output.warn("a VM of this name was already there, and was not launched from this spec");
-    }
 }

@@ -9,8 +9,8 @@ use super::{
     target::{Connection, Limit, ScopeFlags, Which},
 };
 use crate::{
-    Error,
-    v1::{DiagnoseVmRequest, DiagnoseVmResponse, Notice, Retry},
+    Error, Reason,
+    v1::{self, DiagnoseVmRequest, DiagnoseVmResponse, Notice, Retry},
 };
 
 #[derive(clap::Args)]
@@ -42,19 +42,29 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
         attempts.repeat(async |client| client.diagnose_vm(request.clone()).await).await?;
     output.answer("DiagnoseVmResponse", &response, || report(&response));
     // A script must not take a check that could not be made for one that passed.
-    if let Some(first) = response.findings.first().or(response.unchecked.first()) {
+    if let Some(first) = response.findings.first().or(failed_checks(&response).next()) {
         output.exit_with(first.code());
     }
     Ok(())
 }
 
+/// The checks that could not be made. A console that EC2 returned empty was read: many healthy VMs
+/// have written nothing there.
+fn failed_checks(response: &DiagnoseVmResponse) -> impl Iterator<Item = &v1::Error> {
+    response.unchecked.iter().filter(|why| why.reason != Reason::ConsoleEmpty.as_str())
+}
+
 /// The console comes first, so that the findings are what stays on the screen.
 fn report(response: &DiagnoseVmResponse) -> String {
     let DiagnoseVmResponse { vm, findings, unchecked, console_output, notices } = response;
-    let verdict = match (findings.is_empty(), unchecked.is_empty()) {
-        (false, _) => "The likeliest cause comes first.",
-        (true, true) => "Its console and status checks show nothing wrong.",
-        (true, false) => "Nothing was found, but not everything could be checked.",
+    let verdict = if !findings.is_empty() {
+        "The likeliest cause comes first."
+    } else if failed_checks(response).next().is_some() {
+        "Nothing was found, but not everything could be checked."
+    } else if unchecked.is_empty() {
+        "Its console and status checks show nothing wrong."
+    } else {
+        "Its status checks show nothing wrong, and its console is empty."
     };
     let vm = vm.clone().unwrap_or_default();
     let summary = format!("{} is {}. {verdict}", render::title(&vm), render::state(&vm));
@@ -64,7 +74,9 @@ fn report(response: &DiagnoseVmResponse) -> String {
     // A failed status check is both a finding and a notice.
     let is_new = |notice: &&Notice| notice.cause.as_ref().is_none_or(|it| !findings.contains(it));
     parts.extend(notices.iter().filter(is_new).map(notice));
-    parts.extend(unchecked.iter().map(|why| render::error(Level::Unchecked, why)));
+    if !findings.is_empty() || failed_checks(response).next().is_some() {
+        parts.extend(unchecked.iter().map(|why| render::error(Level::Unchecked, why)));
+    }
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
 }

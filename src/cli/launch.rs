@@ -1,6 +1,6 @@
 //! A request to launch, from a spec file or a manifest and the flags that complete it.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{collections::BTreeSet, path::PathBuf, sync::OnceLock};
 
 use super::{
     files,
@@ -22,6 +22,9 @@ pub struct Launch {
     /// A file of user data, sent byte for byte
     #[arg(long, value_name = "FILE")]
     user_data: Option<PathBuf>,
+    /// The file may be a pipe, which can be read only once.
+    #[arg(skip)]
+    user_data_read: OnceLock<Result<Vec<u8>, Error>>,
     /// The image, in place of the file's
     #[arg(long, value_name = "AMI", value_parser = not_empty)]
     image: Option<String>,
@@ -45,9 +48,51 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// The request. It has choices only if it leaves something open.
+    /// The file's one request, or the one that `--template` picks.
     pub fn request(&self, output: &Output) -> Result<CreateVmRequest, Error> {
-        let mut request = self.read(output)?;
+        self.request_in(self.read()?, output)
+    }
+
+    pub fn request_in(
+        &self,
+        contents: Contents,
+        output: &Output,
+    ) -> Result<CreateVmRequest, Error> {
+        match contents {
+            Contents::Manifests(mut all) => {
+                let index = self.source.choose(&all)?;
+                self.request_for(all.swap_remove(index), output)
+            }
+            Contents::Request(request) if !self.picks_one() && self.source.var.is_empty() => {
+                self.complete(*request, output)
+            }
+            Contents::Request(_) => Err(Error::invalid(
+                "--file",
+                "--template and --var are for manifests, and this is a spec",
+            )),
+        }
+    }
+
+    /// The request for one of the file's objects.
+    pub fn request_for(
+        &self,
+        object: Conversion,
+        output: &Output,
+    ) -> Result<CreateVmRequest, Error> {
+        self.complete(self.adopt(object, output)?, output)
+    }
+
+    /// Whether `--template` is given.
+    pub fn picks_one(&self) -> bool {
+        self.source.template.is_some()
+    }
+
+    /// Applies the flags. The request then has choices only if it leaves something open.
+    fn complete(
+        &self,
+        mut request: CreateVmRequest,
+        output: &Output,
+    ) -> Result<CreateVmRequest, Error> {
         if let Some(choices) = &mut request.choices {
             self.override_choices(choices, output);
         }
@@ -61,9 +106,10 @@ impl Launch {
             output.note(&format!("--security-group replaces the file's {}", dropped.join(", ")));
         }
         if let Some(path) = &self.user_data {
-            spec.user_data = files::read("--user-data", path)?;
+            let read = || files::read("--user-data", path);
+            spec.user_data = self.user_data_read.get_or_init(read).clone()?;
             if let Some(fault) = unbootable(&spec.user_data) {
-                output.warn(&format!("the user data {fault}"));
+                output.warn_once(&format!("the user data {fault}"));
             }
         }
         Ok(request)
@@ -80,28 +126,14 @@ impl Launch {
         self.scope.cluster.clone().or_else(ScopeFlags::default_cluster)
     }
 
-    fn read(&self, output: &Output) -> Result<CreateVmRequest, Error> {
+    pub fn read(&self) -> Result<Contents, Error> {
         let options = manifest::Options {
             variables: self.source.variables()?,
             is_for_provider: false,
             cluster: self.cluster(),
             instance_type: self.instance_type.clone(),
         };
-        match self.source.parse(|file| manifest::read(file, &options))? {
-            Contents::Manifests(mut all) => {
-                let index = self.source.choose(&all)?;
-                self.adopt(all.swap_remove(index), output)
-            }
-            Contents::Request(request)
-                if self.source.template.is_none() && self.source.var.is_empty() =>
-            {
-                Ok(*request)
-            }
-            Contents::Request(_) => Err(Error::invalid(
-                "--file",
-                "--template and --var are for manifests, and this is a spec",
-            )),
-        }
+        self.source.parse(|file| manifest::read(file, &options))
     }
 
     fn adopt(&self, conversion: Conversion, output: &Output) -> Result<CreateVmRequest, Error> {

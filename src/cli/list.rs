@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Error,
-    v1::{ListVmsRequest, ListVmsResponse},
+    v1::{ListVmsRequest, ListVmsResponse, Vm},
 };
 
 #[derive(clap::Args)]
@@ -49,5 +49,24 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
         }
         render::table(&all.vms)
     });
+    warn_of_shared_names(&all.vms, output);
     Ok(())
+}
+
+/// `vms` are sorted by name. The VMs of a node group all have one name, which is no fault, so a name
+/// that only foreign VMs have is left alone.
+fn warn_of_shared_names(vms: &[Vm], output: &Output) {
+    let live: Vec<_> =
+        vms.iter().filter(|vm| vm.state().is_live() && !vm.name.is_empty()).collect();
+    for namesakes in live.chunk_by(|one, next| one.name == next.name) {
+        if namesakes.len() > 1 && namesakes.iter().any(|vm| !vm.foreign) {
+            let ids: Vec<_> = namesakes.iter().map(|vm| vm.instance_id.as_str()).collect();
+            output.warn(&format!(
+                "{} live VMs have the name {}: {}. Delete all but one, by id",
+                ids.len(),
+                namesakes[0].name,
+                ids.join(", ")
+            ));
+        }
+    }
 }

@@ -1,7 +1,8 @@
 //! Answers go to standard output, all else to standard error, and the error code to the exit status.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
+    collections::HashSet,
     io::{self, ErrorKind, Write},
     process::ExitCode,
     time::Duration,
@@ -32,13 +33,20 @@ pub struct Output {
     spinner: ProgressBar,
     status: Cell<u8>,
     closed: Cell<bool>,
+    told: RefCell<HashSet<String>>,
 }
 
 impl Output {
     pub fn new(format: Format) -> Self {
         let style = ProgressStyle::with_template("{spinner} {elapsed:>3}  {wide_msg}");
         let spinner = ProgressBar::new_spinner().with_style(style.expect("the template is valid"));
-        Self { format, spinner, status: Cell::new(0), closed: Cell::new(false) }
+        Self {
+            format,
+            spinner,
+            status: Cell::new(0),
+            closed: Cell::new(false),
+            told: RefCell::default(),
+        }
     }
 
     /// Prints `message`, whose protobuf type is `name`, or for a table, what `for_people` gives.
@@ -62,11 +70,42 @@ impl Output {
         message: &impl prost::Message,
         for_people: impl FnOnce() -> String,
     ) {
-        self.print(&match self.format {
-            Format::Table => for_people(),
-            Format::Json => escape_json(&format!("{}\n", to_value(name, message, false))),
-            Format::Yaml => format!("---\n{}", yaml(&to_value(name, message, false))),
-        });
+        match self.format {
+            Format::Table => self.print(&for_people()),
+            Format::Json | Format::Yaml => self.one_of_many(&to_value(name, message, false)),
+        }
+    }
+
+    /// As [`answer`](Self::answer), for several subjects. Each gets the document that it would get
+    /// alone, with its `name` added, so that one jq filter suits any number of them.
+    pub fn answers<'a, T: prost::Message + 'a>(
+        &self,
+        kind: &str,
+        results: impl Iterator<Item = (&'a str, &'a Result<T, Error>)>,
+        for_people: impl FnOnce() -> String,
+    ) {
+        self.spinner.finish_and_clear();
+        if self.format == Format::Table {
+            return self.print(&for_people());
+        }
+        for (name, result) in results {
+            let mut document = match result {
+                Ok(response) => to_value(kind, response, false),
+                Err(error) => error_document(error),
+            };
+            document["name"] = json!(name);
+            document.sort_all_objects();
+            self.one_of_many(&document);
+        }
+    }
+
+    /// A line of JSON, or a new YAML document.
+    fn one_of_many(&self, value: &Value) {
+        match self.format {
+            Format::Table => {}
+            Format::Json => self.print(&escape_json(&format!("{value}\n"))),
+            Format::Yaml => self.print(&format!("---\n{}", yaml(value))),
+        }
     }
 
     /// Prints a file that can be read back.
@@ -123,6 +162,17 @@ impl Output {
         self.tell(&render::headline(render::Level::Warning, text));
     }
 
+    pub fn warn_once(&self, text: &str) {
+        if self.is_new(text) {
+            self.warn(text);
+        }
+    }
+
+    /// True only the first time for each topic, so that what befalls a thousand VMs is told once.
+    pub fn is_new(&self, topic: &str) -> bool {
+        self.told.borrow_mut().insert(topic.to_owned())
+    }
+
     /// Shows on a terminal what the command is waiting for.
     pub fn progress(&self, text: &str) {
         if !self.spinner.is_hidden() {
@@ -131,8 +181,11 @@ impl Output {
         }
     }
 
-    /// Sets the exit status for a failure that is part of the answer.
+    /// Sets the exit status for a failure that is part of the answer. An interruption comes first.
     pub fn exit_with(&self, code: ErrorCode) {
+        if self.status.get() == INTERRUPTED {
+            return;
+        }
         self.status.set(match code {
             ErrorCode::Unspecified => 1,
             ErrorCode::Unauthorized => 3,
@@ -150,19 +203,16 @@ impl Output {
         self.spinner.finish_and_clear();
         if let Err(error) = outcome {
             self.tell(&render::error(render::Level::Error, error.as_proto()));
-            let document = json!({ "error": to_value("Error", error.as_proto(), false) });
-            match self.format {
-                Format::Table => {}
-                // One line, and a new document, so that it can follow the events of a watch.
-                Format::Json => self.print(&escape_json(&format!("{document}\n"))),
-                Format::Yaml => self.print(&format!("---\n{}", yaml(&document))),
-            }
-            if self.status.get() != INTERRUPTED {
-                self.exit_with(error.code());
-            }
+            // It may follow the events of a watch.
+            self.one_of_many(&error_document(&error));
+            self.exit_with(error.code());
         }
         self.status.get().into()
     }
+}
+
+fn error_document(error: &Error) -> Value {
+    json!({ "error": to_value("Error", error.as_proto(), false) })
 }
 
 /// The fields that are set in `message`, whose protobuf type is `name`.

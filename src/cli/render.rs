@@ -202,8 +202,8 @@ impl Cell {
     }
 }
 
-const COLUMNS: [&str; 8] =
-    ["NAME", "STATE", "INSTANCE", "TYPE", "ZONE", "ADDRESS", "AGE", "ORIGIN"];
+const COLUMNS: [&str; 9] =
+    ["NAME", "STATE", "INSTANCE", "TYPE", "MARKET", "ZONE", "ADDRESS", "AGE", "ORIGIN"];
 
 /// The cells of [`COLUMNS`], and the reason of the VM's failure if it has one.
 pub fn row(vm: &Vm, state: &str) -> Vec<Cell> {
@@ -214,6 +214,7 @@ pub fn row(vm: &Vm, state: &str) -> Vec<Cell> {
         state,
         &vm.instance_id,
         &vm.instance_type,
+        &vm.market,
         &vm.zone,
         address,
         &age(vm),

@@ -48,7 +48,7 @@ pub async fn look_up(
 /// A mistyped instance type shows nowhere else.
 pub fn warn_of(left_out: &[v1::Error], output: &Output) {
     for cause in left_out {
-        output.warn(&format!("left out: {} ({})", cause.message, cause.reason));
+        output.warn_once(&format!("{} ({})", cause.message, cause.reason));
     }
 }
 

@@ -1,7 +1,6 @@
 //! `vmdriver serve`.
 
 use std::{
-    env,
     error::Error,
     fmt::Display,
     io::{self, Write},
@@ -15,7 +14,7 @@ use std::{
 use clap::{builder::BoolishValueParser, value_parser};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::duration;
+use super::{duration, recent_creates::state_dir};
 use crate::{
     driver::{
         self, Driver,
@@ -251,8 +250,7 @@ fn default_state_dir(listen: &Address) -> Option<PathBuf> {
     if let Address::Unix(socket) = listen {
         return Some(socket.with_file_name("vmdriver-state"));
     }
-    let state_home = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
-    Some(state_home.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("vmdriver"))
+    state_dir()
 }
 
 fn tcp_address(text: &str) -> Result<SocketAddr, &'static str> {

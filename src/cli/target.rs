@@ -3,6 +3,7 @@
 use std::{
     env,
     path::PathBuf,
+    sync::OnceLock,
     time::{Duration, SystemTime},
 };
 
@@ -11,7 +12,7 @@ use crate::{
     Error,
     client::{Client, Tls},
     manifest,
-    v1::{AssumeRole, Scope},
+    v1::{AssumeRole, Credentials, Scope},
 };
 
 const CLUSTER_VARIABLE: &str = "VMDRIVER_CLUSTER";
@@ -80,6 +81,9 @@ pub struct ScopeFlags {
     /// A role to assume. May be repeated, for a chain
     #[arg(long, value_name = "ARN")]
     assume_role: Vec<String>,
+    /// The file may be a pipe, which can be read only once.
+    #[arg(skip)]
+    credentials_read: Box<OnceLock<Result<Credentials, Error>>>,
 }
 
 impl ScopeFlags {
@@ -109,8 +113,8 @@ impl ScopeFlags {
         scope.region = self.region.clone().unwrap_or(scope.region);
         scope.tags.extend(self.scope_tag.iter().cloned());
         if let Some(path) = &self.credentials {
-            scope.credentials =
-                Some(files::parse("--credentials", path, manifest::read_credentials)?);
+            let read = || files::parse("--credentials", path, manifest::read_credentials);
+            scope.credentials = Some(self.credentials_read.get_or_init(read).clone()?);
         }
         for role_arn in self.assume_role.iter().cloned() {
             let roles = &mut scope.credentials.get_or_insert_default().assume_roles;
@@ -147,7 +151,12 @@ pub struct Limit {
 
 impl Limit {
     pub fn for_reading(&self) -> Duration {
-        self.timeout.unwrap_or(Duration::from_mins(1))
+        self.for_reading_each(1)
+    }
+
+    /// For a command that reads about `count` things, one after another.
+    pub fn for_reading_each(&self, count: usize) -> Duration {
+        self.timeout.unwrap_or(Duration::from_mins(count as u64))
     }
 
     /// A create or a delete may have to wait for a whole visibility window, until EC2 shows a new VM.
@@ -174,10 +183,19 @@ impl Which {
         let vm = self.vm.clone().unwrap_or_default();
         match &self.provider_id {
             Some(id) => (vm, id.clone()),
-            None if is_id(&vm) => (String::new(), vm),
-            None => (vm, String::new()),
+            None => name_or_id(vm),
         }
     }
+
+    /// The VM as the user typed it.
+    pub fn as_typed(&self) -> String {
+        self.vm.clone().or_else(|| self.provider_id.clone()).unwrap_or_default()
+    }
+}
+
+/// A name and an id, of which one is empty.
+pub fn name_or_id(vm: String) -> (String, String) {
+    if is_id(&vm) { (String::new(), vm) } else { (vm, String::new()) }
 }
 
 fn is_id(text: &str) -> bool {

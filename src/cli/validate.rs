@@ -8,18 +8,25 @@ use super::{
     output::Output,
     render::{self, Level},
     resolve,
+    several::{self, Outcome},
     target::{Connection, Limit, not_empty},
 };
 use crate::{
     Error, Reason,
     driver::choices::fill,
-    v1::{self, Candidate, Choice, ErrorCode, ValidateVmRequest, ValidateVmResponse},
+    manifest::{Contents, Conversion},
+    v1::{
+        self, Candidate, Choice, CreateVmRequest, ErrorCode, ValidateVmRequest, ValidateVmResponse,
+    },
 };
 
 /// Each check of a choice sends a dry run, which draws on the account's rate limit for launches.
 const MAX_CHOICES_CHECKED: usize = 12;
 
 #[derive(clap::Args)]
+#[command(mut_arg("template", |template| template.help(
+    "Check only this one of the file's manifests: its name, the end of its name, or its number from 1"
+)))]
 pub struct Args {
     /// The name that the VM would have [default: the file's, or "example"]
     #[arg(value_parser = not_empty)]
@@ -33,18 +40,67 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
-    let create = args.launch.request(output)?;
-    let name = args.name.or(Some(create.name.clone()).filter(|name| !name.is_empty()));
-    let name = name.unwrap_or_else(|| "example".to_owned());
+    let contents = match args.launch.read()? {
+        Contents::Manifests(all) if all.len() > 1 && !args.launch.picks_one() => {
+            return check_each(all, &args, output).await;
+        }
+        contents => contents,
+    };
+    let create = args.launch.request_in(contents, output)?;
     let mut attempts = Attempts::new(args.connection.client()?, args.limit.for_reading(), output);
+    let found = check(create, &args, &mut attempts, output).await?;
+    output.answer("ValidateVmResponse", &found, || report(&found));
+    several::exit_with_worst(failure(&found).into_iter(), output);
+    Ok(())
+}
 
+/// Checks one object after another, so that each one's notes stay together.
+async fn check_each(all: Vec<Conversion>, args: &Args, output: &Output) -> Result<(), Error> {
+    let timeout = args.limit.for_reading_each(all.len());
+    let mut attempts = Attempts::new(args.connection.client()?, timeout, output);
+    let (mut outcomes, mut reports, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+    for object in all {
+        let (kind, name) = (object.kind, object.name.clone());
+        output.note(&format!("checking the {kind} {name}"));
+        let result = match args.launch.request_for(object, output) {
+            Ok(create) => check(create, args, &mut attempts, output).await,
+            Err(error) => Err(error),
+        };
+        match &result {
+            Ok(found) => {
+                reports.push(format!("{kind} {}:\n{}", render::safe(&name), report(found)));
+                failures.extend(failure(found));
+            }
+            Err(error) => failures.push(error.code()),
+        }
+        outcomes.push(Outcome { name, result });
+    }
+    several::report("ValidateVmResponse", &outcomes, output, || reports.join("\n"));
+    several::exit_with_worst(failures.into_iter(), output);
+    Ok(())
+}
+
+/// The code of the first problem. A check that an outage prevented must not pass a pipeline either.
+fn failure(found: &ValidateVmResponse) -> Option<ErrorCode> {
+    let prevented = found.unchecked.iter().find(|check| check.code() == ErrorCode::Transient);
+    found.problems.first().or(prevented).map(v1::Error::code)
+}
+
+async fn check(
+    create: CreateVmRequest,
+    args: &Args,
+    attempts: &mut Attempts<'_>,
+    output: &Output,
+) -> Result<ValidateVmResponse, Error> {
+    let name = args.name.clone().or(Some(create.name.clone()).filter(|name| !name.is_empty()));
+    let name = name.unwrap_or_else(|| "example".to_owned());
     let mut found = ValidateVmResponse::default();
     let mut specs = Vec::new();
     let spec = create.spec.clone().unwrap_or_default();
     if create.choices.is_none() {
         specs.push(spec);
     } else {
-        match resolve::look_up(&mut attempts, &create, output).await {
+        match resolve::look_up(attempts, &create, output).await {
             Ok(resolved) => {
                 for choice in sample(&resolved.candidates, output) {
                     specs.push(fill(&spec, choice)?);
@@ -64,14 +120,7 @@ pub async fn run(args: Args, output: &Output) -> Result<(), Error> {
         add_new(&mut found.unchecked, more.unchecked);
         add_new(&mut found.warnings, more.warnings);
     }
-    output.answer("ValidateVmResponse", &found, || report(&found));
-
-    // A check that an outage prevented must not pass a pipeline.
-    let prevented = found.unchecked.iter().find(|check| check.code() == ErrorCode::Transient);
-    if let Some(first) = found.problems.first().or(prevented) {
-        output.exit_with(first.code());
-    }
-    Ok(())
+    Ok(found)
 }
 
 /// A few choices that between them have every image, type, subnet and market, the best one first.

@@ -6,6 +6,7 @@ mod convert;
 mod diagnose;
 mod offline;
 mod restarts;
+mod several;
 mod stored_files;
 mod transports;
 
@@ -51,6 +52,10 @@ impl Ran {
         self
     }
 
+    fn json_lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     #[track_caller]
     fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:#?}"))
@@ -63,6 +68,7 @@ fn command(line: &str) -> Command {
     command.args(line.split_whitespace()).current_dir(env!("CARGO_MANIFEST_DIR"));
     command
         .env("VMDRIVER_DRIVER", "unix:///nonexistent/vmdriver.sock")
+        .env("XDG_STATE_HOME", "/dev/null")
         .env_remove("CLICOLOR_FORCE");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     command
@@ -115,6 +121,8 @@ struct World {
     cloud: Cloud,
     server: Server,
     journal: TempDir,
+    /// Where the commands keep their own records.
+    state_home: TempDir,
 }
 
 fn driver_on(cloud: &Cloud, journal: &TempDir) -> Driver {
@@ -143,7 +151,7 @@ impl World {
         });
         let journal = TempDir::new().unwrap();
         let server = Server::start(driver_on(&cloud, &journal), config).await.unwrap();
-        Self { cloud, server, journal }
+        Self { cloud, server, journal, state_home: TempDir::new().unwrap() }
     }
 
     /// From now on, commands go to a driver that remembers only what is in the journal.
@@ -160,7 +168,7 @@ impl World {
     fn command(&self, line: &str) -> Command {
         let mut command = command(line);
         command.env("VMDRIVER_DRIVER", self.server.address().to_string());
-        command.env("VMDRIVER_CLUSTER", "demo");
+        command.env("VMDRIVER_CLUSTER", "demo").env("XDG_STATE_HOME", self.state_home.path());
         command
     }
 

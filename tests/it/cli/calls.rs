@@ -109,6 +109,22 @@ async fn list_joins_its_pages_in_order_of_name() {
 }
 
 #[tokio::test]
+async fn list_shows_the_market_and_warns_of_a_name_that_two_live_vms_have() {
+    let world = World::new().await;
+    world.run("create cheap -f examples/choices.yaml").await.exits(0);
+    let twins = seed(&world, 2, "twin");
+    let reused = seed(&world, 2, "reused");
+    world.cloud.change_vm(&reused[0], VmChange::Terminate);
+    let group = Seed { count: 2, name: "group".into(), cluster: "demo".into(), ..Seed::default() };
+    world.cloud.seed(group);
+
+    let ran = world.run("list --all").await.exits(0).says("2 live VMs have the name twin");
+    let markets: Vec<_> = ran.stdout.lines().map(|row| row.split_whitespace().nth(4)).collect();
+    assert_eq!(markets[..3], [Some("MARKET"), Some("spot"), Some("on-demand")]);
+    assert_eq!(ran.says(&twins[0]).says(&twins[1]).stderr.lines().count(), 1);
+}
+
+#[tokio::test]
 async fn a_tag_cannot_drive_the_terminal() {
     let world = World::new().await;
     let name = "a\u{9b}2J\u{202e}\u{7f}\nb";

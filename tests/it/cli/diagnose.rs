@@ -2,7 +2,7 @@
 
 use vmdriver::{
     server::{AllowList, Config},
-    testkit::mock::{Seed, StatusCheck, VmChange},
+    testkit::mock::{Fault, Seed, StatusCheck, VmChange},
 };
 
 use super::{World, command, run};
@@ -13,12 +13,14 @@ fn vm(world: &World) -> String {
 }
 
 #[tokio::test]
-async fn only_a_vm_that_passed_every_check_exits_with_zero() {
+async fn only_a_vm_with_no_finding_and_no_failed_check_exits_with_zero() {
     let world = World::new().await;
     let id = vm(&world);
-    let unchecked =
-        world.run("diagnose a").await.exits(6).prints("not everything could be checked");
-    unchecked.prints("not checked:").prints("ConsoleEmpty");
+    let healthy = world.run("diagnose a").await.exits(0).prints("its console is empty");
+    assert!(!healthy.stdout.contains("not checked"), "{healthy:#?}");
+    world.cloud.inject(Fault::error("DescribeInstanceStatus", 403, "UnauthorizedOperation", "No."));
+    let unchecked = world.run("diagnose a").await.exits(3);
+    unchecked.prints("not everything could be checked").prints("ConsoleEmpty");
 
     world.cloud.change_vm(&id, VmChange::Console("login:".into()));
     let after = std::time::Duration::from_hours(48);
