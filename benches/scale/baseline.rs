@@ -8,7 +8,7 @@ use aws_sdk_ec2::{
     operation::run_instances::builders::RunInstancesFluentBuilder,
     types::{
         AttributeBooleanValue, Filter, Instance, InstanceStateName, ResourceType, Tag,
-        TagSpecification,
+        TagSpecification, builders::TagSpecificationBuilder,
     },
 };
 use tokio::time::sleep;
@@ -26,9 +26,26 @@ pub fn launch(ec2: &Client) -> RunInstancesFluentBuilder {
     request.instance_type(ready::INSTANCE_TYPE.into()).subnet_id(ready::SUBNET)
 }
 
+/// Launches `count` VMs of the cluster in one call. They have no names.
+pub async fn launch_many(ec2: &Client, count: usize) -> Result<()> {
+    let request =
+        launch(ec2).max_count(count.try_into()?).security_group_ids(ready::SECURITY_GROUP);
+    request.tag_specifications(tags().build()).send().await?;
+    Ok(())
+}
+
+fn cluster_tag() -> String {
+    format!("kubernetes.io/cluster/{CLUSTER}")
+}
+
+fn tags() -> TagSpecificationBuilder {
+    let cluster = Tag::builder().key(cluster_tag()).value("owned").build();
+    TagSpecification::builder().resource_type(ResourceType::Instance).tags(cluster)
+}
+
 /// Returns the id once the VM runs.
 pub async fn create(ec2: &Client, name: &str, source_dest_check: bool) -> Result<String> {
-    let cluster = format!("kubernetes.io/cluster/{CLUSTER}");
+    let cluster = cluster_tag();
     let filter = |name, value| Filter::builder().name(name).values(value).build();
     let by_name = ec2
         .describe_instances()
@@ -41,9 +58,7 @@ pub async fn create(ec2: &Client, name: &str, source_dest_check: bool) -> Result
         Some(instance) => instance,
         None => {
             ec2.describe_images().image_ids(ready::IMAGE).send().await?;
-            let tag = |key, value| Tag::builder().key(key).value(value).build();
-            let tags = TagSpecification::builder().resource_type(ResourceType::Instance);
-            let tags = tags.tags(tag("Name", name)).tags(tag(&cluster, "owned")).build();
+            let tags = tags().tags(Tag::builder().key("Name").value(name).build()).build();
             let launched =
                 launch(ec2).security_group_ids(ready::SECURITY_GROUP).tag_specifications(tags);
             launched.send().await?.instances().first().ok_or("no instance")?.clone()

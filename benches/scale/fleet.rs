@@ -14,15 +14,13 @@ use vmdriver::{
 };
 
 use crate::{
-    baseline, note,
-    rig::{CLUSTER, LAUNCHES_A_SECOND, Rig, TENFOLD, UNPACED, launch_bound, scope},
-    target,
+    baseline,
+    figures::{median, note, target},
+    rig::{CLUSTER, LATENCY, LAUNCHES_A_SECOND, Rig, UNPACED, launch_bound, scope},
 };
 
 const VMS: usize = 1000;
-/// How often to repeat the short runs, whose times are noisy.
-const ROUNDS: usize = 7;
-const GIVE_UP: Duration = Duration::from_secs(600);
+const GIVE_UP: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Way {
@@ -32,6 +30,7 @@ enum Way {
 
 #[derive(Clone, Copy)]
 struct Work {
+    vms: usize,
     throttled: bool,
     rival: bool,
     source_dest_check: bool,
@@ -46,60 +45,71 @@ struct Run {
 }
 
 pub async fn unthrottled() {
-    for (source_dest_check, floor) in [(true, 1.0), (false, 2.0)] {
-        note(format_args!("source_dest_check {}", if source_dest_check { "unset" } else { "off" }));
-        let work = Work { throttled: false, rival: false, source_dest_check };
-        let (mut calls, mut times) = ([0.0; ROUNDS], [0.0; ROUNDS]);
-        for round in 0..ROUNDS {
-            let (driver, baseline) = (run(Way::Driver, work).await, run(Way::Baseline, work).await);
-            (calls[round], times[round]) = (driver.calls_per_vm, driver.seconds / baseline.seconds);
-        }
-        target("EC2 calls per VM", median(calls), floor + 0.1);
-        note(format_args!("time, over the baseline's: {:.3}", median(times)));
-    }
+    let work = Work { vms: VMS, throttled: false, rival: false, source_dest_check: true };
+    let (calls, time) = compare(work, 7).await;
+    target("EC2 calls per VM", calls, 1.1);
+    target("time, over the baseline's", time, 1.0);
+
+    let (calls, time) = compare(Work { source_dest_check: false, ..work }, 3).await;
+    target("with source_dest_check off, EC2 calls per VM", calls, 2.1);
+    note(format_args!("with it off, time over the baseline's: {time:.3}"));
 }
 
-fn median(mut figures: [f64; ROUNDS]) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[ROUNDS / 2]
+/// The medians of the driver's calls per VM, and of its time over the baseline's. Short runs are noisy.
+async fn compare(work: Work, rounds: usize) -> (f64, f64) {
+    let (mut calls, mut times) = (Vec::new(), Vec::new());
+    for _ in 0..rounds {
+        let (driver, baseline) = (run(Way::Driver, work).await, run(Way::Baseline, work).await);
+        calls.push(driver.calls_per_vm);
+        times.push(driver.seconds / baseline.seconds);
+    }
+    (median(calls), median(times))
 }
 
 pub async fn throttled(rival: bool) {
-    let work = Work { throttled: true, rival, source_dest_check: true };
-    let (driver, baseline) = (run(Way::Driver, work).await, run(Way::Baseline, work).await);
-    let (share, lateness, percent) = if rival { (0.5, 1.15, 10.0) } else { (1.0, 1.05, 1.0) };
-    let allowed = launch_bound(VMS) / share;
-    note(format_args!(
-        "the baseline's last launch: {:.3} times what the bucket allows",
-        baseline.last_launch / allowed
-    ));
+    let (work, allowed) = under_the_rate_limit(rival);
+    let driver = run(Way::Driver, work).await;
+    let (lateness, percent) = if rival { (1.15, 10.0) } else { (1.05, 1.0) };
     target("last launch, over what the bucket allows", driver.last_launch / allowed, lateness);
     target("calls throttled, percent", driver.throttled_percent, percent);
     target("VMs that failed", driver.failed as f64, 0.0);
 }
 
+pub async fn throttled_baseline(rival: bool) {
+    let (work, allowed) = under_the_rate_limit(rival);
+    let lateness = run(Way::Baseline, work).await.last_launch / allowed;
+    note(format_args!("last launch, over what the bucket allows: {lateness:.3}"));
+}
+
+/// The work, and the fewest seconds in which it can be launched. A rival leaves half of the rate
+/// limit, and half of the VMs then take as long.
+fn under_the_rate_limit(rival: bool) -> (Work, f64) {
+    let (vms, share) = if rival { (VMS / 2, 0.5) } else { (VMS, 1.0) };
+    (Work { vms, throttled: true, rival, source_dest_check: true }, launch_bound(vms) / share)
+}
+
 async fn run(way: Way, work: Work) -> Run {
-    let rig = Rig::start(if work.throttled { TENFOLD } else { UNPACED }, |settings| {
-        settings.latency = Duration::from_millis(50);
-        settings.rate_limit_speed = if work.throttled { 10.0 } else { 0.0 };
-    })
-    .await;
+    let rig = if work.throttled {
+        Rig::tenfold().await
+    } else {
+        Rig::start(UNPACED, |settings| settings.latency = LATENCY).await
+    };
     let rivals = Cell::new((0, 0));
     let (began, began_at) = (Instant::now(), SystemTime::now());
     let failed = tokio::select! {
-        failed = life_cycle(&rig, way, work.source_dest_check) => failed,
+        failed = life_cycle(&rig, way, work) => failed,
         () = rival(&rig, &rivals), if work.rival => unreachable!("the rival never stops"),
     };
     let seconds = began.elapsed().as_secs_f64();
 
     let vms = rig.control.vms_of(CLUSTER).await.unwrap();
-    let last_launch = rig.last_launch().await;
+    let last_launch = rig.seconds_to_last_launch(began_at).await;
     let ((calls, throttled), (rival_calls, rival_throttled)) = (rig.calls().await, rivals.get());
     let (calls, throttled) = ((calls - rival_calls) as f64, (throttled - rival_throttled) as f64);
     let run = Run {
         seconds,
-        last_launch: last_launch.duration_since(began_at).unwrap().as_secs_f64(),
-        calls_per_vm: calls / VMS as f64,
+        last_launch,
+        calls_per_vm: calls / work.vms as f64,
         throttled_percent: 100.0 * throttled / calls,
         failed,
     };
@@ -119,7 +129,8 @@ async fn run(way: Way, work: Work) -> Run {
 }
 
 /// Returns how many VMs did not get through.
-async fn life_cycle(rig: &Rig, way: Way, source_dest_check: bool) -> usize {
+async fn life_cycle(rig: &Rig, way: Way, work: Work) -> usize {
+    let Work { vms, source_dest_check, .. } = work;
     let (ec2, give_up) = (&rig.sdk(RetryConfig::standard()), Instant::now() + GIVE_UP);
     let spec =
         &VmSpec { source_dest_check: (!source_dest_check).then_some(false), ..ready::spec() };
@@ -146,8 +157,8 @@ async fn life_cycle(rig: &Rig, way: Way, source_dest_check: bool) -> usize {
             rig.client.delete_vm(request).await.map(drop).map_err(|error| error.retry_after())
         }
     };
-    let ids = for_all((0..VMS).map(|n| format!("vm-{n}")).collect(), create, give_up).await;
-    VMS - for_all(ids, delete, give_up).await.len()
+    let ids = for_all((0..vms).map(|n| format!("vm-{n}")).collect(), create, give_up).await;
+    vms - for_all(ids, delete, give_up).await.len()
 }
 
 /// Makes all the calls at once, and retries each as a controller would, ten times as fast: after

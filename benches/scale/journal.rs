@@ -11,14 +11,16 @@ use vmdriver::{
     testkit::mock::{Cloud, ready},
 };
 
-use crate::{note, rig::create, target};
+use crate::{
+    figures::{median, note, target},
+    rig::{create, folder_on_disk},
+};
 
 const VMS: usize = 1000;
 
 /// Two drivers take turns on one cloud, so that the machine's noise affects both alike.
 pub async fn cost() {
-    // The system's temporary folder may be in memory, where a write costs less than on a disk.
-    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let folder = folder_on_disk();
     let journal = Arc::new(Folder::open(folder.path(), "").unwrap());
     let forgetful = Config { rate_limits: RateLimits::none(), ..Config::default() };
     let remembering = Config { journal: Some(journal), ..forgetful.clone() };
@@ -32,10 +34,7 @@ pub async fn cost() {
         drivers[n % 2].create(request, deadline.into()).await.unwrap();
         milliseconds[n % 2].push(began.elapsed().as_secs_f64() * 1000.0);
     }
-    let [without, with] = milliseconds.map(|mut times| {
-        times.sort_by(f64::total_cmp);
-        times[VMS / 2]
-    });
+    let [without, with] = milliseconds.map(median);
     note(format_args!(
         "the median create takes {without:.3} ms without it, and {with:.3} ms with it"
     ));

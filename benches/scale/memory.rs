@@ -10,25 +10,30 @@ use vmdriver::{
 };
 
 use crate::{
-    note,
+    figures::{note, target},
     rig::{Rig, UNPACED, create, scope},
-    target,
 };
 
 const CALLS_PER_VM: usize = 4;
 
-pub async fn measure() {
+pub async fn idle() {
     let rig = Rig::start(&[], |_| {}).await;
     let missing = GetVmRequest { scope: scope(), name: "none".into(), ..Default::default() };
     rig.client.get_vm(missing).await.unwrap_err();
     target("idle after one call, MiB", rig.memory("VmRSS"), 25.0);
+    note(format_args!("{:.1} MiB of that are the program's own pages", rig.memory("RssFile")));
+}
 
+pub async fn watching() {
+    let rig = Rig::start(&[], |_| {}).await;
     rig.seed(10_000).await;
     let watch = rig.watch(10_000).await;
     sleep(Duration::from_secs(60)).await;
     target("peak in a minute of watching 10,000 VMs, MiB", rig.memory("VmHWM"), 100.0);
     drop(watch);
+}
 
+pub async fn under_load() {
     // The rig's VMs have ten tags.
     let rig = Rig::start(UNPACED, |_| {}).await;
     rig.seed(1_000).await;

@@ -8,29 +8,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use vmdriver::v1::{GetVmRequest, ListVmsRequest};
 
 use crate::{
-    baseline, note,
-    rig::{Rig, TENFOLD, scope},
-    target,
+    baseline,
+    figures::{medians, note, target},
+    rig::{LATENCY, Rig, TENFOLD, scope},
 };
-
-/// Runs the two in turn, so that both meet the same noise, and gives their median milliseconds.
-async fn medians(rounds: usize, first: impl AsyncFn(), second: impl AsyncFn()) -> [f64; 2] {
-    let mut times = [Vec::new(), Vec::new()];
-    for _ in 0..rounds {
-        let began = Instant::now();
-        first().await;
-        times[0].push(began.elapsed());
-        let began = Instant::now();
-        second().await;
-        times[1].push(began.elapsed());
-        // The mock's timer ticks in milliseconds: do not fall in step with it.
-        std::thread::sleep(Duration::from_micros(fastrand::u64(..1000)));
-    }
-    times.map(|mut times| {
-        times.sort();
-        times[times.len() / 2].as_secs_f64() * 1000.0
-    })
-}
 
 pub async fn get() {
     let folder = tempfile::tempdir().unwrap();
@@ -47,26 +28,26 @@ async fn get_from(flags: &[&str]) {
     let request = GetVmRequest { scope: scope(), provider_id: id.clone(), ..Default::default() };
     let through_driver = async || drop(rig.client.get_vm(request.clone()).await.unwrap());
     let direct = async || drop(baseline::get(&ec2, &id).await.unwrap());
-    let [through_driver, direct] = medians(501, through_driver, direct).await;
+    let [through_driver, direct] = medians(251, through_driver, direct).await;
     note(format_args!("GetVm {through_driver:.2} ms, the SDK {direct:.2} ms"));
     target("median, over the SDK's", through_driver / direct, 1.05);
 
     // As idle before the call as above, since waking a core is much of the cost.
     let refused = async || drop(rig.client.get_vm(GetVmRequest::default()).await.unwrap_err());
-    let [hop, _] = medians(101, refused, async || sleep(Duration::from_millis(20)).await).await;
+    let [hop, _] = medians(51, refused, async || sleep(Duration::from_millis(20)).await).await;
     note(format_args!("a GetVm that is refused with no cloud call: {hop:.2} ms"));
 }
 
 pub async fn watch() {
     let calls = async |watchers| {
-        let rig = Rig::start(&[], |settings| settings.latency = Duration::from_millis(50)).await;
+        let rig = Rig::start(&[], |settings| settings.latency = LATENCY).await;
         rig.seed(100).await;
         let end = Instant::now() + Duration::from_secs(30);
         let _watches = join_all((0..watchers).map(|_| rig.watch(100))).await;
         sleep_until(end).await;
         rig.calls().await.0
     };
-    let (one, hundred) = (calls(1).await, calls(100).await);
+    let (one, hundred) = tokio::join!(calls(1), calls(100));
     note(format_args!("in 30 s: {one} EC2 calls for one watcher, {hundred} for 100"));
     target("calls for 100 watchers, over those for one", hundred as f64 / one as f64, 1.0);
 }

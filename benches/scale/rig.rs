@@ -1,8 +1,14 @@
 //! A mock cloud and a driver, each in a process of its own.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::HashSet,
+    time::{Duration, SystemTime},
+};
 
 use aws_config::retry::RetryConfig;
+use futures::future::join_all;
+use tempfile::TempDir;
+use tokio::time::sleep;
 use vmdriver::{
     client::Client,
     testkit::mock::{Cloud, Control, Seed, Settings, ready},
@@ -13,10 +19,14 @@ use crate::process::Process;
 
 pub const CLUSTER: &str = "bench";
 
+/// What the mock adds to each call, unless a part says otherwise.
+pub const LATENCY: Duration = Duration::from_millis(50);
+
 pub const UNPACED: &[&str] = &["--no-rate-limit"];
 /// EC2's published buckets, refilled ten times as fast.
 pub const TENFOLD: &[&str] = &[
     "--rate-limit=RunInstances=5/20",
+    "--rate-limit=LaunchedInstances=1000/20",
     "--rate-limit=TerminateInstances=100/50",
     "--rate-limit=TerminatedInstances=1000/200",
     "--rate-limit=DescribeInstances=100/200",
@@ -37,6 +47,8 @@ pub struct Rig {
     pub client: Client,
     driver: Process,
     cloud: Process,
+    /// Holds the driver's journal.
+    pub state: TempDir,
 }
 
 impl Rig {
@@ -44,7 +56,9 @@ impl Rig {
         let cloud = Process::mock_cloud(&[]);
         let control = Control::new(cloud.mock_url());
         control.configure(settings).await.unwrap();
+        let state = folder_on_disk();
         let variables = [
+            ("VMDRIVER_STATE_DIR", state.path().to_str().unwrap()),
             ("AWS_ENDPOINT_URL", cloud.mock_url()),
             ("AWS_ACCESS_KEY_ID", ready::KEY_ID),
             ("AWS_SECRET_ACCESS_KEY", ready::SECRET),
@@ -52,7 +66,19 @@ impl Rig {
         let driver = Process::serve_with(flags, &variables);
         let client =
             Client::connect_lazy(driver.address()).unwrap().with_timeout(Duration::from_secs(300));
-        Self { control, client, driver, cloud }
+        Self { control, client, driver, cloud, state }
+    }
+
+    pub async fn at_ec2s_rates() -> Self {
+        Self::start(&[], |mock| (mock.latency, mock.rate_limit_speed) = (LATENCY, 1.0)).await
+    }
+
+    pub async fn tenfold() -> Self {
+        Self::start(TENFOLD, |mock| (mock.latency, mock.rate_limit_speed) = (LATENCY, 10.0)).await
+    }
+
+    pub fn address(&self) -> &str {
+        self.driver.address()
     }
 
     /// The SDK, straight to the mock.
@@ -76,9 +102,44 @@ impl Rig {
         self.control.seed(seed).await.unwrap()
     }
 
-    pub async fn last_launch(&self) -> SystemTime {
+    /// Makes all the creates at once, each with `timeout`, and repeats each after its `retry_after`.
+    /// Checks that each got one VM of its own. Returns the number of refusals, and the seconds until
+    /// the last launch.
+    pub async fn launch_all(
+        &self,
+        requests: impl Iterator<Item = CreateVmRequest>,
+        timeout: Duration,
+    ) -> (usize, f64) {
+        let client = &self.client.clone().with_timeout(timeout);
+        let launch = async |request: CreateVmRequest| {
+            let mut refusals = 0_usize;
+            loop {
+                match client.create_vm(request.clone()).await {
+                    Ok(created) => return (created.vm.unwrap().instance_id, refusals),
+                    Err(error) => sleep(error.retry_after().ok_or(error).unwrap()).await,
+                }
+                refusals += 1;
+            }
+        };
+        let began = SystemTime::now();
+        let (ids, refusals): (HashSet<_>, Vec<_>) =
+            join_all(requests.map(launch)).await.into_iter().unzip();
+
         let vms = self.control.vms_of(CLUSTER).await.unwrap();
-        vms.iter().map(|vm| vm.launch_time).max().unwrap().into()
+        assert_eq!(vms.len(), refusals.len());
+        assert_eq!(ids, vms.into_iter().map(|vm| vm.id).collect());
+        (refusals.into_iter().sum(), self.seconds_to_last_launch(began).await)
+    }
+
+    pub async fn seconds_to_last_launch(&self, began: SystemTime) -> f64 {
+        let vms = self.control.vms_of(CLUSTER).await.unwrap();
+        let last = SystemTime::from(vms.iter().map(|vm| vm.launch_time).max().unwrap());
+        last.duration_since(began).unwrap().as_secs_f64()
+    }
+
+    /// How many RunInstances the mock has had, whatever came of them.
+    pub async fn launches(&self) -> u64 {
+        self.control.counts().await.unwrap()["RunInstances"].values().sum()
     }
 
     /// How many calls the mock has had, and how many of them it throttled.
@@ -108,6 +169,11 @@ impl Rig {
             while watch.next().await.is_ok() {}
         }))
     }
+}
+
+/// The system's temporary folder may be in memory, where a write costs less than on a disk.
+pub fn folder_on_disk() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
 /// A request for the VM `vm-{n}`.
