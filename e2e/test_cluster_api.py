@@ -126,6 +126,8 @@ def test_the_deployment_names_the_cause_when_a_node_never_joins(management):
 
 
 def test_a_spot_vm_is_replaced_before_aws_ends_it_and_every_permission_is_used(management):
+    # Only a worker with a Secret of its own makes the provider hold that Secret.
+    Workload(management, "own-secret").add_deployment(1)
     # Only a worker of an EKS cluster makes the provider read a control plane.
     eks = Workload(management, "eks", "AWSManagedControlPlane")
     controller = eks.add_identity("AWSClusterControllerIdentity", "default")
