@@ -3,6 +3,7 @@
 mod checks;
 mod network;
 mod own;
+mod profiles;
 mod sessions;
 
 use vmdriver::{

@@ -11,7 +11,10 @@ use aws_smithy_async::time::SharedTimeSource;
 use aws_types::service_config::ServiceConfigKey;
 
 use super::{
-    credentials::{cache::Cache, own::OwnCredentials},
+    credentials::{
+        cache::Cache,
+        own::{self, OwnCredentials},
+    },
     defaults, reply,
 };
 use crate::{Error, Reason};
@@ -28,7 +31,7 @@ pub async fn load() -> Result<SdkConfig, Error> {
     let config = loader(&http).no_credentials().load().await;
 
     let region = config.region().cloned().unwrap_or(FALLBACK_STS_REGION);
-    let http = reply::bounded_client(http);
+    let http = own::reading_refusals(reply::bounded_client(http));
     let own = OwnCredentials::new(move || loader(&http).region(region.clone())).await;
     let own = Cache::new(own, SharedTimeSource::default());
     let own = SharedCredentialsProvider::new(own);

@@ -138,6 +138,15 @@ async fn a_container_endpoint_is_asked_again_after_it_failed() {
         assert!(!format!("{error:?} {}", driver.log()).contains("SECRET"));
     }
 
+    let refusal = "[a-1]: (AccessDeniedException): Unauthorized Exception! EKS does not have \
+        permissions to assume the associated role., fault: client\n";
+    *reply.lock().unwrap() = (StatusCode::BAD_REQUEST, refusal.to_owned());
+    let error = list(&driver).await.unwrap_err();
+    assert!(
+        error.is(Reason::AssumeRoleDenied) && error.remedy().contains("sts:TagSession"),
+        "{error}"
+    );
+
     // An answer that is well formed reaches AWS, which knows no such session.
     let session = serde_json::json!({
         "AccessKeyId": "ASIAUNKNOWN", "SecretAccessKey": "s", "Token": "t", "Expiration": "2999-01-01T00:00:00Z",

@@ -1,5 +1,9 @@
 //! The driver's own credentials, from the SDK's chain of providers.
 
+mod pod_identity;
+mod process;
+mod sign_in;
+
 use std::{
     env,
     os::unix::fs::MetadataExt,
@@ -19,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::cache::Load;
 use crate::{Error, Reason, ec2::session::sdk_error};
+pub(in crate::ec2) use pod_identity::reading_refusals;
 
 const CHECK_FILES_EVERY: Duration = Duration::from_secs(1);
 
@@ -69,11 +74,15 @@ impl Load for OwnCredentials {
 
     async fn load(&self) -> Result<Credentials, Error> {
         let config = Box::pin((self.loader)().load()).await;
-        let loaded = match config.credentials_provider() {
-            Some(chain) => chain.provide_credentials().await,
-            None => Err(CredentialsError::not_loaded_no_source()),
+        let loaded = match (Box::pin(process::load(&config)).await, config.credentials_provider()) {
+            (Some(loaded), _) => loaded,
+            (None, Some(chain)) => chain.provide_credentials().await,
+            (None, None) => Err(CredentialsError::not_loaded_no_source()),
         };
-        trimmed(&loaded.map_err(|error| sdk_error::credentials_error(&error, SystemTime::now()))?)
+        trimmed(&loaded.map_err(|error| {
+            sign_in::failure(&error)
+                .unwrap_or_else(|| sdk_error::credentials_error(&error, SystemTime::now()))
+        })?)
     }
 }
 
