@@ -158,12 +158,17 @@ impl From<sdk::InstanceTypeInfo> for InstanceType {
             raw.processor_info().into_iter().flat_map(|it| it.supported_architectures());
         let count = |number: Option<i32>| number.and_then(|it| u32::try_from(it).ok()).unwrap_or(0);
         let gpus = raw.gpu_info().map_or(&[][..], |it| it.gpus());
+        // A type with a share of a GPU, such as g6f, has a count of 0, yet its VM sees one device.
+        let devices = |gpu: &sdk::GpuDeviceInfo| match count(gpu.count()) {
+            0 => count(gpu.logical_gpu_count()),
+            whole => whole,
+        };
         let memory_mib = raw.memory_info().and_then(|it| it.size_in_mib());
         let shape = Shape {
             vcpus: count(raw.v_cpu_info().and_then(|it| it.default_v_cpus())),
             memory_mib: memory_mib.and_then(|it| u64::try_from(it).ok()).unwrap_or(0),
             architecture: String::new(),
-            gpus: gpus.iter().map(|gpu| count(gpu.count())).fold(0, u32::saturating_add),
+            gpus: gpus.iter().map(devices).fold(0, u32::saturating_add),
             gpu_manufacturer: gpus
                 .iter()
                 .find_map(|it| it.manufacturer())

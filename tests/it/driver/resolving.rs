@@ -80,6 +80,17 @@ async fn candidates_come_by_market_then_type_then_zone_rank() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_share_of_a_gpu_counts_as_one() {
+    use vmdriver::testkit::mock::InstanceType;
+
+    let rig = Rig::new();
+    let g6f = InstanceType { gpus: 1, fractional_gpus: true, ..InstanceType::new("g6f.large") };
+    rig.cloud.add(Resource::InstanceType(g6f));
+    let resolved = rig.resolve(|_, it| it.instance_types = strings(&["g6f.large"])).await.unwrap();
+    assert_eq!(resolved.candidates[0].shape.as_ref().unwrap().gpus, 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_architecture_gets_its_owners_newest_image() {
     let types = [ready::INSTANCE_TYPE, ready::INSTANCE_TYPE_ARM, ready::INSTANCE_TYPE_GPU];
     let resolved = Rig::new()

@@ -79,7 +79,9 @@ pub(super) fn instance_types(cx: &mut Context) -> Reply {
             xml.nest("gpuInfo", |xml| {
                 xml.items("gpus", [()], |xml, ()| {
                     xml.text("manufacturer", &it.gpu_manufacturer);
-                    xml.value("count", it.gpus);
+                    // EC2 counts only whole GPUs here, so g6f has a count of 0.
+                    xml.value("count", if it.fractional_gpus { 0 } else { it.gpus });
+                    xml.value("logicalGpuCount", it.gpus);
                 });
             });
         }

@@ -239,6 +239,8 @@ resources! {
         memory_mib: u64 = 8192,
         /// Its number of GPUs.
         gpus: u32 = 0,
+        /// Whether each of its GPUs is only a share of a physical one.
+        fractional_gpus: bool = false,
         /// Who makes its GPUs, if it has any.
         gpu_manufacturer: String = "NVIDIA".into(),
         /// Whether it is sold on the Spot market.
