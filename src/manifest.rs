@@ -65,6 +65,8 @@ pub struct Conversion {
     pub choices: Choices,
     /// Set for an `AWSMachineTemplate` that is read with [`Options::is_for_provider`].
     pub template: Option<TemplateParts>,
+    /// Why an `AWSMachineTemplate` is not for workers, if it is not.
+    pub not_for_workers: Option<String>,
     pub notes: Vec<Note>,
 }
 

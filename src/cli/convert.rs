@@ -39,12 +39,12 @@ pub async fn run(Args { source }: Args, output: &Output) -> Result<(), Error> {
     for mut conversion in all {
         let Conversion { kind, name, .. } = &conversion;
         let title = format!("the {kind} {name}");
-        match conversion.template.take() {
-            None => output.note(&format!("{title} is left out: it is no AWSMachineTemplate")),
-            Some(parts) if parts.is_for_control_plane => output.note(&format!(
-                "{title} is left out: a control plane uses it, and the provider makes workers only"
+        match (conversion.template.take(), &conversion.not_for_workers) {
+            (None, _) => output.note(&format!("{title} is left out: it is no AWSMachineTemplate")),
+            (Some(_), Some(why)) => output.note(&format!(
+                "{title} is left out, since the provider makes workers only: {why}"
             )),
-            Some(parts) => {
+            (Some(parts), None) => {
                 output.note(&format!("converting {title}"));
                 let refusal = format!("{title} cannot be carried over whole");
                 source.settle(&conversion.notes, |_| None, &refusal, output)?;

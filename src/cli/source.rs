@@ -46,7 +46,8 @@ impl Source {
         self.var.iter().map(pair).collect()
     }
 
-    /// The index of the object that `--template` names, or of the only one.
+    /// The index of the object that `--template` names, or of the only one. A control plane's
+    /// template is never chosen unless it is named.
     pub fn choose(&self, all: &[Conversion]) -> Result<usize, Error> {
         let wanted = self.template.as_deref().unwrap_or_default();
         let indices = 0..all.len();
@@ -59,6 +60,13 @@ impl Source {
             found.extend(indices.filter(fits));
         }
         if let [index] = found[..] {
+            if let (None, Some(why)) = (&self.template, &all[index].not_for_workers) {
+                let name = &all[index].name;
+                let problem = format_args!("the only template, {name}, is not for workers: {why}");
+                return Err(Error::invalid("--file", problem).with_remedy(
+                    "Write the workers as a spec or an AWSMachineTemplate. To use this template all the same, name it with --template.",
+                ));
+            }
             return Ok(index);
         }
         let names = all.iter().zip(1..).map(|(it, number)| format!("{} ({number})", it.name));

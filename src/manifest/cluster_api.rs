@@ -1,8 +1,11 @@
 //! A Cluster API `AWSMachine` or `AWSMachineTemplate`, in `v1beta1` or `v1beta2`.
 
+mod class;
 mod clusters;
 mod image;
+mod ipv6;
 mod network;
+mod patches;
 mod tagged;
 mod template_parts;
 mod users;
@@ -13,17 +16,21 @@ use super::{
     Conversion, Gap, Options,
     fields::{ENABLED, Field, Object},
     unless_empty,
+    yaml::Node,
 };
 use crate::v1::{
     BlockDevice, CapacityReservation, Choices, CpuOptions, Market, MetadataOptions, Placement,
     PrivateDnsName, Scope, VmSpec,
 };
+use class::ClassUse;
 use clusters::Cluster;
 pub use clusters::Clusters;
 pub use template_parts::TemplateParts;
-use users::Users;
+use users::{Role, Users};
 
 const ABOUT_THE_OBJECT: &[&str] = &["apiVersion", "kind", "metadata", "status"];
+/// How the instance profile that CAPA makes for control planes begins.
+const CONTROL_PLANE_PROFILE: &str = "control-plane.cluster-api-provider-aws.";
 
 /// What a machine's conversion depends on, besides its own spec.
 struct Context<'a> {
@@ -34,13 +41,18 @@ struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    fn of(machine: &Field<'a>, clusters: &Clusters<'a>, options: &'a Options) -> Self {
-        let cluster = clusters.of(machine, options);
-        // With no cluster in the file, asking for an EKS image is the only sign of EKS.
+    fn of(
+        machine: &Field<'a>,
+        cluster: Cluster<'a>,
+        users: Users<'a>,
+        options: &'a Options,
+    ) -> Self {
+        // With no cluster in the file, an EKS image or bootstrap provider is the only sign of EKS.
         let specs = [machine.get("spec"), machine.at(&["spec", "template", "spec"])];
-        let asks_for_eks = specs.iter().any(|spec| spec.at(&["ami", "eksLookupType"]).is_set());
+        let asks_for_eks = users.eks_bootstrap().is_some()
+            || specs.iter().any(|spec| spec.at(&["ami", "eksLookupType"]).is_set());
         let is_eks = cluster.is_eks || (cluster.infrastructure.is_none() && asks_for_eks);
-        Self { options, cluster, users: clusters.users_of(machine), is_eks }
+        Self { options, cluster, users, is_eks }
     }
 }
 
@@ -49,7 +61,8 @@ pub fn machine<'a>(
     clusters: &Clusters<'a>,
     options: &'a Options,
 ) -> Conversion {
-    let context = Context::of(machine, clusters, options);
+    let (cluster, users) = (clusters.of(machine, options), clusters.users_of(machine, &[]));
+    let context = Context::of(machine, cluster, users, options);
     machine.object(|machine| {
         machine.skip(ABOUT_THE_OBJECT);
         convert(&machine.take("spec"), &context)
@@ -61,7 +74,20 @@ pub fn template<'a>(
     clusters: &Clusters<'a>,
     options: &'a Options,
 ) -> Conversion {
-    let context = Context::of(template, clusters, options);
+    let class_uses = clusters.class_uses(template);
+    let patched = template.node().map(|node| patches::machine_template(node, &class_uses));
+    let template = &patched.as_ref().map_or(template.unset(), |node| template.other("", node));
+
+    let mut cluster = clusters.of(template, options);
+    // A live cluster's own object says more than the template that it was made from.
+    let class_use = if cluster.infrastructure.is_none() { class_uses.first() } else { None };
+    let from_class = class_use.and_then(|it| cluster_of_class(it, clusters, options));
+    if let Some((kind, node)) = &from_class {
+        cluster.infrastructure = Some(template.other(kind, node).at(&["spec", "template"]));
+    }
+    cluster.is_eks |= class_uses.iter().any(ClassUse::is_eks);
+    let context = Context::of(template, cluster, clusters.users_of(template, &class_uses), options);
+
     let converted = template.object(|template| {
         template.skip(ABOUT_THE_OBJECT);
         template.take("spec").object(|spec| {
@@ -71,8 +97,35 @@ pub fn template<'a>(
             })
         })
     });
-    let parts = options.is_for_provider.then(|| TemplateParts::of(template, &context.users));
-    Conversion { template: parts, ..converted }
+    let not_for_workers = why_not_for_workers(&converted.spec, context.users.role, clusters);
+    let parts = options.is_for_provider.then(|| TemplateParts::of(template, &class_uses));
+    Conversion { template: parts, not_for_workers, ..converted }
+}
+
+/// The kind and the patched template from which a ClusterClass makes the cluster's own object.
+fn cluster_of_class<'a>(
+    class_use: &ClassUse<'a>,
+    clusters: &Clusters<'a>,
+    options: &Options,
+) -> Option<(&'a str, Node)> {
+    let (kind, name, its_use) = class_use.cluster_template();
+    let template = clusters.cluster_template(class_use.class.node()?, kind?, name?)?;
+    Some((kind?, patches::cluster_template(kind?, template, &its_use, options.is_for_provider)))
+}
+
+fn why_not_for_workers(spec: &VmSpec, role: Role, clusters: &Clusters) -> Option<String> {
+    let why = match role {
+        Role::ControlPlane => "a control plane uses it",
+        // A listing of templates often lacks the control plane that refers to one.
+        Role::Unknown if spec.instance_profile.starts_with(CONTROL_PLANE_PROFILE) => {
+            "it has the control plane's instance profile"
+        }
+        Role::Unknown | Role::Worker => return None,
+    };
+    Some(match clusters.machine_pool_kind {
+        Some(kind) => format!("{why}, and the workers are an {kind}, which is not read"),
+        None => why.to_owned(),
+    })
 }
 
 fn convert<'a>(field: &Field<'a>, context: &Context<'a>) -> Conversion {
@@ -87,10 +140,21 @@ fn convert<'a>(field: &Field<'a>, context: &Context<'a>) -> Conversion {
         let instance_type_field = spec.take("instanceType").fills(Gap::InstanceType);
         let instance_type = instance_type_field.text();
         instance_type_field.require(&instance_type, "instance type");
+        if instance_type.contains(|c: char| c.is_ascii_uppercase()) {
+            instance_type_field.block(
+                "is a placeholder, not an instance type: add the ClusterClass that patches it, and its Cluster, to the file",
+            );
+        }
+        let profile = spec.take("iamInstanceProfile").fills(Gap::InstanceProfile);
+        if is_for_provider && context.is_eks {
+            profile.inform(
+                "CAPA admits this role to EKS only for its own templates: list it in the control plane's iamAuthenticatorConfig.mapRoles or accessEntries",
+            );
+        }
         let converted = VmSpec {
             image: image::convert(spec, &instance_type, context, &mut choices),
             instance_type,
-            instance_profile: spec.take("iamInstanceProfile").fills(Gap::InstanceProfile).text(),
+            instance_profile: profile.text(),
             network_interfaces: network::interfaces(spec, context, &mut choices),
             key_name: key_name.map(|key| key.fills(Gap::KeyName).text()).unwrap_or_default(),
             tags: tags(
@@ -144,12 +208,14 @@ fn leave_out(spec: &mut Object, is_for_provider: bool) {
         &["providerID", "instanceID"],
         "names a VM that exists, and is not part of a spec",
     );
-    let about_bootstrap_data = if is_for_provider {
-        "not carried over: the provider passes bootstrap data as plain user data, with no Secrets Manager or S3"
+    if is_for_provider {
+        mention_exposed_bootstrap_data(spec);
     } else {
-        "is about bootstrap data, which is not in the manifest: supply user data as the VM is to read it"
-    };
-    spec.mention(&["cloudInit", "ignition", "uncompressedUserData"], about_bootstrap_data);
+        spec.mention(
+            &["cloudInit", "ignition", "uncompressedUserData"],
+            "is about bootstrap data, which is not in the manifest: supply user data as the VM is to read it",
+        );
+    }
     for (key, message) in [
         ("userData", "is no key of Cluster API's: supply user data apart from the manifest"),
         ("elasticIpPool", "the driver allocates no Elastic IP address"),
@@ -160,6 +226,27 @@ fn leave_out(spec: &mut Object, is_for_provider: bool) {
             field.block(message);
         }
     }
+}
+
+/// Unless a template opts out, CAPA keeps bootstrap data out of the user data. The provider does not.
+fn mention_exposed_bootstrap_data(spec: &mut Object) {
+    spec.skip(&["uncompressedUserData"]);
+    let (cloud_init, ignition) = (spec.take("cloudInit"), spec.take("ignition"));
+    let (field, store) = if ignition.is_set() {
+        if ignition.get("storageType").text() == "UnencryptedUserData" {
+            return;
+        }
+        (ignition, "S3")
+    } else if cloud_init.get("insecureSkipSecretsManager").boolean() == Some(true) {
+        return;
+    } else if cloud_init.get("secureSecretsBackend").text() == "ssm-parameter-store" {
+        (cloud_init, "Parameter Store")
+    } else {
+        (cloud_init, "Secrets Manager")
+    };
+    field.inform(format_args!(
+        "not carried over: the bootstrap data, with its join token, moves from {store} to plain user data"
+    ));
 }
 
 /// Merges the tags. For a repeated key, the later source wins.

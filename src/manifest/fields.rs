@@ -106,6 +106,11 @@ impl<'a> Field<'a> {
         self.reader.root(path, node)
     }
 
+    /// A field that holds nothing, for a part that the file lacks.
+    pub fn unset(&self) -> Self {
+        Self { node: None, ..self.clone() }
+    }
+
     /// A key of a mapping whose other keys do not concern a VM.
     pub fn get(&self, name: &str) -> Self {
         let dot = if self.path.is_empty() { "" } else { "." };

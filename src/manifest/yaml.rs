@@ -3,6 +3,7 @@
 //! A scalar stays the text that was written, and the field that reads it decides its type. So a
 //! tag's `1.10` is not `1.1`, and a size may be quoted.
 
+mod edit;
 mod tree;
 
 use std::{collections::HashMap, rc::Rc};
@@ -12,6 +13,7 @@ use super::{
     names, paste, refuse_at, text,
 };
 use crate::Error;
+pub use edit::Edit;
 
 #[derive(Clone)]
 pub struct Node {

@@ -3,6 +3,7 @@
 mod as_written;
 mod choices;
 mod cluster_api;
+mod cluster_class;
 mod gardener;
 mod kinds;
 mod related_objects;

@@ -2,11 +2,17 @@
 
 use std::collections::HashMap;
 
-use super::users::{self, User, Users};
+use super::{
+    class::ClassUse,
+    users::{self, MAX_USERS, User, Users},
+};
 use crate::manifest::{Gap, Options, fields::Field, kind, unless_empty, yaml::Node};
 
 /// The variable in which clusterctl's templates take the cluster's name.
 const CLUSTER_VARIABLE: &str = "CLUSTER_NAME";
+const EKS_CONTROL_PLANE: &str = "AWSManagedControlPlane";
+/// CAPA hashes a longer default name.
+const MAX_EKS_NAME: usize = 99;
 const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 
 /// The objects that describe clusters. Names are compared as written, variables and all.
@@ -17,6 +23,11 @@ pub struct Clusters<'a> {
     infrastructure: Vec<Named<'a>>,
     /// For a machine or template's name, the objects that refer to it.
     users: HashMap<&'a str, Vec<User<'a>>>,
+    classes: Vec<&'a Node>,
+    /// Each `AWSClusterTemplate` and `AWSManagedControlPlaneTemplate`.
+    cluster_templates: Vec<Named<'a>>,
+    /// The kind of a pool of workers that has no machine template, if the file has one.
+    pub machine_pool_kind: Option<&'a str>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +66,14 @@ impl<'a> Clusters<'a> {
                 "AWSCluster" | "AWSManagedControlPlane" => {
                     found.infrastructure.push(Named { kind, name, node });
                 }
+                "ClusterClass" => found.classes.push(node),
+                "AWSClusterTemplate" | "AWSManagedControlPlaneTemplate" => {
+                    found.cluster_templates.push(Named { kind, name, node });
+                }
+                "AWSMachinePool"
+                | "AWSManagedMachinePool"
+                | "AWSMachinePoolTemplate"
+                | "AWSManagedMachinePoolTemplate" => found.machine_pool_kind = Some(kind),
                 _ => {
                     if let Some(machine) = users::machine_used_by(kind, node) {
                         found.users.entry(machine).or_default().push(User { kind, node });
@@ -68,12 +87,16 @@ impl<'a> Clusters<'a> {
     pub fn of(&self, machine: &Field<'a>, options: &Options) -> Cluster<'a> {
         let neighbours = self.in_namespace_of(machine);
         let name = neighbours.name_field(machine).fills(Gap::Cluster);
-        let found = neighbours.infrastructure(name.node().and_then(Node::text));
+        let written_name = name.node().and_then(Node::text);
+        let found = neighbours.infrastructure(written_name);
+        let object = neighbours.clusters.iter().find(|it| Some(it.name) == written_name);
+        let control_plane =
+            object.and_then(|it| it.node.text_at(&["spec", "controlPlaneRef", "kind"]));
         let mut cluster = Cluster {
             name: String::new(),
             object_name: String::new(),
             infrastructure: found.map(|it| machine.other(it.kind, it.node)),
-            is_eks: found.is_some_and(|it| it.kind == "AWSManagedControlPlane"),
+            is_eks: [found.map(|it| it.kind), control_plane].contains(&Some(EKS_CONTROL_PLANE)),
         };
         if options.is_for_provider {
             return cluster;
@@ -91,13 +114,35 @@ impl<'a> Clusters<'a> {
         cluster
     }
 
-    pub fn users_of(&self, machine: &Field<'a>) -> Users<'a> {
-        Users::new(machine, &self.in_namespace_of(machine).users)
+    pub fn users_of(&self, machine: &Field<'a>, class_uses: &[ClassUse<'a>]) -> Users<'a> {
+        Users::new(machine, &self.in_namespace_of(machine).users, class_uses)
+    }
+
+    /// A class's templates are in its own namespace, and its Clusters may be in any.
+    pub fn class_uses(&self, template: &Field<'a>) -> Vec<ClassUse<'a>> {
+        let is_near = |node: &&Node| template.node().is_some_and(|own| share_namespace(own, node));
+        let classes: Vec<_> =
+            self.classes.iter().copied().filter(is_near).take(MAX_USERS).collect();
+        let clusters = self.clusters.iter().map(|cluster| cluster.node).filter(|cluster| {
+            let topology = cluster.get("spec").and_then(|spec| spec.get("topology"));
+            topology.is_some_and(|topology| {
+                let names_a_namespace = topology.get("classNamespace").is_some()
+                    || topology.text_at(&["classRef", "namespace"]).is_some();
+                names_a_namespace || is_near(cluster)
+            })
+        });
+        let clusters: Vec<_> = clusters.take(MAX_USERS).collect();
+        ClassUse::all(template, &classes, &clusters)
+    }
+
+    pub fn cluster_template(&self, class: &Node, kind: &str, name: &str) -> Option<&'a Node> {
+        let fits =
+            |it: &&Named| (it.kind, it.name) == (kind, name) && share_namespace(class, it.node);
+        self.cluster_templates.iter().find(fits).map(|it| it.node)
     }
 
     fn in_namespace_of(&self, machine: &Field<'a>) -> Neighbours<'a> {
-        let own = machine.node().and_then(namespace);
-        let is_in_namespace = |node| own.zip(namespace(node)).is_none_or(|(own, its)| own == its);
+        let is_in_namespace = |node| machine.node().is_none_or(|own| share_namespace(own, node));
         let named =
             |all: &[Named<'a>]| all.iter().filter(|it| is_in_namespace(it.node)).copied().collect();
         let name = machine.node().and_then(|node| node.text_at(&["metadata", "name"]));
@@ -108,6 +153,10 @@ impl<'a> Clusters<'a> {
             users: users.filter(|user| is_in_namespace(user.node)).copied().collect(),
         }
     }
+}
+
+fn share_namespace(one: &Node, other: &Node) -> bool {
+    namespace(one).zip(namespace(other)).is_none_or(|(one, other)| one == other)
 }
 
 /// `None` if the object's namespace is left out or is a variable. It then matches any namespace.
@@ -151,10 +200,11 @@ impl<'a> Neighbours<'a> {
                 all => all.iter().find(|it| label(it).or(Some(it.name)) == cluster),
             };
         };
-        let references = ["infrastructureRef", "controlPlaneRef"].map(|reference| {
-            ["kind", "name"].map(|key| named.node.text_at(&["spec", reference, key]))
-        });
-        self.infrastructure.iter().find(|it| references.contains(&[Some(it.kind), Some(it.name)]))
+        // As in CAPA, an EKS control plane comes before an AWSCluster.
+        ["controlPlaneRef", "infrastructureRef"].into_iter().find_map(|reference| {
+            let wanted = ["kind", "name"].map(|key| named.node.text_at(&["spec", reference, key]));
+            self.infrastructure.iter().find(|it| wanted == [Some(it.kind), Some(it.name)])
+        })
     }
 }
 
@@ -164,6 +214,9 @@ fn name_in_tag<'a>(cluster: &Cluster<'a>, object_name: Field<'a>) -> String {
     let field = match eks_spec.map(|spec| spec.get("eksClusterName").fills(Gap::Cluster)) {
         Some(field) if field.is_set() => field,
         Some(field) => {
+            if let Some(name) = default_eks_name(cluster) {
+                return name;
+            }
             field.inform("not set, so the Cluster's name stands in for the EKS cluster's");
             object_name
         }
@@ -172,4 +225,11 @@ fn name_in_tag<'a>(cluster: &Cluster<'a>, object_name: Field<'a>) -> String {
     let name = field.text();
     field.require(&name, "cluster");
     name
+}
+
+/// What CAPA calls an EKS cluster that has no `eksClusterName`. `None` if the file does not show it.
+fn default_eks_name(cluster: &Cluster) -> Option<String> {
+    let metadata = cluster.infrastructure.as_ref()?.get("metadata");
+    let (namespace, name) = (metadata.get("namespace").peek()?, metadata.get("name").peek()?);
+    Some(format!("{namespace}_{}", name.replace('.', "_"))).filter(|it| it.len() <= MAX_EKS_NAME)
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::Context;
+use super::{Context, users::EksBootstrap};
 use crate::{
     manifest::{
         Gap,
@@ -17,6 +17,9 @@ use crate::{
 const DEFAULT_FORMAT: &str = "capa-ami-{{.BaseOS}}-?{{.K8sVersion}}-*";
 const DEFAULT_OWNER: &str = "819546954734";
 const DEFAULT_BASE_OS: &str = "ubuntu-24.04";
+
+/// The last version of Kubernetes for which EKS has images of Amazon Linux 2.
+const LAST_ON_AMAZON_LINUX_2: (u32, u32) = (1, 32);
 
 const LOOK_UP_KEYS: [&str; 3] = ["imageLookupFormat", "imageLookupOrg", "imageLookupBaseOS"];
 /// The variable in which clusterctl's templates take the Kubernetes version.
@@ -68,13 +71,23 @@ fn look_up<'a>(
     }
 
     if context.is_eks && format.is_none() && owner.is_none() && base_os.is_none() {
-        let Some(minor) = minor_version(&version) else {
+        let Some((major, minor)) = minor_version(&version) else {
             ami.block("the image depends on the Kubernetes version, which must be like v1.34.0");
             return None;
         };
-        let flavour = eks_flavour(eks_type, instance_type);
-        let ssm_parameter =
-            format!("/aws/service/eks/optimized-ami/{minor}/{flavour}/recommended/image_id");
+        let has_amazon_linux_2 = (major, minor) <= LAST_ON_AMAZON_LINUX_2;
+        let bootstrap = context.users.eks_bootstrap();
+        let needs_2023 = !has_amazon_linux_2 || bootstrap == Some(EksBootstrap::Nodeadm);
+        let flavour = eks_flavour(eks_type, instance_type, needs_2023);
+        let is_2023 = flavour.starts_with("amazon-linux-2023");
+        if needs_2023 && !is_2023 {
+            eks_type.block("must be AmazonLinux2023 or AmazonLinux2023GPU, with a NodeadmConfig or after Kubernetes 1.32");
+        } else if is_2023 && bootstrap == Some(EksBootstrap::Script) {
+            ami.block("the image is Amazon Linux 2023, which needs a NodeadmConfigTemplate in place of the EKSConfigTemplate");
+        }
+        let ssm_parameter = format!(
+            "/aws/service/eks/optimized-ami/{major}.{minor}/{flavour}/recommended/image_id"
+        );
         return Some(ImageSelector { ssm_parameter, ..ImageSelector::default() });
     }
     if eks_type.is_set() {
@@ -117,14 +130,14 @@ fn kubernetes_version(ami: &Field, context: &Context) -> Option<String> {
     Some(version.strip_prefix('v').unwrap_or(&version).to_owned())
 }
 
-/// `1.34` of `1.34.2`.
-fn minor_version(version: &str) -> Option<String> {
+/// `(1, 34)` of `1.34.2`.
+fn minor_version(version: &str) -> Option<(u32, u32)> {
     let mut numbers = version.split(['.', '-', '+']).map(|number| number.parse::<u32>().ok());
-    Some(format!("{}.{}", numbers.next()??, numbers.next()??))
+    Some((numbers.next()??, numbers.next()??))
 }
 
 /// The part of an EKS image's SSM parameter that names its system and hardware.
-fn eks_flavour(eks_type: &Field, instance_type: &str) -> &'static str {
+fn eks_flavour(eks_type: &Field, instance_type: &str, needs_2023: bool) -> &'static str {
     let (amazon_linux_2, amazon_linux_2023) = if is_arm(instance_type) {
         ("amazon-linux-2-arm64", "amazon-linux-2023/arm64/standard")
     } else {
@@ -136,7 +149,13 @@ fn eks_flavour(eks_type: &Field, instance_type: &str) -> &'static str {
         ("AmazonLinux2023", amazon_linux_2023),
         ("AmazonLinux2023GPU", "amazon-linux-2023/x86_64/nvidia"),
     ];
-    eks_type.choice(&flavours).unwrap_or(amazon_linux_2)
+    eks_type.choice(&flavours).unwrap_or_else(|| {
+        if !needs_2023 {
+            return amazon_linux_2;
+        }
+        eks_type.inform("taken as AmazonLinux2023, since a Node of Amazon Linux 2 could not join");
+        amazon_linux_2023
+    })
 }
 
 /// A conversion calls nothing, so it goes by EC2's naming: a `g` right after the generation, as in

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Context, tagged, users::Role};
+use super::{Context, ipv6, tagged, users::Role};
 use crate::{
     manifest::{
         Gap,
@@ -18,8 +18,9 @@ pub fn interfaces<'a>(
     choices: &mut Choices,
 ) -> Vec<NetworkInterface> {
     let subnet = spec.take("subnet").fills(Gap::Subnet);
-    let primary_ipv6 =
-        spec.take("assignPrimaryIPv6").choice(ENABLED).filter(|&is_enabled| is_enabled);
+    let asks_for_ipv6 = spec.take("assignPrimaryIPv6");
+    let stated_ipv6 = asks_for_ipv6.choice(ENABLED);
+    let primary_ipv6 = stated_ipv6.filter(|&is_enabled| is_enabled);
     let subnet_reference = Reference::read(&subnet);
     let groups = Groups::read(spec, context);
     let mut new = NetworkInterface {
@@ -49,6 +50,12 @@ pub fn interfaces<'a>(
         return ids.iter().map(attach).collect();
     }
 
+    if stated_ipv6.is_none() && ipv6::is_default(context, &asks_for_ipv6, &subnet, &new) {
+        (new.primary_ipv6, new.ipv6_address_count) = (Some(true), Some(1));
+    } else if stated_ipv6 == Some(false) && context.options.is_for_provider {
+        // Left unset, it would be inherited from a dual-stack cluster.
+        new.primary_ipv6 = Some(false);
+    }
     choices.subnets = subnet_reference.selector;
     choices.security_groups = groups.selectors;
     if !context.options.is_for_provider {

@@ -48,9 +48,7 @@ pub fn subnets(context: &Context, subnet: &Field, is_public: bool) -> Option<Sel
         return Some(selector);
     }
 
-    let fits =
-        |it: &&ListedSubnet| it.takes_machines && it.is_public.is_none_or(|it| it == is_public);
-    let fitting: Vec<_> = listed.iter().filter(fits).collect();
+    let fitting: Vec<_> = listed.iter().filter(|it| it.fits(is_public)).collect();
     let ids: Vec<_> = fitting.iter().filter_map(|it| it.id.clone()).collect();
     let blocks: Vec<_> = fitting.iter().filter_map(|it| it.cidr_block.clone()).collect();
     // If the file does not say which subnets are public, CAPA reads their route tables. A
@@ -71,26 +69,39 @@ pub fn subnets(context: &Context, subnet: &Field, is_public: bool) -> Option<Sel
 }
 
 /// An item of a cluster's `network.subnets`.
-struct ListedSubnet {
-    id: Option<String>,
+pub struct ListedSubnet {
+    pub id: Option<String>,
     cidr_block: Option<String>,
     is_public: Option<bool>,
+    /// `None` if CAPA has yet to make or read the subnet, and the file does not say.
+    pub has_ipv6: Option<bool>,
     /// False for a subnet that is for pods alone, or in a Local or Wavelength Zone.
     takes_machines: bool,
 }
 
 impl ListedSubnet {
-    fn read(subnet: &Field) -> Self {
+    pub fn read(subnet: &Field) -> Self {
         // For a subnet that CAPA is to make, `id` is only a name.
         let ids = ["resourceID", "id"].map(|key| subnet.get(key).text());
         let is_for_pods = subnet.at(&["tags", ASSOCIATION_TAG]).text() == "secondary";
         let zone_type = subnet.get("zoneType").text();
+        let has_block = !subnet.get("ipv6CidrBlock").text().is_empty();
+        let is_live = !ids[0].is_empty();
         Self {
+            has_ipv6: subnet
+                .get("isIpv6")
+                .boolean()
+                .or((has_block || is_live).then_some(has_block)),
             id: ids.into_iter().find(|id| id.starts_with("subnet-")),
             cidr_block: Some(subnet.get("cidrBlock").text()).filter(|block| !block.is_empty()),
             is_public: subnet.get("isPublic").boolean(),
             takes_machines: !is_for_pods && matches!(&*zone_type, "" | "availability-zone"),
         }
+    }
+
+    /// Whether CAPA may put a machine here that names no subnet.
+    pub fn fits(&self, is_public: bool) -> bool {
+        self.takes_machines && self.is_public.is_none_or(|it| it == is_public)
     }
 }
 

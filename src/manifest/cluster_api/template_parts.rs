@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::users::{Role, Users};
+use super::class::ClassUse;
 use crate::manifest::fields::Field;
 
 /// The start of the labels that mark a template as a ClusterClass's own.
@@ -19,12 +19,10 @@ pub struct TemplateParts {
     pub machine_annotations: BTreeMap<String, String>,
     /// `sshKeyName` is set and empty, which keeps the cluster's key pair from being inherited.
     pub has_no_key_pair: bool,
-    /// Only a control plane uses it, and the provider makes no such machines.
-    pub is_for_control_plane: bool,
 }
 
 impl TemplateParts {
-    pub(super) fn of(template: &Field, users: &Users) -> Self {
+    pub(super) fn of(template: &Field, class_uses: &[ClassUse]) -> Self {
         let texts = |map: Field| -> BTreeMap<_, _> {
             map.map().into_iter().map(|(key, value)| (key, value.text())).collect()
         };
@@ -34,7 +32,13 @@ impl TemplateParts {
         let machine = template.at(&["spec", "template"]);
         let key_name = machine.at(&["spec", "sshKeyName"]);
         let mut labels = texts(metadata.get("labels"));
-        if labels.keys().any(|key| key.starts_with(CLUSTER_CLASS_LABELS)) {
+        let is_copy_by_class = labels.keys().any(|key| key.starts_with(CLUSTER_CLASS_LABELS));
+        if is_copy_by_class || !class_uses.is_empty() {
+            template.get("kind").inform(
+                "a ClusterClass cannot change the kind of a worker class: add a new worker class for the new template, and move the workers to it",
+            );
+        }
+        if is_copy_by_class {
             labels.retain(|key, _| !key.starts_with(CLUSTER_CLASS_LABELS));
             metadata.get("labels").inform(
                 "those of a ClusterClass are not carried over, since it would replace or delete the new template",
@@ -50,7 +54,6 @@ impl TemplateParts {
             machine_labels: texts(machine.at(&["metadata", "labels"])),
             machine_annotations: texts(machine.at(&["metadata", "annotations"])),
             has_no_key_pair: key_name.is_set() && key_name.peek().is_none(),
-            is_for_control_plane: users.role == Role::ControlPlane,
         }
     }
 }

@@ -82,3 +82,73 @@ async fn metadata_that_is_left_behind_is_named() {
     let kubectls = with("annotations: {kubectl.kubernetes.io/last-applied-configuration: '{}'}");
     assert!(!offline("convert -f -", &kubectls).await.exits(0).stderr.contains("annotations"));
 }
+
+#[tokio::test]
+async fn the_note_about_bootstrap_data_comes_only_if_that_moves() {
+    for (more, store) in [
+        ("", Some("Secrets Manager")),
+        ("cloudInit: {insecureSkipSecretsManager: false}", Some("Secrets Manager")),
+        ("cloudInit: {secureSecretsBackend: ssm-parameter-store}", Some("Parameter Store")),
+        ("ignition: {version: '3.4'}", Some("S3")),
+        ("cloudInit: {insecureSkipSecretsManager: true}, uncompressedUserData: true", None),
+        ("ignition: {storageType: UnencryptedUserData}", None),
+    ] {
+        let ran = offline("convert -f -", &template("t", more)).await.exits(0);
+        match store {
+            Some(store) => _ = ran.says(&format!("moves from {store} to plain user data")),
+            None => assert!(!ran.stderr.contains("bootstrap"), "{ran:#?}"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_dual_stack_clusters_template_says_whether_it_gets_an_ipv6_address() {
+    let cluster = "{kind: AWSCluster, spec: {network: {vpc: {ipv6: {}}}}}";
+    for (more, interface) in [
+        ("", json!({"primaryIpv6": true, "ipv6AddressCount": 1})),
+        ("assignPrimaryIPv6: disabled", json!({"primaryIpv6": false})),
+    ] {
+        let file = format!("[{cluster}, {}]", template("t", more));
+        let ours = offline("convert -f - -o json", &file).await.exits(0).json();
+        assert_eq!(ours["spec"]["template"]["spec"]["vm"]["networkInterfaces"], json!([interface]));
+    }
+}
+
+#[tokio::test]
+async fn a_control_planes_template_is_left_out_however_it_is_referred_to() {
+    let to = "{name: masters}";
+    for user in [
+        format!(
+            "kind: KubeadmControlPlane, spec: {{machineTemplate: {{infrastructureRef: {to}}}}}"
+        ),
+        format!("kind: TalosControlPlane, spec: {{infrastructureTemplate: {to}}}"),
+        format!("kind: RKE2ControlPlane, spec: {{infrastructureRef: {to}}}"),
+        format!(
+            "kind: K0sControlPlaneTemplate, spec: {{template: {{spec: {{machineTemplate: {{infrastructureRef: {to}}}}}}}}}"
+        ),
+        format!(
+            "kind: ClusterClass, spec: {{controlPlane: {{machineInfrastructure: {{ref: {to}}}}}}}"
+        ),
+        format!(
+            "kind: ClusterClass, spec: {{controlPlane: {{machineInfrastructure: {{templateRef: {to}}}}}}}"
+        ),
+    ] {
+        let file = format!("[{{{user}}}, {}, {}]", template("masters", ""), template("md", ""));
+        let ran = offline("convert -f - -o json", &file).await.exits(0);
+        assert_eq!(ran.says("masters is left out").json()["metadata"]["name"], "md", "{user}");
+    }
+    let profile = "iamInstanceProfile: control-plane.cluster-api-provider-aws.sigs.k8s.io";
+    offline("convert -f -", &template("t", profile)).await.exits(4).says("t is left out");
+}
+
+#[tokio::test]
+async fn workers_in_a_machine_pool_are_named_and_the_control_plane_is_not_launched_for_them() {
+    let control_plane = "{kind: KubeadmControlPlane, spec: {machineTemplate: {infrastructureRef: {name: masters}}}}";
+    let file = format!("[{control_plane}, {}, {{kind: AWSMachinePool}}]", template("masters", ""));
+    let create = "create a -c c -f - --print-request";
+    for command in [create, "convert -f -"] {
+        let ran = offline(command, &file).await.exits(4);
+        assert_eq!(ran.says("the workers are an AWSMachinePool").stdout, "");
+    }
+    offline(&format!("{create} --template masters"), &file).await.exits(0);
+}

@@ -41,11 +41,14 @@ struct Worker<'a> {
     cluster: &'a str,
     deployment: &'a str,
     machine: &'a str,
+    /// v1.33.4 unless set.
+    version: Option<&'a str>,
 }
 
 impl Worker<'_> {
     fn convert(&self) -> (ConvertedSpec, Choices) {
         let Self { cluster, deployment, machine, .. } = self;
+        let version = self.version.unwrap_or("v1.33.4");
         let kind = if self.is_eks { "AWSManagedControlPlane" } else { "AWSCluster" };
         let instance_type =
             if machine.contains("instanceType") { "" } else { "instanceType: m5.large," };
@@ -53,7 +56,7 @@ impl Worker<'_> {
             "
             - {{kind: Cluster, metadata: {{name: blue}}, spec: {{controlPlaneRef: {{kind: {kind}, name: blue.aws}}}}}}
             - {{kind: {kind}, metadata: {{name: blue.aws}}, {cluster}}}
-            - {{kind: MachineDeployment, spec: {{clusterName: blue, template: {{spec: {{infrastructureRef: {{name: t}}, version: v1.33.4, {deployment}}}}}}}}}
+            - {{kind: MachineDeployment, spec: {{clusterName: blue, template: {{spec: {{infrastructureRef: {{name: t}}, version: {version}, {deployment}}}}}}}}}
             - {{kind: AWSMachineTemplate, metadata: {{name: t}}, spec: {{template: {{spec: {{{instance_type} {machine}}}}}}}}}
             "
         );
@@ -120,10 +123,59 @@ fn an_eks_image_comes_from_the_parameter_for_its_system_and_architecture() {
         ("g5.xlarge", "AmazonLinux2023GPU", "amazon-linux-2023/x86_64/nvidia"),
     ] {
         let machine = &format!("instanceType: {instance_type}, ami: {{eksLookupType: {look_up}}}");
-        let image = Worker { is_eks: true, machine, ..Worker::default() }.choices().image.unwrap();
+        let worker =
+            Worker { is_eks: true, machine, version: Some("v1.32.4"), ..Worker::default() };
         let expected =
-            format!("/aws/service/eks/optimized-ami/1.33/{flavour}/recommended/image_id");
-        assert_eq!(image.ssm_parameter, expected);
+            format!("/aws/service/eks/optimized-ami/1.32/{flavour}/recommended/image_id");
+        assert_eq!(worker.choices().image.unwrap().ssm_parameter, expected);
+    }
+}
+
+#[test]
+fn an_eks_image_is_one_whose_node_can_join() {
+    let (old, new) = (Some("v1.32.0"), Some("v1.33.0"));
+    for (version, bootstrap, look_up, expected) in [
+        (old, "EKSConfigTemplate", "null", Some("/amazon-linux-2/")),
+        (old, "NodeadmConfigTemplate", "null", Some("/amazon-linux-2023/")),
+        (new, "null", "null", Some("/amazon-linux-2023/")),
+        (new, "EKSConfigTemplate", "null", None),
+        (old, "EKSConfigTemplate", "AmazonLinux2023", None),
+        (old, "NodeadmConfigTemplate", "AmazonLinuxGPU", None),
+        (new, "null", "AmazonLinux", None),
+    ] {
+        let deployment = &format!("bootstrap: {{configRef: {{kind: {bootstrap}}}}}");
+        let machine = &format!("ami: {{eksLookupType: {look_up}}}");
+        let (converted, found) =
+            Worker { is_eks: true, deployment, machine, version, ..Worker::default() }.convert();
+        let parameter = found.image.unwrap().ssm_parameter;
+        let is_blocked = !paths(&converted, true).is_empty();
+        assert_eq!(is_blocked, expected.is_none(), "{version:?} {bootstrap} {look_up}");
+        assert!(expected.is_none_or(|part| parameter.contains(part)), "{parameter}");
+    }
+}
+
+#[test]
+fn a_dual_stack_cluster_gives_a_primary_ipv6_address_where_the_subnet_has_ipv6() {
+    let (with, without) = ("{resourceID: subnet-1, isIpv6: true}", "{resourceID: subnet-2}");
+    let both = &*format!("{with}, {without}");
+    let (gets_one, gets_none) = ((Some(true), Some(1)), (None, None));
+    for (vpc, subnets, machine, expected, blocks) in [
+        ("ipv6: {}", "", "", gets_one, false),
+        ("", "", "", gets_none, false),
+        ("ipv6: {}", "", "assignPrimaryIPv6: disabled", gets_none, false),
+        ("ipv6: {}", "", "networkInterfaces: [e]", gets_none, false),
+        ("ipv6: {}", with, "", gets_one, false),
+        ("ipv6: {}", without, "", gets_none, false),
+        ("ipv6: {}", both, "subnet: {id: subnet-1}", gets_one, false),
+        ("ipv6: {}", both, "subnet: {id: subnet-2}", gets_none, false),
+        ("ipv6: {}", both, "", gets_none, true),
+    ] {
+        let cluster = &format!("spec: {{network: {{vpc: {{{vpc}}}, subnets: [{subnets}]}}}}");
+        let (converted, _) = Worker { cluster, machine, ..Worker::default() }.convert();
+        assert_eq!(!paths(&converted, true).is_empty(), blocks, "{cluster} {machine}");
+        let interface = &converted.spec.unwrap().network_interfaces[0];
+        let found = (interface.primary_ipv6, interface.ipv6_address_count);
+        assert_eq!(found, expected, "{cluster} {machine}");
     }
 }
 

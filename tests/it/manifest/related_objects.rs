@@ -65,7 +65,9 @@ fn with_no_cluster_object_the_label_says_whose_an_aws_cluster_is() {
     );
     assert_eq!(
         found(&[workers, others.clone(), own]),
-        ["blue eu-west-1 /aws/service/eks/optimized-ami/1.32/amazon-linux-2/recommended/image_id"]
+        [
+            "a_blue-x7 eu-west-1 /aws/service/eks/optimized-ami/1.32/amazon-linux-2/recommended/image_id"
+        ]
     );
     assert_eq!(found(&[template("a"), others]), ["green us-east-1 capa-ami-rocky-?1.30.0-*"]);
 }
@@ -90,5 +92,15 @@ fn a_clusters_own_identity_gets_a_note() {
             + &deployment("a", "blue", "v1.32.0")
             + &infrastructure("AWSCluster", "a", "blue", &identity);
         assert_eq!(paths(&convert_all(&file, &[])[0].0, false), notes);
+    }
+}
+
+#[test]
+fn eks_shows_in_the_bootstrap_provider_or_the_clusters_reference() {
+    let workers = template("a") + &deployment("a", "blue", "v1.34.0");
+    let nodeadm = "bootstrap: {configRef: {kind: NodeadmConfigTemplate}}, version";
+    let cluster = "- {kind: Cluster, metadata: {name: blue}, spec: {controlPlaneRef: {kind: AWSManagedControlPlane}}}\n";
+    for file in [workers.replace("version", nodeadm), workers + cluster] {
+        assert!(found(&[file])[0].contains("/eks/optimized-ami/1.34/amazon-linux-2023/"));
     }
 }
