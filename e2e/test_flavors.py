@@ -1,0 +1,139 @@
+"""clusterctl's flavors for EKS and for a ClusterClass, with Cluster API's real manager and webhooks."""
+
+import json
+
+import pytest
+
+from e2e.rig.cloud import start_cloud
+from e2e.rig.cluster_api import Management, Workload, need_cluster_api
+from e2e.rig.kube import at, name_of, resource_of
+from e2e.rig.network import private_network
+from e2e.rig.stand_ins import Kubelets
+from e2e.rig.waits import eventually
+
+BOOTSTRAP, CONTROL_PLANE, INFRASTRUCTURE = (
+    f"{name}.cluster.x-k8s.io" for name in ("bootstrap", "controlplane", "infrastructure")
+)
+STAND_INS = {
+    "NodeadmConfig": BOOTSTRAP,
+    "NodeadmConfigTemplate": BOOTSTRAP,
+    "StandInControlPlaneTemplate": CONTROL_PLANE,
+    "AWSClusterTemplate": INFRASTRUCTURE,
+    "AWSMachine": INFRASTRUCTURE,
+    "AWSMachineTemplate": INFRASTRUCTURE,
+}
+
+
+@pytest.fixture(scope="module")
+def management(module_processes):
+    need_cluster_api()
+    module_processes.enter_context(private_network())
+    management = Management(module_processes, start_cloud(module_processes))
+    management.kubelets = Kubelets(module_processes, management.kube, management.cloud)
+    for kind, group in STAND_INS.items():
+        management.server.define_stand_in(group, kind, labels={"cluster.x-k8s.io/v1beta2": "v1beta2"})
+        management.kube.api_versions[resource_of(kind)] = f"{group}/v1beta2"
+    management.server.wait_for_crds()
+    management.cloud.post("resources", {"profile": {"name": "nodes.cluster-api-provider-aws.sigs.k8s.io"}})
+    return management
+
+
+def apply_flavor(cluster, flavor):
+    management = cluster.management
+    objects = management.clusterctl(
+        *("generate", "cluster", cluster.name, f"--infrastructure=vmdriver:{management.release.name}"),
+        *(f"--flavor={flavor}", f"--target-namespace={cluster.name}"),
+        *("--kubernetes-version=v1.34.0", "--worker-machine-count=1"),
+    )
+    cluster.kube.kubectl("apply", "--filename=-", stdin=objects)
+
+
+def bootstrap(cluster, resource, subresource=""):
+    """No bootstrap provider is running, so the test does its part."""
+    (config,) = eventually("a bootstrap configuration", lambda: cluster.kube.names(resource))
+    status = {"dataSecretName": "join", "initialization": {"dataSecretCreated": True}}
+    cluster.kube.patch(f"{resource}/{config}{subresource}", status=status)
+
+
+def test_the_eks_flavor_launches_the_image_for_nodeadm_under_the_eks_clusters_name(management):
+    cluster = Workload(management, "eks", "AWSManagedControlPlane")
+    apply_flavor(cluster, "workers-eks")
+    bootstrap(cluster, "nodeadmconfigs")
+    cluster.until_ready(1)
+    (machine,), (vm,) = cluster.kube.items("vmdrivermachines"), cluster.vms()
+    assert "/1.34/amazon-linux-2023/" in at(machine, "spec.choices.image.ssmParameter")
+    assert "kubernetes.io/cluster/eks_eks" in vm["tags"]
+
+
+def add_class_of_capas(cluster):
+    """The ClusterClass quick-start, whose one worker class has an AWSMachineTemplate."""
+    kube = cluster.kube
+
+    def template(kind, spec):
+        kube.create(kind, "quick-start", spec={"template": {"spec": spec}})
+        version = kube.api_versions[resource_of(kind)]
+        return {"templateRef": {"apiVersion": version, "kind": kind, "name": "quick-start"}}
+
+    workers = {
+        "class": "default-worker",
+        "bootstrap": template("NodeadmConfigTemplate", {"files": []}),
+        "infrastructure": template("AWSMachineTemplate", {"instanceType": "PLACEHOLDER"}),
+    }
+    selector = {
+        "apiVersion": f"{INFRASTRUCTURE}/v1beta2",
+        "kind": "AWSMachineTemplate",
+        "matchResources": {"machineDeploymentClass": {"names": ["default-worker"]}},
+    }
+    change = {"op": "replace", "path": "/spec/template/spec/instanceType", "value": "m5.large"}
+    spec = {
+        "infrastructure": template("AWSClusterTemplate", {"region": "us-east-1"}),
+        "controlPlane": template("StandInControlPlaneTemplate", {"region": "us-east-1"}),
+        "workers": {"machineDeployments": [workers]},
+        "patches": [{"name": "type", "definitions": [{"selector": selector, "jsonPatches": [change]}]}],
+    }
+    head = {"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "ClusterClass"}
+    class_object = head | {"metadata": {"name": "quick-start"}, "spec": spec}
+    kube.kubectl("create", "--filename=-", stdin=json.dumps(class_object))
+
+
+def put_under_class(cluster):
+    """Hands the running Cluster and its objects to the ClusterClass quick-start."""
+    kube, name = cluster.kube, cluster.name
+    owned = {"labels": {"topology.cluster.x-k8s.io/owned": "", "cluster.x-k8s.io/cluster-name": name}}
+    kube.patch(f"awsclusters/{name}", metadata=owned)
+    version = {"version": "v1.34.0"}
+    kube.patch(f"standincontrolplanes/{name}", metadata=owned, spec=version, status=version)
+    workers = {"machineDeployments": [{"class": "default-worker", "name": "old", "replicas": 0}]}
+    kube.patch(
+        f"clusters/{name}",
+        metadata={"annotations": {"unsafe.topology.cluster.x-k8s.io/disable-update-class-name-check": ""}},
+        spec={"topology": {"classRef": {"name": "quick-start"}, "workers": workers, **version}},
+    )
+
+
+def test_workers_under_a_cluster_class_move_to_a_new_worker_class(management):
+    cluster = Workload(management, "class")
+    kube = cluster.kube
+    add_class_of_capas(cluster)
+    put_under_class(cluster)
+    (old,) = eventually("the class's MachineDeployment", lambda: kube.names("machinedeployments"))
+
+    def patch_workers(op, index, **more):
+        change = {"op": op, "path": f"/spec/topology/workers/machineDeployments/{index}", **more}
+        kube.kubectl("patch", "cluster", cluster.name, "--type=json", f"--patch={json.dumps([change])}")
+
+    apply_flavor(cluster, "workers-clusterclass")
+    patch_file = management.release / "worker-class-patch.yaml"
+    kube.kubectl("patch", "clusterclass", "quick-start", "--type=json", f"--patch-file={patch_file}")
+    # Only the class's patch can now give the machine an image that exists.
+    stale = {"template": {"spec": {"choices": {"image": {"name": "of-an-earlier-version"}}}}}
+    kube.patch("vmdrivermachinetemplates/vmdriver-worker", spec=stale)
+    patch_workers("add", "-", value={"class": "vmdriver-worker", "name": "vmdriver", "replicas": 1})
+    bootstrap(cluster, "kubeadmconfigs", "/status")
+    cluster.until_ready(1)
+
+    patch_workers("remove", 0)
+    eventually("the old workers to go", lambda: old not in kube.names("machinedeployments"))
+    (deployment,) = kube.items("machinedeployments")
+    assert kube.names("machinehealthchecks") == [name_of(deployment)]
+    assert len(cluster.live_vms()) == 1
