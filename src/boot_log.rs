@@ -15,10 +15,13 @@ use std::cmp::Reverse;
 use crate::{Error, Reason, pattern::has_phrase};
 use lines::squeezed;
 use phrases::{
-    BOOT_PROGRAMS, CONTINUATION, ECHO, ENDED, HARMLESS, JOINED, MESSAGE_STARTS, NODE_AGENT,
-    SYSTEM_UP,
+    BOOT_PROGRAMS, CONTINUATION, ECHO, ENDED, HARMLESS, JOINED, KUBELET_UNHEALTHY, MESSAGE_STARTS,
+    NODE_AGENT, SYSTEM_UP,
 };
 use rules::{RULES, Rule, Sign, Weight};
+
+/// A symptom that has shown this often is a crash loop, in which a start proves nothing.
+const CRASH_LOOP: usize = 3;
 
 /// The causes that `console` shows, the likeliest first, and one for each reason.
 pub fn boot_findings(console: &[u8]) -> Vec<Error> {
@@ -28,7 +31,7 @@ pub fn boot_findings(console: &[u8]) -> Vec<Error> {
     causes.sort_by_key(|it| match it.weight {
         // Among operations that are still being retried, the boot is stuck on the latest.
         Weight::Attempt => (it.weight, Reverse(it.line), it.rule),
-        Weight::Fatal | Weight::Optional | Weight::Symptom => (it.weight, Reverse(0), it.rule),
+        _ => (it.weight, Reverse(0), it.rule),
     });
     if causes.is_empty() {
         causes.extend(vague.into_iter().min_by_key(|it| it.rule));
@@ -75,32 +78,48 @@ impl Failure {
     /// The failures in `text` that no later line cancels.
     fn unresolved(text: &str) -> Vec<Self> {
         let rules: Vec<_> = RULES.iter().map(|rule| Matcher::new(rule, text)).collect();
-        let [harmless, system_up, ended, joined] =
-            [HARMLESS, SYSTEM_UP, ENDED, JOINED].map(|it| Phrases::new(it, text));
+        let [harmless, system_up, ended, joined, kubelet_unhealthy] =
+            [HARMLESS, SYSTEM_UP, ENDED, JOINED, KUBELET_UNHEALTHY]
+                .map(|it| Phrases::new(it, text));
         let has_failed = |failures: &[Self]| failures.iter().any(Self::fails_the_boot);
 
         let mut failures = Vec::<Self>::new();
+        // For each rule, how often its symptom has appeared anew.
+        let mut spells = vec![0; rules.len()];
         let (mut is_up, mut has_joined) = (false, false);
         for (number, line) in messages(text).iter().enumerate() {
             if harmless.matches(line) {
                 continue;
             }
             is_up |= system_up.matches(line);
+            if kubelet_unhealthy.matches(line) {
+                for warning in failures.iter_mut().filter(|it| it.weight == Weight::Warning) {
+                    warning.weight = Weight::Optional;
+                }
+            }
             let sign = rules.iter().enumerate().find_map(|(at, it)| Some((at, it.weigh(line)?)));
             if let Some((rule, weight)) = sign {
-                failures.retain(|it| (it.rule, it.weight) != (rule, weight));
+                match failures.iter().position(|it| (it.rule, it.weight) == (rule, weight)) {
+                    Some(earlier) => _ = failures.remove(earlier),
+                    None if weight == Weight::Symptom => spells[rule] += 1,
+                    None => {}
+                }
                 failures.push(Self { rule, weight, line: number });
             } else if joined.matches(line) {
                 has_joined = true;
                 failures.clear();
             } else {
-                failures.retain(|it| !rules[it.rule].resolved_by.matches(line));
+                failures.retain(|it| {
+                    let is_looping = it.weight == Weight::Symptom && spells[it.rule] >= CRASH_LOOP;
+                    is_looping || !rules[it.rule].resolved_by.matches(line)
+                });
                 // cloud-init says that it has finished even after a script has failed.
                 if ended.matches(line) && !has_failed(&failures) {
                     failures.clear();
                 }
             }
         }
+        failures.retain(|it| it.weight != Weight::Warning);
         // A healthy node logs failures too. Unless the boot failed, ignore them all if the node
         // joined, and the optional steps if the system came up.
         if !has_failed(&failures) {

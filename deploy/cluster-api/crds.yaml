@@ -197,7 +197,7 @@ spec:
                 - name
                 type: object
               nodeStartupTimeoutSeconds:
-                description: "How long after the launch the Node may take to become Ready: 600 unless set. At half this time, and again at its end, the provider looks for the cause of the delay."
+                description: "How long after the launch the Node may take to become Ready: 600 unless set. From half this time until its end, the provider looks for the cause of the delay."
                 format: int32
                 maximum: 604800
                 minimum: 1
@@ -1043,7 +1043,7 @@ spec:
                         - name
                         type: object
                       nodeStartupTimeoutSeconds:
-                        description: "How long after the launch the Node may take to become Ready: 600 unless set. At half this time, and again at its end, the provider looks for the cause of the delay."
+                        description: "How long after the launch the Node may take to become Ready: 600 unless set. From half this time until its end, the provider looks for the cause of the delay."
                         format: int32
                         maximum: 604800
                         minimum: 1

@@ -98,8 +98,7 @@ func (u *update) nodeSeen(node *NodeReport, startupTimeout time.Duration) {
 		u.requeueAfter = startupTimeout - waited
 	case timedOut || !u.isBroken():
 		message := fmt.Sprintf("no Node became Ready within %ds of the launch", int64(startupTimeout.Seconds()))
-		failure := failedDependency(reasonNodeStartupTimeout, u.withFinding(u.withComplaint(message)),
-			"Check the VM's console output, its user data and its route to the API server.")
+		failure := failedDependency(reasonNodeStartupTimeout, u.withFinding(u.withComplaint(message)), u.startupRemedy())
 		u.fail(OperationHealthCheck, u.Finding.blamedFor(failure), false)
 	}
 }
@@ -134,6 +133,21 @@ func (s *MachineStatus) trouble(node *NodeReport) *vmdriver.Error {
 			"Run the AWS cloud controller manager, or start the kubelet with --provider-id.")
 	default:
 		return nil
+	}
+}
+
+// startupRemedy goes by the Node's complaint. A kubelet that says why it is not Ready has booted and
+// joined, so its console and route are sound.
+func (s *MachineStatus) startupRemedy() string {
+	complaint := strings.ToLower(s.NodeMessage)
+	mentions := func(word string) bool { return strings.Contains(complaint, word) }
+	switch {
+	case slices.ContainsFunc([]string{"cni", "networkplugin", "network plugin"}, mentions):
+		return "Install a network plugin (CNI), or find out why its pod does not run on this Node."
+	case strings.HasPrefix(complaint, "kubeletnotready"):
+		return "Fix what the Node reports: its kubelet runs and has reached the API server."
+	default:
+		return "Check the VM's console output, its user data and its route to the API server."
 	}
 }
 

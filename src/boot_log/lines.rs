@@ -1,5 +1,5 @@
-//! Undoes what a serial console or a terminal does to text: colour codes, carriage returns and
-//! wrapped lines.
+//! Undoes what a serial console or a terminal does to text: colour codes, carriage returns, wrapped
+//! lines, and text that others write into the middle of a line.
 
 use std::sync::LazyLock;
 
@@ -25,11 +25,24 @@ static STAMP: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// EC2 writes its own time into a console as it collects the text, even in the middle of a word.
+static EC2_STAMP: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"\[[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]+\]"));
+/// A line of the kernel's that cuts into a program's word, and the rest of that program's line.
+static KERNEL_INTERRUPTION: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r"(?<before>[A-Za-z])(?<kernel>\[ *[0-9]+\.[0-9]{6}\] [^\r\n]*)[\r\n]+(?<after>[a-z ][^\r\n]*)",
+    )
+});
+
 /// The console with one line for each line that a program wrote, [`squeezed`], and begun with `^`
 /// so that a phrase can ask for the start of a line.
 pub(super) fn normalized(console: &[u8]) -> String {
+    let decoded = String::from_utf8_lossy(console);
+    let unstamped = EC2_STAMP.replace_all(&decoded, "");
     // Line by line, so that an escape sequence that never ends swallows no more than its line.
-    let lines: Vec<_> = String::from_utf8_lossy(console)
+    let lines: Vec<_> = KERNEL_INTERRUPTION
+        .replace_all(&unstamped, "${before}${after}\n${kernel}")
         .split(['\r', '\n'])
         .filter(|line| !line.is_empty())
         .map(|line| strip_str(line).to_string())

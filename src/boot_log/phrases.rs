@@ -19,6 +19,9 @@ pub(super) const CONTINUATION: &str = "^caused by|^x509:|^tls:|^certificate sign
 pub(super) const HARMLESS: &str = concat!(
     // The kernel's arguments, and limits that are not a disk's.
     "command line:|cmdline|inotify|memory cgroup out of memory",
+    // Settings that a program prints, whose names and help hold words such as "unauthorized".
+    "|^flag: --|unauthorized-ttl|unauthorizedttl|running kubelet --|running kube-proxy --|running kube-apiserver --\
+    |this parameter should be set via the config file",
     // Agents that a node does not need.
     "|ssm-agent[|ssm-agent:|ssm-agent.service|ssm agent|amazon ssm|cloudwatch-agent[|hibinit|snapd[|pollinate|motd-news\
     |update-motd|ec2-instance-connect|locksmithd|update_engine|metricdog|chronyd[|fwupd",
@@ -38,6 +41,10 @@ pub(super) const HARMLESS: &str = concat!(
 
 /// The system has started its services, so it did not need whatever has failed so far.
 pub(super) const SYSTEM_UP: &str = "login:|reached target*multi-user|^started kubelet";
+
+/// kubeadm has waited for the kubelet in vain.
+pub(super) const KUBELET_UNHEALTHY: &str = "kubelet isn't running or healthy|kubelet is not healthy after\
+    |failed while waiting for the kubelet to start";
 
 /// The boot program has come to its end.
 pub(super) const ENDED: &str = "cloud-init v.*finished at|ignition finished successfully|boot sequence: done\

@@ -3,11 +3,11 @@
 //! [`phrases`](super::phrases) explains how a list of phrases is written.
 
 use super::phrases::{
-    BAD_CERTIFICATE, BOOT_PROGRAMS, CLUSTER, DOWNLOAD, METADATA, MISSING, NO_CONNECTION,
-    NODE_AGENT, REFUSED,
+    BAD_CERTIFICATE, BOOT_PROGRAMS, CLUSTER, DOWNLOAD, KUBELET_UNHEALTHY, METADATA, MISSING,
+    NO_CONNECTION, NODE_AGENT, REFUSED,
 };
 use crate::Reason::{self, *};
-use Weight::{Attempt, Fatal, Optional, Symptom};
+use Weight::{Attempt, Fatal, Optional, Symptom, Warning};
 
 /// How much a line says about why the boot failed, the most telling first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +21,9 @@ pub(crate) enum Weight {
     Optional,
     /// The boot failed, but the line does not say why. Reported only if no cause is found.
     Symptom,
+    /// kubeadm warns of something that may stop the kubelet. It is ignored unless kubeadm then
+    /// waits for the kubelet in vain, and from there on counts as [`Optional`].
+    Warning,
 }
 
 /// Matches a line that has a phrase from every one of the lists.
@@ -40,6 +43,11 @@ pub(crate) struct Rule {
 const KUBEADM_ENDS: &str = "error execution phase|couldn't validate the identity";
 /// The part of the user data that makes the node was read, whatever became of the other parts.
 const USER_DATA_RAN: &str = "[preflight]|[eks-bootstrap] info|nodeadm*done!|^finished*nodeadm run";
+/// kubeadm's checks have passed, or the kubelet has come up after all.
+const KUBELET_STARTS: &str = "[kubelet-start] writing|kubelet is healthy after";
+const READ_THE_JOURNAL: &str = "Check the kubelet's settings in the user data. Its journal has the cause: to see that on the console, \
+    have the user data run journalctl -u kubelet -n 20 if the join fails.";
+const UNKNOWN_FORMAT: &str = "unhandled non-multipart";
 const SCRIPTS_CLIENT: &str = "curl|wget|connecting to";
 const PULL_FAILED: &str = "failed to pull|error pulling|errimagepull|pullimage*failed|failed to resolve ref\
     |pull access denied|failed to get sandbox image";
@@ -66,9 +74,27 @@ pub(crate) const RULES: &[Rule] = &[
         reason: UserDataInvalid,
         message: "the user data is meant for another kind of image",
         remedy: Some("Use the image that the user data was written for, or write the user data for this image."),
-        signs: &[Sign(Fatal, &["bootstrap.sh has been removed|no config in chain|could not find nodeconfig\
-            |unhandled non-multipart|unhandled unknown content-type|unsupported config version\
-            |apiversion:: command not found|[settings.*command not found|runcmd:: command not found|write_files:: command not found"])],
+        signs: &[
+            Sign(Fatal, &["bootstrap.sh has been removed|no config in chain|could not find nodeconfig\
+                |unhandled unknown content-type|unsupported config version|apiversion:: command not found|[settings.*command not found"]),
+            // cloud-init quotes the start of what it does not know: Ignition's, Bottlerocket's, Talos's or Windows's.
+            Sign(Fatal, &[UNKNOWN_FORMAT, "userdata: b{|userdata: {|userdata: b[settings|userdata: bsettings.|userdata: bversion: v1alpha1|userdata: b<"]),
+        ],
+        resolved_by: USER_DATA_RAN,
+    },
+    Rule {
+        reason: UserDataInvalid,
+        message: "the user data was encoded in base64 once too often",
+        remedy: Some("Give the user data as the VM is to read it: the driver encodes it for EC2."),
+        // How "#!/", "#cloud-config", a MIME message and gzip begin in base64.
+        signs: &[Sign(Fatal, &[UNKNOWN_FORMAT, "userdata: bIyEv|userdata: bI2Nsb3Vk|userdata: bTUlNRS1W|userdata: bQ29udGVudC|userdata: bH4sI"])],
+        resolved_by: USER_DATA_RAN,
+    },
+    Rule {
+        reason: UserDataInvalid,
+        message: "the user data's header is missing or wrong, so cloud-init does not know its format",
+        remedy: Some("Make the very first line #cloud-config, or for a script #! and its shell. If the user data is a NodeConfig, use an image with nodeadm."),
+        signs: &[Sign(Fatal, &[UNKNOWN_FORMAT]), Sign(Fatal, &["runcmd:: command not found|write_files:: command not found"])],
         resolved_by: USER_DATA_RAN,
     },
     Rule {
@@ -199,6 +225,27 @@ pub(crate) const RULES: &[Rule] = &[
         resolved_by: "tls certificate validates|[kubelet-start]",
     },
     Rule {
+        reason: NodeNameTaken,
+        message: "the cluster already has a Node with this VM's name",
+        remedy: None,
+        signs: &[Sign(Fatal, &["a node with name*already exists in the cluster"])],
+        resolved_by: "",
+    },
+    Rule {
+        reason: NodeNameTaken,
+        message: "another VM has joined the cluster under this VM's name, and left its node password there",
+        remedy: Some("If that VM is gone, delete its Node and its node-password Secret in kube-system. Otherwise give each VM a name of its own, as with-node-id does."),
+        signs: &[Sign(Fatal, &["node password rejected"])],
+        resolved_by: "^started*lightweight kubernetes|^started*rancher kubernetes engine",
+    },
+    Rule {
+        reason: JoinCredentialsRejected,
+        message: "the kubelet registers under another name than its credentials are for",
+        remedy: Some("Let the kubelet use the name that the cluster expects. On EKS that is the VM's private DNS name, whatever domain the VPC's DHCP options set."),
+        signs: &[Sign(Fatal, &["is forbidden: node*is not allowed to modify node|is forbidden: node*cannot modify node"])],
+        resolved_by: "",
+    },
+    Rule {
         reason: JoinCredentialsRejected,
         message: "the cluster does not know the VM's join token, or the token has expired",
         remedy: Some("Put a join token in the user data that the cluster has issued and that outlasts the VM's boot."),
@@ -206,7 +253,7 @@ pub(crate) const RULES: &[Rule] = &[
             Sign(Fatal, &[KUBEADM_ENDS, "jws|token id*is invalid|has expired|invalid token"]),
             Sign(Attempt, &["could not find a jws signature|no jws signed token|does not yet contain a jws|failed to verify jws\
                 |token id*is invalid for this cluster|bootstrap token*was not of the form|bootstrap token is invalid|invalid bearer token\
-                |node password rejected|token is not valid|invalid token format|failed to normalize*token|invalid username/password\
+                |token is not valid|invalid token format|failed to normalize*token|invalid username/password\
                 |encrypted with different token|failed to validate token*401|401 received while"]),
             Sign(Attempt, &[CLUSTER, "invalid token"]),
             Sign(Symptom, &["could not retrieve*secret*with bootstrap token"]),
@@ -285,6 +332,62 @@ pub(crate) const RULES: &[Rule] = &[
         remedy: Some("Check the cluster's CA certificate and endpoint in the user data, and the CA of any proxy on the way."),
         signs: &[Sign(Attempt, &[BOOT_PROGRAMS, "x509: certificate"])],
         resolved_by: "tls certificate validates|[kubelet-start]",
+    },
+    Rule {
+        reason: NodeRequirementUnmet,
+        message: "the VM has swap on, which the kubelet refuses",
+        remedy: Some("Run swapoff -a before the join and take swap out of /etc/fstab, or set failSwapOn to false in the kubelet's configuration."),
+        signs: &[Sign(Fatal, &["[error swap]|running with swap on is not supported"]), Sign(Warning, &["[warning swap]"])],
+        resolved_by: "kubelet is healthy after",
+    },
+    Rule {
+        reason: NodeRequirementUnmet,
+        message: "the container runtime is not running, or does not serve the kubelet",
+        remedy: Some("Install and start the container runtime before the join. For containerd, take cri out of disabled_plugins in its config.toml."),
+        signs: &[Sign(Fatal, &["[error cri]|failed to run kubelet*validate service connection|found multiple cri endpoints"])],
+        resolved_by: KUBELET_STARTS,
+    },
+    Rule {
+        reason: NodeRequirementUnmet,
+        message: "the kubelet and the container runtime use different cgroup drivers",
+        remedy: Some("Have both use systemd: cgroupDriver in the kubelet's configuration, and SystemdCgroup in containerd's."),
+        signs: &[Sign(Fatal, &["kubelet cgroup driver*is different from"])],
+        resolved_by: KUBELET_STARTS,
+    },
+    Rule {
+        reason: NodeRequirementUnmet,
+        message: "a kernel setting that Kubernetes needs is off",
+        remedy: Some("Before the join, load the module br_netfilter, and set net.ipv4.ip_forward and net.bridge.bridge-nf-call-iptables to 1. With IPv6, also set net.ipv6.conf.default.forwarding."),
+        signs: &[Sign(Fatal, &["[error filecontent--proc-sys"])],
+        resolved_by: KUBELET_STARTS,
+    },
+    Rule {
+        reason: NodeRequirementUnmet,
+        message: "the image lacks a program that kubeadm requires, such as conntrack",
+        remedy: Some("Install it in the image, or before the join. vmdriver diagnose --console shows its name, after FileExisting."),
+        signs: &[Sign(Fatal, &["[error fileexisting-"])],
+        resolved_by: KUBELET_STARTS,
+    },
+    Rule {
+        reason: NodeRequirementUnmet,
+        message: "the VM has the files or the running kubelet of an earlier join",
+        remedy: Some("Build the image from a VM that never joined a cluster, or run kubeadm reset before the join."),
+        signs: &[Sign(Fatal, &["[error fileavailable-|[error diravailable-|[error port-10250]"])],
+        resolved_by: KUBELET_STARTS,
+    },
+    Rule {
+        reason: NodeRequirementUnmet,
+        message: "the VM has too few CPUs or too little memory for kubeadm",
+        remedy: Some("Use a larger instance type."),
+        signs: &[Sign(Fatal, &["[error numcpu]|[error mem]"])],
+        resolved_by: KUBELET_STARTS,
+    },
+    Rule {
+        reason: NodeRequirementUnmet,
+        message: "the image's kernel or its cgroups are not what this version of Kubernetes supports",
+        remedy: Some("Use an image with a newer kernel and cgroup v2, with the controllers for CPU and memory turned on."),
+        signs: &[Sign(Fatal, &["[error systemverification]"])],
+        resolved_by: KUBELET_STARTS,
     },
     Rule {
         reason: BootFailed,
@@ -380,20 +483,26 @@ pub(crate) const RULES: &[Rule] = &[
     Rule {
         reason: BootScriptFailed,
         message: "the VM is not set up as kubeadm or the kubelet requires",
-        remedy: Some("Read the VM's console for the check that failed, such as for the container runtime, swap, a kernel setting or the VM's size."),
-        signs: &[Sign(Symptom, &["[preflight] some fatal errors|[error cri]|[error file|[error dir|[error port-|[error swap]\
-            |[error numcpu]|[error mem]|[error systemverification]|failed to run kubelet"])],
+        remedy: Some("Read the VM's console, with vmdriver diagnose --console, for the check that failed."),
+        signs: &[Sign(Symptom, &["[preflight] some fatal errors|[error file|[error dir|[error port-|failed to run kubelet"])],
         resolved_by: "[kubelet-start]",
     },
     Rule {
         reason: BootScriptFailed,
+        message: "kubeadm started the kubelet, which did not stay up",
+        remedy: Some(READ_THE_JOURNAL),
+        // systemd says "Started" at each turn of a crash loop, so only kubeadm can take this back.
+        signs: &[Sign(Symptom, &[KUBELET_UNHEALTHY])],
+        resolved_by: "kubelet is healthy after",
+    },
+    Rule {
+        reason: BootScriptFailed,
         message: "the kubelet or its container runtime does not start",
-        remedy: Some("Check the kubelet's settings in the user data. Its journal on the VM has the cause, which seldom reaches the console."),
+        remedy: Some(READ_THE_JOURNAL),
         signs: &[
             Sign(Symptom, &["^failed to start|^dependency failed for|job for*failed",
                 "kubelet|containerd container runtime|containerd.service|lightweight kubernetes|rancher kubernetes engine\
                 |k3s.service|k3s-agent.service|rke2-agent.service|rke2-server.service"]),
-            Sign(Symptom, &["kubelet isn't running or healthy|kubelet is not healthy after"]),
         ],
         resolved_by: "^started kubelet|^started kubernetes kubelet|^started*lightweight kubernetes|^started*rancher kubernetes engine",
     },

@@ -68,6 +68,7 @@ const BY_CODE: &[(&str, &str)] = &[
 #[rustfmt::skip]
 const BY_TEXT: &[(&str, &str)] = &[
     ("", "maxresults|filter value|filter*is invalid|filters|parameter instanceid"),
+    ("choices.image.ssm_parameter", "is not a valid namespace|reserved parameter name|parameter name: can"),
     ("spec.user_data", "user data|userdata|user-data"),
     ("spec.instance_profile", "instance profile|instanceprofile"),
     ("spec.metadata_options", "instancemetadatatags"),

@@ -25,6 +25,8 @@ const BY_REASON: &[(Reason, &str, &str)] = &[
         "Ask the organization's administrator what its service control policy demands. Common demands are IMDSv2, encrypted volumes, certain tags, and certain regions or instance types."),
     (Reason::AccessDenied, "iam:passrole",
         "Allow iam:PassRole on the role of spec.instance_profile in the identity's IAM policy."),
+    (Reason::AssumeRoleDenied, "assume the associated role",
+        "In the trust policy of the role that the Pod Identity association names, allow both sts:AssumeRole and sts:TagSession to the service pods.eks.amazonaws.com, and check its conditions."),
     (Reason::SubnetFull, "free cidr blocks",
         "Free address prefixes in the subnet, ask for fewer in ipv6_prefix_count, or use another subnet."),
 ];
@@ -46,6 +48,7 @@ const BY_FIELD: &[(&str, &str, &str)] = &[
     ("spec.block_devices", "root device", "Make the root device in spec.block_devices an EBS volume, with no virtual_name or no_device."),
     ("spec.block_devices", "size or snapshot", "Set size_gib or snapshot for each device in spec.block_devices that the image does not map."),
     ("spec.block_devices", "device name|devicename|more than one block|only be modified on ebs", "Give each of spec.block_devices a device_name that neither another nor the image uses, from /dev/sdf to /dev/sdz. Leave it empty for the root device."),
+    ("spec.block_devices", "not supported in this region|not available in this region", "In spec.block_devices, use another volume_type: the region does not offer this one."),
     ("spec.block_devices", "virtualname", "Set virtual_name in spec.block_devices to ephemeral0, ephemeral1 and so on, or leave it unset for an EBS volume."),
     ("spec.block_devices", "", "In spec.block_devices, use a volume_type that the zone offers, with size_gib, iops and throughput_mibps within its limits."),
 
@@ -99,18 +102,25 @@ const BY_FIELD: &[(&str, &str, &str)] = &[
 
     ("spec.instance_type", "ebs-optimized|ebs optimized", "Leave spec.ebs_optimized unset, or choose a spec.instance_type that supports it."),
     ("spec.instance_type", "free tier", "Choose a spec.instance_type of the Free Tier, or upgrade the account's plan."),
-    ("spec.instance_type", "", "Set spec.instance_type to a type that the region offers and that suits the image, such as \"m5.large\"."),
+    ("spec.instance_type", "", "Choose another spec.instance_type: one that the region offers, and that supports the image and whatever the message names."),
 
     ("spec.image", "free tier", "Choose a spec.image of the Free Tier, or upgrade the account's plan."),
+    ("spec.image", "support|compatible|ebs-backed", "Choose a spec.image that supports what the message names, or drop that option."),
     ("spec.image", "", "Set spec.image to the id of an image in this region: \"ami-\" and 8 or 17 hex digits."),
 
     ("spec.private_dns_name", "", "Make spec.private_dns_name fit the subnet, or leave it unset: \"ip-name\" and a_record need IPv4, and aaaa_record needs IPv6."),
+    ("spec.user_data", "base64", "Encode the user data in base64 exactly once. In spec.user_data, give the plain bytes: the driver encodes them."),
     ("spec.user_data", "", "Shorten spec.user_data to 16 KiB: compress it, or have it fetch the rest at boot."),
     ("spec.security_groups", "non-vpc", "Name a subnet in the VPC of spec.security_groups."),
+    ("spec.security_groups", "support", "Remove from spec.security_groups the group that the message names, or drop the option that it does not support."),
     ("spec.security_groups", "", "Set spec.security_groups to the ids, not the names, of groups in the subnet's VPC."),
+    ("spec.subnet", "support", "Choose a spec.subnet that supports what the message names, or drop that option."),
     ("spec.subnet", "", "Set spec.subnet to the id of a subnet in this region that suits the VM."),
     ("spec.instance_profile", "", "Set spec.instance_profile to the name or ARN of an instance profile, not of a role."),
-    ("spec.key_name", "", "Set spec.key_name to the name of a key pair in this region, or leave it unset."),
+    ("spec.key_name", "ed25519", "Set spec.key_name to an RSA key pair, or leave it unset: a Windows image takes no ED25519 key."),
+    ("spec.key_name", "", "Set spec.key_name to another key pair of this region, or leave it unset."),
+
+    ("choices.image.ssm_parameter", "", "Correct the name in choices.image.ssm_parameter. Those of EKS begin with /aws/service/eks/optimized-ami/."),
 
     ("scope.credentials", "durationseconds", "Ask for a shorter session in scope.credentials, or raise the role's maximum. A role assumed from another role allows one hour."),
     ("scope.credentials", "", "Correct the role's ARN, session name or external id in scope.credentials."),

@@ -83,6 +83,9 @@ pub(crate) const BY_TEXT: &[(Reason, &str, &str)] = &[
     (ImageUnusable, "AuthFailure", "for image|ami-|product code"),
     (SnapshotUnusable, "AuthFailure", "snap-"),
     (AccessDenied, "AuthFailure", "not authorized|permission"),
+    (AssumeRoleDenied, "AccessDenied*", "permissions to assume the associated role"),
+    // SSM denies access to a name under /aws/ that it does not have, whatever the policy allows.
+    (InvalidParameter, "AccessDenied*", "is not a valid namespace|no access to reserved parameter name"),
     (AccountBlocked, "AuthFailure OptInRequired", "account*blocked|account*suspended"),
     (AccountBlocked, "OptInRequired", "not subscribed to this service|needs a subscription for the service"),
     (SubscriptionRequired, "OptInRequired", "marketplace"),
@@ -207,7 +210,8 @@ pub(crate) const BY_CODE: &[(Reason, &str)] = &[
         MalformedHttpRequestException InvalidQueryParameter InvalidClientToken InvalidMaxResults DryRunOperation"),
     // These limits are fixed: no quota raises them.
     (UnsupportedConfiguration, "AttachmentLimitExceeded PrivateIpAddressLimitExceeded InvalidInterface.IpAddressLimitExceeded \
-        Unsupported* *Unsupported *NotSupported VolumeTypeNotAvailableInZone NonEBSInstance"),
+        Unsupported* *Unsupported *NotSupported VolumeTypeNotAvailableInZone VolumeTypeNotAvailableInRegion *NotAvailableInZone *NotAvailableInRegion \
+        NonEBSInstance"),
     (InvalidParameter, "InvalidParameter InvalidParameterValue InvalidParameterCombination InvalidParameterDependency \
         ClientInvalidParameterValue InvalidInput InvalidRequest ValidationError ValidationException MissingInput MissingParameter *Malformed \
         InvalidID InvalidCharacter InvalidFilter FilterLimitExceeded ResourceCountExceeded TagLimitExceeded \

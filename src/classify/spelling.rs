@@ -43,6 +43,8 @@ const IMPLIED: &[(&str, &str)] = &[
     ("IdempotentParameterMismatch", "idempotent request are inconsistent"),
     ("IdempotentInstanceTerminated", "associated with a terminated instance"),
     ("OperationNotPermitted", "may not be terminated"),
+    ("AccessDeniedException", "permissions to assume the associated role|aws/*is not a valid namespace"),
+    ("Unsupported", "key pairs are not supported"),
     ("InvalidParameterValue", "for parameter *is invalid|no associated iam roles|the image id*not exist|the subnet id*not exist|\
         the security group*not exist|the key pair*not exist|the placement group*is unknown|belong to different networks|\
         not enough free addresses|not a valid tag key|user data is limited|smaller than snapshot|httptokensenforced|\

@@ -97,7 +97,10 @@ pub fn error(level: Level, error: &v1::Error) -> String {
     };
     let outcome =
         "something may have changed in AWS; repeating the same command is safe".to_owned();
-    let code = error.code().as_str_name().trim_start_matches("ERROR_CODE_");
+    let code = match error.code() {
+        ErrorCode::Unspecified => "",
+        code => code.as_str_name().trim_start_matches("ERROR_CODE_"),
+    };
     let cloud = error.cloud.clone().unwrap_or_default();
     let said = [&*cloud.action, &cloud.code, &cloud.message].into_iter();
     let said: Vec<_> = said.filter(|part| !part.is_empty()).collect();

@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use super::Error;
-use crate::v1::ErrorCode::{self, FailedDependency, InvalidParameter, Transient, Unauthorized};
+use crate::v1::ErrorCode::{self, FailedDependency, InvalidParameter, Unauthorized};
 use Kind::{Permanent, Progress, Retryable};
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
@@ -57,7 +57,7 @@ macro_rules! controller_reasons {
 
 impl ControllerReason {
     /// An error with this reason's code, verdict and remedy. If the reason is no failure, the error
-    /// is TRANSIENT and has no verdict.
+    /// has neither a code nor a verdict.
     pub fn error(self, message: impl Into<String>) -> Error {
         let Entry { kind, remedy, .. } = self.entry();
         let with_code = |code| Error::custom(code, self.as_str(), message).with_remedy(remedy);
@@ -65,7 +65,7 @@ impl ControllerReason {
             Permanent(code) => with_code(code),
             Retryable(code) => with_code(code).with_retry_after(RETRY_AFTER),
             Progress => {
-                let mut error = with_code(Transient);
+                let mut error = with_code(ErrorCode::Unspecified);
                 error.0.detail.set_retry(crate::v1::Retry::Unspecified);
                 error
             }
@@ -280,7 +280,7 @@ controller_reasons! {
         "Nothing.";
     NoticesNotWatched: Permanent(Unauthorized),
         "the pool cannot see spot interruptions and scheduled events",
-        "Add the statement OnlyForNotices to the IAM policy.";
+        "Allow ec2:DescribeInstanceStatus and ec2:DescribeSpotInstanceRequests, as vmdriver iam-policy does.";
     ImagePinned: Progress,
         "the pool keeps to the image that its look-up found",
         "Nothing.";

@@ -109,9 +109,9 @@ reasons! {
 
     // The author of the request must act.
     InvalidRequest: InvalidParameter, InvalidArgument, Permanent, "",
-        "Correct the field that the error names.";
+        "Correct the request: the message says what is wrong with it.";
     InvalidManifest: InvalidParameter, InvalidArgument, Permanent, "manifests",
-        "Correct the file at the place that the error names.";
+        "Correct the file: the message says what is wrong with it.";
     NotChecked: InvalidParameter, InvalidArgument, Permanent, "",
         "Fix the problems that are reported, if there are any, and validate again.";
     NoSecurityGroup: InvalidParameter, InvalidArgument, Permanent, "spec.security_groups",
@@ -286,6 +286,8 @@ reasons! {
         "Check that the VM's subnet, routes, DNS and security groups let it reach the cluster's API server.";
     JoinCredentialsRejected: Unauthorized, PermissionDenied, Permanent, "spec.user_data",
         "Give the VM a join token that has not expired, or a role that the cluster admits as a node.";
+    NodeNameTaken: FailedDependency, FailedPrecondition, Permanent, "",
+        "Delete the Node that has the name if its VM is gone, or have the user data give each VM a name of its own.";
     ClusterCaMismatch: InvalidParameter, InvalidArgument, Permanent, "spec.user_data",
         "Put this cluster's CA certificate, or its hash, and its endpoint in the user data.";
     VersionSkew: InvalidParameter, InvalidArgument, Permanent, "spec.image",
@@ -300,6 +302,8 @@ reasons! {
         "Give the VM a larger root volume.";
     BootFailed: InvalidParameter, InvalidArgument, Permanent, "spec.image",
         "Use an image that boots on this instance type, with its drivers and its boot mode.";
+    NodeRequirementUnmet: InvalidParameter, InvalidArgument, Permanent, "spec.user_data",
+        "Set the VM up as kubeadm and the kubelet require, in its image or its user data.";
     BootScriptFailed: InvalidParameter, InvalidArgument, Permanent, "spec.user_data",
         "Read the VM's console, with vmdriver diagnose --console, to see which command failed.";
 

@@ -113,12 +113,14 @@ fn from_trailers(status: &Status) -> Option<v1::Error> {
     let trailer = |name| status.metadata().get(name)?.to_str().ok();
     let code = ErrorCode::from_str_name(&format!("ERROR_CODE_{}", trailer(CODE_TRAILER)?))?;
     let retry = Retry::from_str_name(&format!("RETRY_{}", trailer(RETRY_TRAILER)?))?;
-    Some(v1::Error {
-        code: code.into(),
-        retry: retry.into(),
-        outcome_unknown: true,
-        ..Error::new(Reason::Unclassified, status.message()).into()
-    })
+    Some(v1::Error { code: code.into(), retry: retry.into(), ..without_details(status).into() })
+}
+
+/// A failure that the driver sent, and of which little more than the message has arrived.
+fn without_details(status: &Status) -> Error {
+    Error::new(Reason::Unclassified, status.message()).with_outcome_unknown(true).with_remedy(
+        "Read the reason in the driver's log, and have any proxy in front of the driver pass on the trailer grpc-status-details-bin.",
+    )
 }
 
 /// The error for a status that came from the gRPC library or a proxy, not from the driver.
@@ -152,6 +154,14 @@ fn from_transport(status: &Status) -> Error {
             unknown(Reason::Cancelled, "the call was cancelled")
         }
         Code::ResourceExhausted => unknown(Reason::Overloaded, said),
+        // Neither gRPC nor a proxy makes these codes, so the driver did answer. NOT_FOUND alone is
+        // too little to tell a caller that its VM is gone.
+        Code::FailedPrecondition | Code::NotFound => {
+            let mut error = without_details(status).permanent();
+            error.0.detail.set_code(ErrorCode::FailedDependency);
+            error.0.status = status.code();
+            error
+        }
         _ => {
             let cause = causes().last().map_or_else(|| said.to_owned(), ToString::to_string);
             unknown(Reason::DriverUnreachable, &format!("no answer from the driver: {cause}"))

@@ -110,10 +110,21 @@ fn never_joined(timeout: Duration, status: &MachineStatus) -> Error {
     let message = format!("no Node became Ready within {}s of the launch", timeout.as_secs());
     let message = with_complaint(message, status.node_message.as_deref());
     let message = with_finding(&message, status.finding.as_ref());
-    let error = NodeStartupTimeout.error(message).with_remedy(
-        "Check the VM's console output, its user data and its route to the API server.",
-    );
+    let remedy = startup_remedy(status.node_message.as_deref().unwrap_or_default());
+    let error = NodeStartupTimeout.error(message).with_remedy(remedy);
     status.finding.as_ref().map(|finding| finding.blamed_for(&error)).unwrap_or(error)
+}
+
+/// A kubelet that says why it is not Ready has booted and joined, so its console and route are sound.
+fn startup_remedy(complaint: &str) -> &'static str {
+    let complaint = complaint.to_lowercase();
+    if ["cni", "networkplugin", "network plugin"].iter().any(|word| complaint.contains(word)) {
+        "Install a network plugin (CNI), or find out why its pod does not run on this Node."
+    } else if complaint.starts_with("kubeletnotready") {
+        "Fix what the Node reports: its kubelet runs and has reached the API server."
+    } else {
+        "Check the VM's console output, its user data and its route to the API server."
+    }
 }
 
 fn with_complaint(message: String, complaint: Option<&str>) -> String {

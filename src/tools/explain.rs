@@ -66,10 +66,12 @@ const UNANSWERED: &[(Reason, &str, &str)] = &[
 /// The error in `text`: an AWS code, a state reason, a reason that one of this project's programs
 /// shows, what another program printed of an AWS error, or the likeliest cause in a boot log. Fails
 /// if it holds none.
+///
+/// A healthy boot log, and a reason that is no failure, give an answer with no code.
 pub fn explain(text: &str) -> Result<Error, Error> {
     let text = lines::plain(text);
     if let Some(answer) = console::cause(&text) {
-        return answer;
+        return Ok(answer);
     }
     let log = lines::unwrapped(&text);
     let found = find(&log);
@@ -84,7 +86,11 @@ pub fn explain(text: &str) -> Result<Error, Error> {
         }
         None => found,
     };
-    found.ok_or_else(|| Error::new(Reason::InvalidRequest, nothing_found(&log)))
+    found.ok_or_else(|| {
+        Error::new(Reason::InvalidRequest, nothing_found(&log)).with_remedy(
+            "Give an AWS error with its code, a reason that vmdriver shows, or a boot log.",
+        )
+    })
 }
 
 /// Orders errors: a classified one first, then one with a specific reason, then one with a field.

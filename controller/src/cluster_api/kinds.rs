@@ -89,8 +89,8 @@ pub struct WorkerSpec {
     /// What `vm` leaves open: an image to look up, and the types, subnets and markets to try.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub choices: Option<Choices>,
-    /// How long after the launch the Node may take to become Ready: 600 unless set. At half this time,
-    /// and again at its end, the provider looks for the cause of the delay.
+    /// How long after the launch the Node may take to become Ready: 600 unless set. From half this time
+    /// until its end, the provider looks for the cause of the delay.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 604_800))]
     pub node_startup_timeout_seconds: Option<i32>,

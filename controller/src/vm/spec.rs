@@ -96,7 +96,9 @@ fn parse_message<M: Message + Default>(
     field: &str,
     json: &Map<String, Value>,
 ) -> Result<M, Error> {
-    let wrong = |problem| Error::new(Reason::InvalidRequest, format!("{field}: {problem}"));
+    let wrong = |problem| {
+        Error::new(Reason::InvalidRequest, format!("{field}: {problem}")).with_field(field)
+    };
     let message = DynamicMessage::deserialize(descriptor.clone(), Value::from(json.clone()));
     let message = message.map_err(|error| wrong(error.to_string()))?;
     message.transcode_to().map_err(|error| wrong(error.to_string()))

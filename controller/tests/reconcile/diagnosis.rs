@@ -78,6 +78,29 @@ async fn a_cause_that_shows_late_is_in_the_first_event_and_goes_when_the_node_jo
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_expired_token_shows_soon_after_kubeadm_gives_up() {
+    let mut world = World::new().await;
+    world.kubelet = |_| None;
+    world.cloud.add_console(Console::new("*", "[preflight] Running pre-flight checks\r\n"));
+    world.add_machine("a", json!({ "nodeStartupTimeoutSeconds": 600 }));
+    world.pass(290).await;
+    let asked = |world: &World| !world.machine("a")["status"]["diagnosedAt"].is_null();
+    world.until("the first diagnosis", asked).await;
+    assert_eq!(condition(&world.machine("a"), "Diagnosed")["reason"], "NothingFound");
+
+    world.pass(30).await;
+    let gave_up = "error execution phase preflight: couldn't validate the identity of the API \
+        Server: could not find a JWS signature in the cluster-info ConfigMap for token ID \"abcdef\"";
+    world.cloud.change_vm(&world.vm_id("a"), VmChange::Console(gave_up.into()));
+    let found = |world: &World| {
+        world.machine("a")["status"]["finding"]["reason"] == "JoinCredentialsRejected"
+    };
+    assert!(world.until("the finding", found).await < 40);
+    world.until_reason("a", "NodeStartupTimeout").await;
+    assert_eq!(world.cloud.count("GetConsoleOutput"), 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_diagnosis_that_fails_for_a_moment_is_repeated() {
     let mut world = skewed_world().await;
     world.cloud.inject(Fault::error("GetConsoleOutput", 503, "Unavailable", "No.").forever());

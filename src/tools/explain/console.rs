@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::{is_aws_code, lines, name, our_reason};
 use crate::{
-    Error, Reason, boot_log,
+    ControllerReason, Error, Reason, boot_log,
     pattern::{has_phrase, regex},
 };
 
@@ -20,7 +20,7 @@ static BROKEN_ESCAPES: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?:\^\[|#033|\\033|\\x1[bB]|\\e|␛|\x{fffd})?\[[0-9;]+m|\\x5c"));
 
 /// Diagnoses `text` as a boot log. Returns `None` if it is better read as an error of AWS's.
-pub(super) fn cause(text: &str) -> Option<Result<Error, Error>> {
+pub(super) fn cause(text: &str) -> Option<Error> {
     let console = as_printed(text);
     let lower_case = text.to_lowercase();
     let has_cli_error = has_phrase(&lower_case, "an error occurred (");
@@ -32,12 +32,12 @@ pub(super) fn cause(text: &str) -> Option<Result<Error, Error>> {
     match boot_log::boot_findings(console.as_bytes()).into_iter().next() {
         // The error of a script's own call to AWS says more than that the script failed.
         Some(cause) if has_cli_error && cause.is(Reason::BootScriptFailed) => None,
-        Some(cause) if is_boot_log || !is_about_aws => Some(Ok(cause)),
+        Some(cause) if is_boot_log || !is_about_aws => Some(cause),
         // A healthy boot is full of words such as "refused" and "Unauthorized".
         None if is_boot_log && !has_cli_error => {
-            let message = "the text is a boot log, in which no rule finds a failure that lasted";
-            let remedy = "Read the kubelet's log on the VM, which seldom reaches the console.";
-            Some(Err(Error::new(Reason::InvalidRequest, message).with_remedy(remedy)))
+            let message = "nothing looks wrong in this boot log";
+            let remedy = "If the Node has not joined, read the kubelet's log on the VM, which seldom reaches the console.";
+            Some(ControllerReason::NothingFound.error(message).with_remedy(remedy))
         }
         _ => None,
     }

@@ -37,6 +37,9 @@ const CAUSES: &[(&str, &str)] = &[
     ("BootFailed", "Kernel panic - not syncing: VFS: Unable to mount root fs on unknown-block(0,0)"),
     ("BootFailed", "ALERT!  LABEL=cloudimg-rootfs does not exist.  Dropping to a shell!"),
     ("UserDataInvalid", "/var/lib/cloud/instance/scripts/part-001: line 1: apiVersion:: command not found"),
+    ("NodeNameTaken", r#"error execution phase kubelet-start: a Node with name "a" and status "Ready" already exists in the cluster. You must delete the existing Node"#),
+    ("NodeNameTaken", r#"rke2[901]: level=info msg="Waiting to retrieve agent configuration; server is not ready: Node password rejected, duplicate hostname or contents of '/etc/rancher/node/password' may not match""#),
+    ("NodeRequirementUnmet", "[ERROR FileContent--proc-sys-net-ipv4-ip_forward]: /proc/sys/net/ipv4/ip_forward contents are not set to 1"),
     ("BootScriptFailed", "/var/lib/cloud/instance/scripts/part-001: line 3: /etc/eks/bootstrap.sh: No such file or directory"),
     ("BootScriptFailed", "/var/lib/cloud/instance/scripts/part-001: line 9: FOO: unbound variable"),
 ];
@@ -97,12 +100,15 @@ fn a_failure_that_passed_or_that_harms_no_boot_is_no_finding() {
         "amazon-ssm-agent[800]: RequestError: dial tcp: lookup ssm.us-east-1.amazonaws.com: no such host",
         "schema.py[WARNING]: Invalid cloud-config provided: Please run 'sudo cloud-init schema --system'",
         "__init__.py[WARNING]: Unhandled unknown content-type (application/node.eks.aws) userdata: 'b'---'...'",
+        r#"kubelet[901]: I0105 10:00:00.000000 901 flags.go:64] FLAG: --authorization-webhook-cache-unauthorized-ttl="30s""#,
+        "kubelet[901]:     cacheUnauthorizedTTL: 30s",
+        "[WARNING Swap]: swap is supported for cgroup v2 only.",
         "[ TIME ] Timed out waiting for device /dev/ttyS0.",
     ];
     for line in boots {
         let log = format!("{START}{line}\n{FINISHED}");
         assert_eq!(reasons(&log), [""; 0], "{line}");
-        assert!(explain(&log).unwrap_err().message().contains("boot log"), "{line}");
+        assert_eq!(explained(&log), "NothingFound", "{line}");
     }
 }
 
@@ -122,11 +128,63 @@ fn each_kind_of_node_gets_its_cause() {
 fn each_kind_of_node_boots_despite_alarming_lines() {
     let mut wrong = Vec::new();
     for (title, log) in cases(include_str!("boot/healthy.txt")) {
-        if !reasons(log).is_empty() || !explained(log).contains("boot log") {
+        if !reasons(log).is_empty() || explained(log) != "NothingFound" {
             wrong.push(format!("{title}: {:?}, {}", reasons(log), explained(log)));
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn what_ec2_or_the_kernel_writes_into_a_line_does_not_hide_it() {
+    for (reason, line) in CAUSES {
+        for at in (1..line.len()).step_by(7) {
+            let stamped = [&line[..at], "[2026-04-22T19:51:34.523804]", &line[at..]].concat();
+            let log = failed_boot(line).replace(line, &stamped);
+            assert_eq!(reasons(&log), [*reason], "{stamped}");
+        }
+    }
+    assert_eq!(explained("No space le[2026-04-22T19:51:34.523804]ft on device"), "DiskFull");
+    assert_eq!(reasons("No space le[   61.000000] audit: type=1400\r\nft on device"), ["DiskFull"]);
+}
+
+#[test]
+fn a_finding_names_its_cause_and_a_remedy_that_cures_it() {
+    let unknown = |start: &str| {
+        format!(
+            "__init__.py[WARNING]: Unhandled non-multipart (text/x-not-multipart) userdata: 'b'{start}'...'"
+        )
+    };
+    let swap = "\t[WARNING Swap]: swap is supported for cgroup v2 only. The kubelet must be properly configured\n\
+        [kubelet-start] Writing kubelet configuration to file\n[kubelet-start] Starting the kubelet\n";
+    let unhealthy = "[kubelet-check] The kubelet is not healthy after 4m0.000s\n";
+    let started = "systemd[1]: Started kubelet.service - kubelet: The Kubernetes Node Agent.\n";
+    let crash = format!("[FAILED] Failed to start Kubelet.\n{started}");
+    let no_answer = "error execution phase preflight: couldn't validate the identity of the API Server: abort connecting";
+    for (log, message, remedy) in [
+        (unknown("package_update: true"), "header is missing", "#cloud-config"),
+        (unknown("# cloud-config"), "header is missing", "#cloud-config"),
+        (unknown("set -eu"), "header is missing", "#!"),
+        (unknown("{\"ignition\":{\"version\":"), "another kind of image", "Use the image"),
+        (unknown("[settings.kubernetes]"), "another kind of image", "Use the image"),
+        (unknown("IyEvYmluL2Jhc2gK"), "base64", "the driver encodes it"),
+        ([swap, unhealthy].concat(), "swap", "swapoff"),
+        ([swap, unhealthy, started].concat(), "swap", "swapoff"),
+        ([swap, no_answer].concat(), "cannot connect", "routes"),
+        ([unhealthy, started].concat(), "did not stay up", "journalctl"),
+        (crash.repeat(3), "does not start", "journalctl"),
+        ("[ERROR FileExisting-conntrack]: conntrack not found".into(), "lacks a program", "Install"),
+        ("[ERROR Port-10250]: Port 10250 is in use".into(), "earlier join", "kubeadm reset"),
+        (
+            r#"kubelet[9]: "Unable to register node with API server" err="nodes \"a\" is forbidden: node \"b\" is not allowed to modify node \"a\"""#.into(),
+            "another name",
+            "private DNS name",
+        ),
+    ] {
+        let findings = boot_findings(log.as_bytes());
+        let [found] = &findings[..] else { panic!("{log}: {findings:?}") };
+        assert!(found.message().contains(message) && found.remedy().contains(remedy), "{log}: {found:?}");
+    }
 }
 
 #[test]

@@ -47,6 +47,23 @@ fn the_innermost_failure_is_the_cause() {
 }
 
 #[test]
+fn pod_identitys_refusal_points_at_the_trust_policy() {
+    let said =
+        "Unauthorized Exception! EKS does not have permissions to assume the associated role.";
+    for log in [
+        said.to_owned(),
+        format!("AccessDeniedException: {said}"),
+        format!(
+            "Error when retrieving credentials from container-role: Error retrieving metadata: Received non 200 response 400 from container metadata: [a-1]: (AccessDeniedException): {said}, fault: client"
+        ),
+    ] {
+        let error = explain(&log).unwrap();
+        assert!(error.is(Reason::AssumeRoleDenied), "{log}: {error}");
+        assert!(error.remedy().contains("sts:TagSession"), "{log}: {error:?}");
+    }
+}
+
+#[test]
 fn a_name_is_enough() {
     for (text, reason) in [
         ("  VcpuLimitExceeded\n", Reason::InstanceQuotaExceeded),
@@ -103,7 +120,8 @@ fn text_without_an_error_is_refused() {
     for text in
         ["", "hello", "INFO: machine is Running", "Blocked by the weather", "RunInstances: ok"]
     {
-        assert!(explain(text).unwrap_err().is(Reason::InvalidRequest), "{text}");
+        let error = explain(text).unwrap_err();
+        assert!(error.is(Reason::InvalidRequest) && !error.remedy().contains("field"), "{text}");
     }
     assert!(explain("AuthFailur").unwrap_err().message().ends_with("did you mean AuthFailure?"));
 }

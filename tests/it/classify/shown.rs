@@ -14,7 +14,9 @@ fn a_controllers_reason_says_who_must_act() {
         assert_eq!((meaning.code(), meaning.is_retryable()), (ErrorCode::FailedDependency, false));
     }
     assert!(explain("NodeWithoutVm").unwrap().is_retryable());
-    assert_eq!(explain("Draining").unwrap().as_proto().retry(), Retry::Unspecified);
+    let no_failure = explain("Draining").unwrap();
+    assert_eq!(no_failure.code(), ErrorCode::Unspecified);
+    assert_eq!(no_failure.as_proto().retry(), Retry::Unspecified);
     assert_eq!(explain("Creating VM: connection refused").unwrap().reason(), "CloudUnreachable");
     assert!(explain("NodeWithoutVn").unwrap_err().message().ends_with("mean NodeWithoutVm?"));
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use tonic::{Code, Status, transport::Endpoint};
 use tonic_types::StatusExt;
 use vmdriver::{
@@ -108,22 +109,36 @@ fn the_trailers_stand_in_for_lost_details() {
 }
 
 #[test]
-fn a_status_without_details_is_typed_too() {
-    for (status, reason, unknown) in [
-        (Status::deadline_exceeded(""), Reason::DeadlineExceeded, true),
-        (Status::from_error(tonic::TimeoutExpired(()).into()), Reason::DeadlineExceeded, true),
-        (Status::cancelled(""), Reason::Cancelled, true),
-        (Status::out_of_range("decoded message length too large"), Reason::MessageTooLarge, false),
-        (Status::unimplemented(""), Reason::Unimplemented, false),
-        (Status::unknown("transport error"), Reason::DriverUnreachable, true),
-        (
-            Status::with_details(Code::Internal, "", vec![0xff].into()),
-            Reason::DriverUnreachable,
-            true,
-        ),
+fn a_status_without_details_is_typed_as_the_shared_vectors_say() {
+    let vectors = include_str!("../../../testdata/transport/statuses.json");
+    for case in serde_json::from_str::<Vec<Value>>(vectors).unwrap() {
+        let code = Code::from(i32::try_from(case["status"].as_i64().unwrap()).unwrap());
+        let mut status = Status::new(code, case["message"].as_str().unwrap());
+        for name in ["vmdriver-code", "vmdriver-retry"] {
+            if let Some(value) = case["trailers"][name].as_str() {
+                status.metadata_mut().insert(name, value.parse().unwrap());
+            }
+        }
+        let error = Error::from(status);
+        let found = json!({
+            "code": error.code().as_str_name().trim_start_matches("ERROR_CODE_"),
+            "reason": error.reason(),
+            "retryAfterMs": error.retry_after().unwrap_or_default().as_millis(),
+            "outcomeUnknown": error.outcome_unknown(),
+            "remedy": error.remedy(),
+        });
+        assert_eq!(found, case["want"], "{}", case["name"]);
+    }
+}
+
+#[test]
+fn tonics_own_deadline_and_unreadable_details_are_typed_too() {
+    for (status, reason) in [
+        (Status::from_error(tonic::TimeoutExpired(()).into()), Reason::DeadlineExceeded),
+        (Status::with_details(Code::Internal, "", vec![0xff].into()), Reason::DriverUnreachable),
     ] {
         let error = Error::from(status);
-        assert_eq!((error.reason(), error.outcome_unknown()), (reason.as_str(), unknown));
+        assert_eq!((error.reason(), error.outcome_unknown()), (reason.as_str(), true));
     }
 }
 

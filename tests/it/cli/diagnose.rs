@@ -82,3 +82,12 @@ async fn explain_reads_a_boot_log_from_standard_input() {
     let log = "[   9.1] cloud-init[811]: E: Unable to locate package kubelet\r\n";
     run(&mut command("explain"), log).await.exits(0).prints("DownloadFailed");
 }
+
+#[tokio::test]
+async fn explain_blames_nobody_for_what_is_no_failure() {
+    let healthy = "[   9.1] cloud-init[811]: This node has joined the cluster:\r\n";
+    for (text, meaning) in [(healthy, "nothing looks wrong"), ("NodeReady", "Node is Ready")] {
+        let ran = run(&mut command("explain"), text).await.exits(0).prints(meaning);
+        assert!(!ran.stdout.contains("Code") && !ran.stdout.contains("Who must act"), "{ran:#?}");
+    }
+}

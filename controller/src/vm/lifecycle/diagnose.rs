@@ -1,6 +1,7 @@
-//! Asking why a VM's Node has not joined: once when it is overdue, and again when its time is up.
+//! Asking why a VM's Node has not joined: when it is overdue, again while no cause shows, and when its
+//! time is up.
 
-use std::time::Duration;
+use std::{iter, time::Duration};
 
 use vmdriver::{
     ControllerReason, Error,
@@ -20,10 +21,13 @@ use crate::runtime::{
 
 /// A Node is overdue after half its startup timeout, or after this if that is sooner.
 const OVERDUE: Duration = Duration::from_mins(5);
+/// The pause before the second diagnosis. A cause often shows soon after the first: kubeadm tries an
+/// expired token for five minutes, and says nothing until it gives up.
+const FIRST_PAUSE: Duration = Duration::from_mins(1);
 /// The failure of a machine whose time is up waits for the answer, so this is well below a minute.
 const CALL_LIMIT: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_secs(15);
-/// How long after a diagnosis fell due it is tried again, while its failure is retryable.
+/// How long after the first or the last diagnosis fell due it is tried again, while its failure is retryable.
 const RETRY_FOR: Duration = Duration::from_mins(2);
 
 /// Asks the driver if that is due, and records the answer without saving.
@@ -41,13 +45,15 @@ pub async fn diagnose<K: VmOwner>(record: &mut Record<'_, K>, startup_timeout: D
     let Some(launched) = core.provisioned_at else { return };
 
     let now = services.server.clock.now();
-    let times = [(startup_timeout / 2).min(OVERDUE), startup_timeout]
-        .map(|wait| in_whole_seconds(after(launched, wait)));
+    let waits = waits(startup_timeout, core.finding.is_some());
+    let times: Vec<_> = waits.map(|wait| in_whole_seconds(after(launched, wait))).collect();
     if let Some(&next) = times.iter().find(|&&time| time > now) {
         record.come_back_within(between(now, next));
     }
     let unanswered = |&due: &_| record.status.diagnosed_at.is_none_or(|asked| asked < due);
-    let Some(due) = times.into_iter().rfind(|&time| time <= now).filter(unanswered) else { return };
+    let Some(due) = times.iter().copied().rfind(|&time| time <= now).filter(unanswered) else {
+        return;
+    };
     if !record.is_due(Timer::Diagnose, &due.to_string()) {
         return;
     }
@@ -59,12 +65,24 @@ pub async fn diagnose<K: VmOwner>(record: &mut Record<'_, K>, startup_timeout: D
     };
     let finding = findings.into_iter().next().map(Error::from);
     let may_pass = finding.is_none() && unchecked.iter().any(Error::is_retryable);
-    if may_pass && between(due, now) < RETRY_FOR {
+    let is_first_or_last = [times.first(), times.last()].contains(&Some(&due));
+    if may_pass && is_first_or_last && between(due, now) < RETRY_FOR {
         record.postpone(Timer::Diagnose, due.to_string(), Some(RETRY));
     } else {
         record.status.diagnosed_at = Some(in_whole_seconds(now));
     }
     show(record, finding.as_ref(), &unchecked);
+}
+
+/// How long after the launch each diagnosis is due. Between the first and the last, the time since
+/// the first doubles, so that even a timeout of days takes few.
+fn waits(startup_timeout: Duration, has_finding: bool) -> impl Iterator<Item = Duration> {
+    let first = (startup_timeout / 2).min(OVERDUE);
+    let first_pause = FIRST_PAUSE.min(first / 2).max(Duration::from_secs(1));
+    let between = iter::successors(Some(first_pause), |pause| pause.checked_mul(2))
+        .map(move |pause| first.saturating_add(pause))
+        .take_while(move |&wait| !has_finding && wait < startup_timeout);
+    iter::once(first).chain(between).chain([startup_timeout])
 }
 
 async fn ask<K: VmOwner>(record: &Record<'_, K>) -> Result<v1::DiagnoseVmResponse, Error> {
