@@ -60,7 +60,7 @@ const GROUPS: &[&[Part]] = &[
 ];
 
 /// A part is busiest as it begins, so those of a group begin this far apart.
-const STAGGER: Duration = Duration::from_secs(2);
+const STAGGER: Duration = Duration::from_secs(4);
 
 fn main() -> ExitCode {
     let asked: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
