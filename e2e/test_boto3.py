@@ -139,7 +139,7 @@ def test_the_account_is_described(ec2):
     assert [offering["Location"] for offering in offerings] == ["us-east-1b"]
     unknown = refusal(ec2.describe_images, ImageIds=["ami-00000000"])
     assert unknown == (400, "InvalidAMIID.NotFound")
-    assert refusal(ec2.describe_vpcs) == (400, "InvalidAction")
+    assert refusal(ec2.describe_route_tables) == (400, "InvalidAction")
 
 
 def test_the_paginator_reads_pages_of_uneven_size(ec2, cloud):

@@ -145,3 +145,20 @@ async fn ssm_refuses_in_its_own_words() {
     cloud.remove(ready::KEY_ID);
     assert_eq!(refused(ready::PARAMETER).await, "400 UnrecognizedClientException");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_vms_vpc_leads_to_the_domain_of_its_name() {
+    let (_, ec2) = setup();
+    let vm = describe(&ec2, &launched(launch(&ec2)).await).await.unwrap();
+    let found = ec2.describe_vpcs().vpc_ids(vm.vpc_id().unwrap()).send().await.unwrap();
+    let [vpc] = found.vpcs() else { panic!("{found:?}") };
+    let options = ec2.describe_dhcp_options().dhcp_options_ids(vpc.dhcp_options_id().unwrap());
+    let options = options.send().await.unwrap();
+    let domain = &options.dhcp_options()[0].dhcp_configurations()[0];
+    assert_eq!(domain.key(), Some("domain-name"));
+    let (_, expected) = vm.private_dns_name().unwrap().split_once('.').unwrap();
+    assert_eq!(domain.values()[0].value(), Some(expected));
+
+    let unknown = ec2.describe_vpcs().vpc_ids("vpc-00000000").send().await;
+    assert_eq!(refusal(unknown), "400 InvalidVpcID.NotFound");
+}

@@ -17,6 +17,7 @@ mod render;
 mod spot;
 mod status;
 mod tags;
+mod vpcs;
 
 use std::iter::repeat_with;
 
@@ -67,6 +68,8 @@ fn handler(action: &str) -> Option<fn(&mut Context<'_>) -> Reply> {
         "DescribeSpotInstanceRequests" => spot::requests,
         "DescribeImages" => images::images,
         "DescribeSnapshots" => images::snapshots,
+        "DescribeVpcs" => vpcs::vpcs,
+        "DescribeDhcpOptions" => vpcs::dhcp_options,
         "DescribeSubnets" => catalog::subnets,
         "DescribeSecurityGroups" => catalog::security_groups,
         "DescribeKeyPairs" => catalog::key_pairs,

@@ -24,6 +24,14 @@ pub(super) const IMAGE: Kind =
     kind("ami-", "InvalidAMIID.Malformed", "InvalidAMIID.NotFound", "image id");
 pub(super) const SNAPSHOT: Kind =
     kind("snap-", "InvalidSnapshotID.Malformed", "InvalidSnapshot.NotFound", "snapshot");
+pub(super) const VPC: Kind =
+    kind("vpc-", "InvalidVpcID.Malformed", "InvalidVpcID.NotFound", "vpc ID");
+pub(super) const DHCP_OPTIONS: Kind = kind(
+    "dopt-",
+    "InvalidDhcpOptionsId.Malformed",
+    "InvalidDhcpOptionID.NotFound",
+    "dhcpOption ID",
+);
 pub(super) const SUBNET: Kind =
     kind("subnet-", "InvalidSubnetID.Malformed", "InvalidSubnetID.NotFound", "subnet ID");
 pub(super) const GROUP: Kind =

@@ -170,7 +170,7 @@ pub(super) fn groups(xml: &mut Xml, interface: &Interface) {
     xml.items("groupSet", &interface.security_groups, |xml, id| xml.text("groupId", id));
 }
 
-fn private_domain(region: &str) -> String {
+pub(super) fn private_domain(region: &str) -> String {
     match region {
         "us-east-1" => "ec2.internal".to_owned(),
         _ => format!("{region}.compute.internal"),
