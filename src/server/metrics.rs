@@ -56,9 +56,12 @@ impl Metrics {
 
     pub fn registry(&self, cloud: &ec2::Metrics) -> Registry {
         let mut registry = Registry::with_prefix("vmdriver");
-        registry.register("calls", "Calls that have ended", self.calls.clone());
-        registry.register("call_duration_seconds", "Time to answer", self.durations.clone());
-        registry.register("calls_in_flight", "Calls and watches under way", self.in_flight.clone());
+        let help = "Calls that have ended, by rpc, code and reason";
+        registry.register("calls", help, self.calls.clone());
+        let help = "Time to answer a call that is not a watch, by rpc";
+        registry.register("call_duration_seconds", help, self.durations.clone());
+        let help = "Calls and watches under way, by rpc";
+        registry.register("calls_in_flight", help, self.in_flight.clone());
         cloud.register(&mut registry);
         registry
     }

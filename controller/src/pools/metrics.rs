@@ -58,19 +58,17 @@ impl Collector for Metrics {
                 blocked.get_or_create(&labels).set(1);
             }
         }
-        encode(encoder, "pool_desired_machines", "How many machines a pool should have", &desired)?;
-        encode(encoder, "pool_ready_machines", "How many of a pool's machines are ready", &ready)?;
-        encode(
-            encoder,
-            "pool_repair_stopped",
-            "1 while too many are unhealthy to replace any",
-            &stopped,
-        )?;
-        let help = "1 while a pool waits to end or to launch a VM, with the reason";
+        let help = "Machines that are wanted, by pool";
+        encode(encoder, "pool_desired_machines", help, &desired)?;
+        let help = "Machines that are ready, by pool";
+        encode(encoder, "pool_ready_machines", help, &ready)?;
+        let help = "1 while so many Nodes are unhealthy that none is replaced, by pool";
+        encode(encoder, "pool_repair_stopped", help, &stopped)?;
+        let help = "1 while a drain or a replacement waits for a person, by pool and reason";
         encode(encoder, "pool_blocked", help, &blocked)?;
-        let help = "1 while a pool's look-up finds a newer image than it has pinned";
+        let help = "1 while the look-up finds a newer image than the pinned one, by pool";
         encode(encoder, "pool_newer_image", help, &newer_image)?;
-        let help = "1 while the notices of a pool's VMs cannot be watched";
+        let help = "1 while AWS's notices cannot be watched, by pool";
         encode(encoder, "pool_notices_unwatched", help, &unwatched)?;
 
         let replacements = Family::<Labels<2>, Counter>::default();
@@ -78,7 +76,8 @@ impl Collector for Metrics {
             let labels = [("pool", pool.name.clone()), ("cause", cause.clone())];
             replacements.get_or_create(&labels).inc_by(count);
         }
-        encode(encoder, "replacements", "Machines that a pool has replaced", &replacements)
+        let help = "Machines that were replaced, by pool and cause";
+        encode(encoder, "replacements", help, &replacements)
     }
 }
 

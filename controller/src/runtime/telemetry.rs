@@ -36,7 +36,7 @@ impl Telemetry {
         let (leader, reconcile_errors) = (Gauge::default(), Family::default());
         let mut registry = Registry::with_prefix(prefix);
         registry.register("leader", "1 while this process holds the Lease", leader.clone());
-        let help = "Reconciles that failed on the API server, conflicts aside";
+        let help = "Reconciles that failed on the API server, conflicts aside, by kind";
         registry.register("reconcile_errors", help, reconcile_errors.clone());
         let registry = RwLock::new(registry);
         Arc::new(Self { registry, leader, reconcile_errors, readiness: Mutex::default() })

@@ -96,22 +96,19 @@ impl<K: Cached + VmOwner> Collector for MachineMetrics<K> {
             let retry = ("retry", failure.map(|it| format!("{:?}", it.retry)).unwrap_or_default());
             machines.get_or_create(&[pool, ready, code, reason, retry]).inc();
         }
-        encode(encoder, "machines", "Machines, by what their status says", &machines)?;
-        let help = "Machines whose latest VM died before it ran";
+        let help = "Machines, by pool, ready and reason, and by the code and retry of any failure";
+        encode(encoder, "machines", help, &machines)?;
+        let help = "Machines whose latest VM died before it ran, by pool and reason";
         encode(encoder, "machines_died_at_launch", help, &died_at_launch)?;
-        let help = "Machines whose VM is not their first choice";
+        let help = "Machines whose VM is not their first choice, by pool";
         encode(encoder, "machines_fell_back", help, &fell_back)?;
-        let help = "Machines whose Node is overdue for a known cause";
+        let help = "Machines whose Node is overdue for a known cause, by pool and reason";
         encode(encoder, "machine_findings", help, &findings)?;
-        encode(
-            encoder,
-            "machine_notices",
-            "What AWS has announced of the machines' VMs",
-            &notices,
-        )?;
-        let help = "Machines whose change of tags fails";
+        let help = "AWS's current notices for the machines' VMs, by pool and reason";
+        encode(encoder, "machine_notices", help, &notices)?;
+        let help = "Machines whose change of tags fails, by pool and reason";
         encode(encoder, "machine_tag_failures", help, &tag_failures)?;
-        let help = "Machines that have a VM, by its zone, type and market";
+        let help = "Machines that have a VM, by pool, zone, instance_type and market";
         encode(encoder, "machine_vms", help, &placement_gauges(placements))?;
         let help = "Time from a launch to a Ready Node";
         encode(encoder, "node_join_seconds", help, &self.join_seconds)

@@ -77,19 +77,24 @@ impl Metrics {
             boot_findings,
             notices,
         } = self.clone();
-        registry.register("cloud_calls", "Requests sent to EC2", calls);
-        registry.register("cloud_throttled", "Requests that EC2 throttled", throttled);
-        registry.register("unclassified_errors", "Errors that no rule knows", unclassified);
-        registry.register("cloud_call_duration_seconds", "Time that EC2 took to answer", duration);
-        registry.register(
-            "queue_wait_seconds",
-            "Time spent waiting for the rate limit",
-            queue_wait,
-        );
-        registry.register("batch_size", "Names, ids or VMs in one request", batch_size);
-        registry.register("clock_skew_seconds", "How far this host is ahead of EC2", clock_skew);
-        registry.register("boot_findings", "Causes found on consoles", boot_findings);
-        registry.register("notices", "Notices for the VMs of watched clusters", notices);
+        let help = "Requests sent to EC2, by action and outcome: ok, error, throttled or no_answer";
+        registry.register("cloud_calls", help, calls);
+        let help = "Requests that EC2 throttled, by action";
+        registry.register("cloud_throttled", help, throttled);
+        let help = "Errors from EC2 that the driver has no rule for, by action";
+        registry.register("unclassified_errors", help, unclassified);
+        let help = "Time that EC2 took to answer, by action";
+        registry.register("cloud_call_duration_seconds", help, duration);
+        let help = "Time that a request waited for the driver's rate limit, by action";
+        registry.register("queue_wait_seconds", help, queue_wait);
+        let help = "Names, ids or VMs in one request, by action";
+        registry.register("batch_size", help, batch_size);
+        let help = "How far this host's clock is ahead of EC2's";
+        registry.register("clock_skew_seconds", help, clock_skew);
+        let help = "Causes that DiagnoseVm found on consoles, by reason";
+        registry.register("boot_findings", help, boot_findings);
+        let help = "AWS's notices for the VMs of watched clusters, by reason";
+        registry.register("notices", help, notices);
     }
 
     pub(crate) fn boot_finding(&self, reason: Reason) {
