@@ -1,4 +1,4 @@
-//! The table of what a console's lines mean. docs/diagnosis.md is made from it.
+//! The table of what a console's lines mean. A table in docs/errors.md is made from it.
 //!
 //! [`phrases`](super::phrases) explains how a list of phrases is written.
 

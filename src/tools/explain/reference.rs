@@ -1,4 +1,4 @@
-//! Generates the tables of docs/errors.md and docs/diagnosis.md, and checks that the pages are current.
+//! Generates the tables of docs/errors.md, and checks that the page is current.
 
 use std::{env, fmt::Write, fs};
 
@@ -69,7 +69,8 @@ fn quoted(names: &str) -> String {
 }
 
 fn console_rules() -> String {
-    let mut page = "\n| Reason | Code | Message | Remedy |\n| --- | --- | --- | --- |\n".to_owned();
+    let mut page = "\n## Causes that a console shows\n\n".to_owned();
+    page.push_str("| Reason | Code | Message | Remedy |\n| --- | --- | --- | --- |\n");
     for rule in RULES {
         let (name, entry) = (rule.reason.as_str(), rule.reason.entry());
         let code = entry.code.as_str_name().trim_start_matches("ERROR_CODE_");
@@ -79,24 +80,15 @@ fn console_rules() -> String {
     page
 }
 
-fn check(name: &str, generated: &str) {
-    let path = format!("{}/docs/{name}", env!("CARGO_MANIFEST_DIR"));
-    let page = fs::read_to_string(&path).unwrap();
+#[test]
+fn errors_page_is_current() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/errors.md");
+    let page = fs::read_to_string(path).unwrap();
     let (prose, _) = page.split_once(MARK).expect("the page has the mark");
-    let current = format!("{prose}{MARK}{generated}");
+    let current = format!("{prose}{MARK}{}{}", tables(), console_rules());
     if env::var_os("UPDATE_DOCS").is_some() {
         fs::write(path, current).unwrap();
     } else {
-        assert!(page == current, "docs/{name} is stale. {MARK}");
+        assert!(page == current, "docs/errors.md is stale. {MARK}");
     }
-}
-
-#[test]
-fn errors_page_is_current() {
-    check("errors.md", &tables());
-}
-
-#[test]
-fn diagnosis_page_is_current() {
-    check("diagnosis.md", &console_rules());
 }
