@@ -32,7 +32,7 @@ machineNamespace: ""
 # bootstrap tokens in kube-system.
 joinTokens: false
 
-# In the mode "controller": serves cluster-autoscaler. See docs/autoscaling.md.
+# In the mode "controller": serves cluster-autoscaler. See docs/pools.md#autoscaling.
 autoscaler:
   enabled: false
   # Required then: a Secret with tls.crt and tls.key, the server's, and ca.crt, the authority whose

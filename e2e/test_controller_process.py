@@ -65,7 +65,7 @@ def test_leader_and_standby_are_ready_log_json_and_serve_the_documented_metrics(
 
     assert "vmdriver_controller_leader 0\n" in standby.text("/metrics")
     assert "vmdriver_controller_machines{" not in standby.text("/metrics")
-    served, manual = leader.text("/metrics"), read("docs/controller-operations.md")
+    served, manual = leader.text("/metrics"), read("docs/reference.md")
     assert "vmdriver_controller_leader 1\n" in served
     for name in re.findall(r"vmdriver_controller_\w+", read("deploy/controller-alerts.yaml") + manual):
         # A gauge has no series while there is nothing to count.
