@@ -51,21 +51,53 @@ Of several failures, one that is not TRANSIENT gives the status.";
 enum Command {
     /// Run the driver
     Serve(Box<serve::Args>),
-    /// Make a VM for each name that no live one has
+    /// Create a VM for each name, unless a live VM already has it
+    ///
+    /// It is safe to run again after a failure or Ctrl-C. It fails if the name is that of a VM that no
+    /// vmdriver launched, and warns if another spec launched the VM.
+    ///
+    /// Several names are launched in batches. So that a repeat is safe even if the driver has lost its
+    /// journal, the command records when each began, in vmdriver/creates under $XDG_STATE_HOME or
+    /// ~/.local/state. If it cannot, it launches them one by one. If the driver restarts meanwhile, a
+    /// name that was not yet launched waits for up to five minutes.
     Create(Box<Printing<create::Args>>),
     /// Show a VM
     Get(Box<Printing<get::Args>>),
     /// List a cluster's VMs
+    ///
+    /// ORIGIN is "foreign" for a VM that no vmdriver launched, such as a node group's. The command warns
+    /// of a name that two live VMs have, unless both are foreign.
     List(Box<Printing<list::Args>>),
     /// Terminate VMs
+    ///
+    /// It does not ask first. A VM that is already gone counts as a success.
     Delete(Box<Printing<delete::Args>>),
-    /// Report all that would stop a create, and launch nothing
+    /// Report everything that would stop a create, and launch nothing
+    ///
+    /// It checks every pool or template in the file. Of a spec with choices it checks up to 12
+    /// candidates, picked to cover every image, type, subnet and market. Only a real launch can test
+    /// quotas, capacity and access to a KMS key.
+    ///
+    /// The exit status is that of the first problem. With no problem it is 0, or 6 if a transient error
+    /// prevented a check. A check that the credentials may not make does not change it.
     Validate(Box<Printing<validate::Args>>),
     /// List the ways to launch a spec's choices, best first, and launch nothing
+    ///
+    /// The column NO CAPACITY appears if EC2 has recently refused a candidate for lack of capacity.
     Resolve(Box<Printing<resolve::Args>>),
     /// Turn Cluster API's AWSMachineTemplate into a VmdriverMachineTemplate, offline
+    ///
+    /// It converts every AWSMachineTemplate in the file, apart from those that only a control plane uses.
+    /// The new template keeps the name, namespace and labels. It has only the fields that the old one
+    /// set, because the provider takes the rest from the live cluster.
+    ///
+    /// It also has "defaults: cluster-api", so that its VMs are like those of Cluster API's AWS provider.
+    /// Remove that line to get IMDSv2 and encrypted volumes. An image look-up has the current version of
+    /// Kubernetes written into it, so change it when you upgrade.
     Convert(Printing<convert::Args>),
     /// List a cluster's VMs, and then each change
+    ///
+    /// It exits when the driver goes away or the credentials are rejected.
     Watch(Box<Printing<watch::Args>>),
     /// Say what is wrong with a VM, such as why its Node has not joined
     Diagnose(Box<Printing<diagnose::Args>>),

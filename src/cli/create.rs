@@ -32,7 +32,7 @@ pub struct Args {
     /// Wait until each VM runs
     #[arg(short, long)]
     wait: bool,
-    /// Tells apart machines that had the same name
+    /// An id that tells this machine from an earlier one with the same name
     #[arg(long)]
     uid: Option<String>,
     /// Finish setting up this VM, and never launch one
@@ -41,7 +41,7 @@ pub struct Args {
     /// When an earlier create of this name began, if its driver has lost its journal. Nothing is launched while EC2 may be hiding that VM. Of several times, the latest counts
     #[arg(long, value_name = "TIME", value_parser = target::time)]
     last_create_time: Vec<prost_types::Timestamp>,
-    /// Print the request, less credentials and user data, and call nothing
+    /// Print the request without credentials and user data, and do not send it
     #[arg(long)]
     print_request: bool,
     #[command(flatten)]

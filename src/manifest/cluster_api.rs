@@ -1,4 +1,12 @@
 //! A Cluster API `AWSMachine` or `AWSMachineTemplate`, in `v1beta1` or `v1beta2`.
+//!
+//! The fields and defaults are those of cluster-api-provider-aws (CAPA) 2.13. The cluster's
+//! `AWSCluster` or `AWSManagedControlPlane`, if it is in the file and in the machine's namespace,
+//! gives the region and the defaults for `sshKeyName` and `additionalTags`. With no `sshKeyName`
+//! anywhere the VM has no key pair, where CAPA may use one named `default`.
+//!
+//! The VM does not get CAPA's own `sigs.k8s.io/cluster-api-provider-aws/*` tags, so CAPA neither
+//! adopts it nor adds it to a load balancer.
 
 mod class;
 mod clusters;

@@ -1,7 +1,12 @@
 //! A Gardener `MachineClass` for AWS, read as machine-controller-manager-provider-aws reads it.
 //!
-//! The spec feeds the client token. If a class comes to be converted differently, a launch that an
-//! earlier release sent is no longer replayed, and `go/gardener/upgrade.go` has to know of the change.
+//! The cluster tag gives the scope's cluster, and the role tag becomes a scope tag that matches any
+//! value. A disk named `/root`, or a sole disk, is the root device. Any `spotPrice`, even an empty
+//! one, means spot. `kmsKeyID`, `ebsOptimized`, `monitoring`, `noDevice` and `virtualName` are
+//! applied with a note, because Gardener's own provider never sends them.
+//!
+//! The client token is derived from the spec. So if a change here converts a class differently, EC2
+//! no longer recognises the repeat of a launch that was sent before the change.
 
 use std::collections::BTreeMap;
 

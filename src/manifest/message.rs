@@ -1,4 +1,9 @@
 //! A document as one of the contract's messages. The proto gives the keys and their types.
+//!
+//! Case, `_` and `-` do not matter in a key, except in a tag's, and a key whose value is null is
+//! unset. A number is an integer with no unit, quoted or not. `010` is refused, because YAML's
+//! versions disagree on whether it is octal. An error gives the line and never quotes a value,
+//! which may be a secret.
 
 use std::collections::HashMap;
 

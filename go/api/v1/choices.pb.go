@@ -159,7 +159,14 @@ type Candidate struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Choice *Choice                `protobuf:"bytes,1,opt,name=choice,proto3" json:"choice,omitempty"`
 	Shape  *Shape                 `protobuf:"bytes,2,opt,name=shape,proto3" json:"shape,omitempty"`
-	// A recent capacity error for this choice: no capacity, a quota, a full subnet.
+	// An error that EC2 gave this account in the last three minutes, and that applies to this choice.
+	// Such a candidate is tried last. If no other launches, one create every 30 seconds asks EC2 again,
+	// and the rest fail with the remembered error. A create without choices always asks EC2.
+	//
+	// A lack of capacity applies to the same type, zone, market, placement and reservation, and a spot
+	// interruption to the same type, zone and market. A low spot price applies to the same type, zone and
+	// price. A vCPU quota applies to types of the same market and class that are as large or larger, in
+	// any zone. A full subnet applies to the same subnet and number of interfaces.
 	RecentRefusal *Error `protobuf:"bytes,3,opt,name=recent_refusal,json=recentRefusal,proto3" json:"recent_refusal,omitempty"`
 	ImageName     string `protobuf:"bytes,4,opt,name=image_name,json=imageName,proto3" json:"image_name,omitempty"`
 	// When the image was made. Unset if EC2 does not say.

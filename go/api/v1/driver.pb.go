@@ -467,12 +467,14 @@ type Vm struct {
 	VolumeIds  []string               `protobuf:"bytes,11,rep,name=volume_ids,json=volumeIds,proto3" json:"volume_ids,omitempty"`
 	Tags       map[string]string      `protobuf:"bytes,12,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	LaunchTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=launch_time,json=launchTime,proto3" json:"launch_time,omitempty"`
-	// Why the cloud stopped or ended the VM on its own: a disabled KMS key, a spot interruption.
+	// Why the cloud stopped or ended the VM on its own: a disabled KMS key, a spot interruption. Unset if
+	// a user did so.
 	Failure *Error `protobuf:"bytes,14,opt,name=failure,proto3" json:"failure,omitempty"`
 	// True while any of its interfaces checks source and destination.
 	SourceDestCheck *bool    `protobuf:"varint,15,opt,name=source_dest_check,json=sourceDestCheck,proto3,oneof" json:"source_dest_check,omitempty"`
 	Ipv6Prefixes    []string `protobuf:"bytes,16,rep,name=ipv6_prefixes,json=ipv6Prefixes,proto3" json:"ipv6_prefixes,omitempty"`
-	// No vmdriver launched it: it is a node group's, say, or a person's copy of one of ours.
+	// No vmdriver launched it: it is a node group's, say, or a person's copy of one of ours. A call that
+	// gives its provider_id acts on it all the same, so skip foreign VMs when you delete orphans.
 	Foreign bool `protobuf:"varint,17,opt,name=foreign,proto3" json:"foreign,omitempty"`
 	// Those of its first network interface.
 	Subnet         string   `protobuf:"bytes,18,opt,name=subnet,proto3" json:"subnet,omitempty"`
@@ -712,16 +714,23 @@ type CreateVmRequest struct {
 	// The VM that the caller already knows for this name. With it, nothing is ever launched: a dead VM
 	// gives its failure, and one that is gone gives "VmNotFound".
 	ProviderId string `protobuf:"bytes,6,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
-	// Needed only if the driver can lose its journal, as in a pod that moves. It is the start of the
-	// caller's previous CreateVm for this name, or of its latest that did not definitely fail, or any
-	// fixed time after those. Unless this driver knows that create by its start_time, nothing is launched
-	// while EC2 may still hide a VM from then.
+	// Needed only if the driver can lose its journal, as in a pod that moves. Unless this driver knows
+	// the earlier create by its start_time, nothing is launched while EC2 may still hide a VM from this
+	// time.
+	//
+	// Send the start_time of your previous CreateVm for this name, which you stored before you sent it,
+	// and send your retries to one driver. The start_time of your latest create that did not definitely
+	// fail also serves, and so does any fixed time after those.
 	LastCreateTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=last_create_time,json=lastCreateTime,proto3" json:"last_create_time,omitempty"`
 	// Return a foreign VM that has the name. Otherwise that is the error "VmNotOwned".
 	AllowForeign bool `protobuf:"varint,8,opt,name=allow_foreign,json=allowForeign,proto3" json:"allow_foreign,omitempty"`
-	// What the spec leaves open. The driver looks that up, and tries the candidates until EC2 launches one:
-	// by market, then by type, then by zone_ranks, then by a hash of the name. Of one market and type, nearly
-	// full subnets come last. A call that runs out of time is TRANSIENT, and the next goes on from there.
+	// What the spec leaves open. The driver looks that up, and tries the candidates until EC2 launches
+	// one: by market, then by type, then by zone_ranks, then by a hash of the name. Of one market and
+	// type, subnets with fewer than 16 free addresses come last. A call that runs out of time is
+	// TRANSIENT, and the next goes on from there.
+	//
+	// If every candidate is refused, the error lists them. It is TRANSIENT if any may regain capacity by
+	// itself, and FAILED_DEPENDENCY if the only causes are quotas and full subnets.
 	Choices *Choices `protobuf:"bytes,9,opt,name=choices,proto3" json:"choices,omitempty"`
 	// By a zone's name. A lower rank is tried first, and a zone that is not listed has rank 0.
 	ZoneRanks map[string]uint32 `protobuf:"bytes,10,rep,name=zone_ranks,json=zoneRanks,proto3" json:"zone_ranks,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
@@ -855,7 +864,8 @@ type CreateVmResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Vm    *Vm                    `protobuf:"bytes,1,opt,name=vm,proto3" json:"vm,omitempty"`
 	// The VM was already there, and was not launched from this spec and uid by a vmdriver. With choices,
-	// a VM counts as this spec's whichever image, subnet and groups were looked up for it.
+	// a VM counts as this spec's whichever image, subnet and groups were looked up for it. The comparison
+	// is with the spec at launch, whatever UpdateVmTags has changed since.
 	SpecDiffers bool `protobuf:"varint,2,opt,name=spec_differs,json=specDiffers,proto3" json:"spec_differs,omitempty"`
 	// The candidates that this call tried or skipped before the one that it launched, up to 100.
 	PassedOver []*PassedOver `protobuf:"bytes,3,rep,name=passed_over,json=passedOver,proto3" json:"passed_over,omitempty"`
@@ -1126,7 +1136,9 @@ type ListVmsRequest struct {
 	IncludeTerminated bool `protobuf:"varint,2,opt,name=include_terminated,json=includeTerminated,proto3" json:"include_terminated,omitempty"`
 	// At most this many: 1,000 unless set, and never more. A page, like a watch message, also stays
 	// within gRPC's default 4 MiB.
-	PageSize      uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageSize uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// A token works with any driver, for the same scope and include_terminated. After the error
+	// "PageTokenExpired", start again from the first page.
 	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1193,7 +1205,7 @@ func (x *ListVmsRequest) GetPageToken() string {
 type ListVmsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Vms   []*Vm                  `protobuf:"bytes,1,rep,name=vms,proto3" json:"vms,omitempty"`
-	// Empty on the last page, and only there.
+	// Empty on the last page, and only there. An earlier page may be short, or have no VMs.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1342,7 +1354,7 @@ func (x *DeleteVmRequest) GetStartTime() *timestamppb.Timestamp {
 
 type DeleteVmResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The VMs that are on their way out. Empty once none is left.
+	// The VMs that are still terminating. Empty once none is left.
 	Vms           []*Vm `protobuf:"bytes,1,rep,name=vms,proto3" json:"vms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1590,11 +1602,14 @@ func (x *ValidateVmRequest) GetSpec() *VmSpec {
 }
 
 type ValidateVmResponse struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Problems []*Error               `protobuf:"bytes,1,rep,name=problems,proto3" json:"problems,omitempty"`
-	// The checks that could not be made, and why. They say nothing about the spec.
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The errors that a create would meet.
+	Problems []*Error `protobuf:"bytes,1,rep,name=problems,proto3" json:"problems,omitempty"`
+	// The checks that could not be made, and why: a denied look-up, throttling, or "NotChecked" if
+	// another problem prevents the check or only a launch can tell. They say nothing about the spec.
 	Unchecked []*Error `protobuf:"bytes,2,rep,name=unchecked,proto3" json:"unchecked,omitempty"`
-	// What would not stop a create, but is probably a mistake.
+	// What would not stop a create, but is probably a mistake, such as an interface with no security
+	// group.
 	Warnings      []*Error `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1699,11 +1714,14 @@ type WatchVmsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// New or changed VMs.
 	Vms []*Vm `protobuf:"bytes,1,rep,name=vms,proto3" json:"vms,omitempty"`
-	// VMs that EC2 no longer shows.
+	// VMs that EC2 no longer shows, or that have left the scope. A VM so new that EC2 may be hiding it is
+	// not removed just because a poll missed it.
 	RemovedProviderIds []string `protobuf:"bytes,2,rep,name=removed_provider_ids,json=removedProviderIds,proto3" json:"removed_provider_ids,omitempty"`
-	// Set from the message that completes the first full listing on.
+	// True in the message that completes the first listing, and in all later ones. That listing is never
+	// older than the call.
 	Synced bool `protobuf:"varint,3,opt,name=synced,proto3" json:"synced,omitempty"`
-	// The latest poll failed, so what was sent may be stale. The stream goes on.
+	// The latest poll failed, so what was sent may be stale. Nothing is removed, and the stream goes on.
+	// The next good poll sends a message even if nothing has changed.
 	Error         *Error `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1769,7 +1787,7 @@ func (x *WatchVmsResponse) GetError() *Error {
 
 type ConvertSpecsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// YAML or JSON, one document or several.
+	// YAML or JSON, one document or several: at most 1 MiB, with at most 500 objects to convert.
 	Manifests []byte `protobuf:"bytes,1,opt,name=manifests,proto3" json:"manifests,omitempty"`
 	// Values for "${NAME}" and "${NAME:=default}".
 	Variables     map[string]string `protobuf:"bytes,2,rep,name=variables,proto3" json:"variables,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -1876,7 +1894,7 @@ type ConvertedSpec struct {
 	Spec  *VmSpec           `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
 	Notes []*ConversionNote `protobuf:"bytes,5,rep,name=notes,proto3" json:"notes,omitempty"`
 	// What the manifest leaves to a look-up, such as a Cluster API machine's image and its cluster's
-	// security groups. If this is set, launch through ChoiceService: the spec alone is not complete.
+	// security groups. The spec alone is then not complete, so pass both to CreateVm.
 	Choices       *Choices `protobuf:"bytes,6,opt,name=choices,proto3" json:"choices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -33,26 +33,60 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Virtual machines for a machine controller. Every call is safe to repeat. A VM is live while it
-// is pending, running, stopping or stopped. It is foreign if no vmdriver launched it.
+// Virtual machines for a machine controller. Every call is safe to repeat. Every failure carries an
+// Error, and arrives before the call's deadline.
+//
+// A VM is live while it is pending, running, stopping or stopped. It is foreign if no vmdriver launched
+// it. For a few minutes after a launch, EC2's look-ups may hide the new VM. If the IAM policy is scoped
+// by tag, EC2 also denies changes to a VM that it hides, so "AccessDenied" for a change to such a new
+// VM is retryable.
 type DriverServiceClient interface {
-	// Makes the VM, or returns the live one that already has the name. For a VM that this spec
-	// launched, or one named by provider_id, it also finishes the steps that follow a launch.
+	// Launches the VM, or returns the live one that already has the name. Up to two steps follow a
+	// launch: turning source_dest_check off, and assigning IPv6 prefixes. A repeat finishes them, for a
+	// VM that this spec launched or that provider_id names.
+	//
+	// The driver itself refuses a request that is incomplete or contradicts itself, and names the field.
+	// Limits that EC2 changes from time to time, such as volume sizes, are left to EC2.
 	CreateVm(ctx context.Context, in *CreateVmRequest, opts ...grpc.CallOption) (*CreateVmResponse, error)
 	// By id, returns the VM in any state. By name, returns the live one. Fails with NOT_FOUND,
 	// reason "VmNotFound", only when there is known to be none.
 	GetVm(ctx context.Context, in *GetVmRequest, opts ...grpc.CallOption) (*GetVmResponse, error)
+	// Returns the scope's VMs in no fixed order, including foreign ones and those that are terminating.
 	ListVms(ctx context.Context, in *ListVmsRequest, opts ...grpc.CallOption) (*ListVmsResponse, error)
-	// Terminates the VM. One that is already gone is a success.
+	// Terminates the VM. If it is already gone, the call succeeds and returns no VM.
 	DeleteVm(ctx context.Context, in *DeleteVmRequest, opts ...grpc.CallOption) (*DeleteVmResponse, error)
-	// Changes a live VM's tags in place, and those of the volumes and interfaces that its launch made.
-	// A volume or an interface that was attached later, as by a CSI driver or a CNI, is left alone.
-	// It waits for a VM that is hidden or pending, and is TRANSIENT if the deadline comes first.
+	// Changes a live VM's tags in place, and those of the volumes and interfaces that its launch made. A
+	// spot request is left alone, and so is a volume or an interface that existed before or was attached
+	// later. The call waits for a VM that is hidden or pending, and is TRANSIENT if the deadline comes
+	// first.
+	//
+	// Each call sends the whole change to EC2, which allows 100 at once and then 10 a second. So call it
+	// when the tags have changed, and not on every reconcile.
+	//
+	// EC2 allows 50 tags, and the driver adds four. A spec with 47 or 48 tags is launched without two of
+	// those, and its VM is recognised as a vmdriver's only while it has over 48 in all. A change that
+	// would leave such a VM with fewer is refused.
 	UpdateVmTags(ctx context.Context, in *UpdateVmTagsRequest, opts ...grpc.CallOption) (*UpdateVmTagsResponse, error)
-	// Reports all that would stop CreateVm, and launches nothing.
+	// Reports everything that would stop CreateVm, and launches nothing. All that it finds is in the
+	// response and not in the call's status, even a bad scope or a rejected key.
+	//
+	// It checks the request, the credentials and the name. It looks up the image, instance type, key
+	// pair, subnets, security groups, snapshots and interfaces (at most 16 of each kind), and checks that
+	// they fit together. Then up to three dry runs, which count against the account's rate limit for
+	// launches, check the permissions to launch, to tag and to pass the role.
+	//
+	// Only a real launch tests quotas, capacity and access to a KMS key. AWS does not promise that a dry
+	// run checks the instance profile, placement group or capacity reservation. The permissions to
+	// terminate a VM and to make the steps after a launch cannot be checked without a VM.
 	ValidateVm(ctx context.Context, in *ValidateVmRequest, opts ...grpc.CallOption) (*ValidateVmResponse, error)
 	// Sends the scope's VMs, with the terminated ones that EC2 still shows, and then each change. Ends
 	// with an error when the call's credentials are refused.
+	//
+	// A change made through this driver with the watch's credentials shows within about a second, and any
+	// other within about ten. Polls are further apart in a cluster of thousands, or with over a hundred
+	// clusters watched in one account. A reader that falls behind gets each VM's latest state, and not
+	// the states in between. If the readers of one cluster have stalled at more than eight different
+	// states, those furthest behind end with "Overloaded".
 	WatchVms(ctx context.Context, in *WatchVmsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchVmsResponse], error)
 	// Reads Gardener and Cluster API manifests as specs. Makes no cloud call.
 	ConvertSpecs(ctx context.Context, in *ConvertSpecsRequest, opts ...grpc.CallOption) (*ConvertSpecsResponse, error)
@@ -159,26 +193,60 @@ func (c *driverServiceClient) ConvertSpecs(ctx context.Context, in *ConvertSpecs
 // All implementations must embed UnimplementedDriverServiceServer
 // for forward compatibility.
 //
-// Virtual machines for a machine controller. Every call is safe to repeat. A VM is live while it
-// is pending, running, stopping or stopped. It is foreign if no vmdriver launched it.
+// Virtual machines for a machine controller. Every call is safe to repeat. Every failure carries an
+// Error, and arrives before the call's deadline.
+//
+// A VM is live while it is pending, running, stopping or stopped. It is foreign if no vmdriver launched
+// it. For a few minutes after a launch, EC2's look-ups may hide the new VM. If the IAM policy is scoped
+// by tag, EC2 also denies changes to a VM that it hides, so "AccessDenied" for a change to such a new
+// VM is retryable.
 type DriverServiceServer interface {
-	// Makes the VM, or returns the live one that already has the name. For a VM that this spec
-	// launched, or one named by provider_id, it also finishes the steps that follow a launch.
+	// Launches the VM, or returns the live one that already has the name. Up to two steps follow a
+	// launch: turning source_dest_check off, and assigning IPv6 prefixes. A repeat finishes them, for a
+	// VM that this spec launched or that provider_id names.
+	//
+	// The driver itself refuses a request that is incomplete or contradicts itself, and names the field.
+	// Limits that EC2 changes from time to time, such as volume sizes, are left to EC2.
 	CreateVm(context.Context, *CreateVmRequest) (*CreateVmResponse, error)
 	// By id, returns the VM in any state. By name, returns the live one. Fails with NOT_FOUND,
 	// reason "VmNotFound", only when there is known to be none.
 	GetVm(context.Context, *GetVmRequest) (*GetVmResponse, error)
+	// Returns the scope's VMs in no fixed order, including foreign ones and those that are terminating.
 	ListVms(context.Context, *ListVmsRequest) (*ListVmsResponse, error)
-	// Terminates the VM. One that is already gone is a success.
+	// Terminates the VM. If it is already gone, the call succeeds and returns no VM.
 	DeleteVm(context.Context, *DeleteVmRequest) (*DeleteVmResponse, error)
-	// Changes a live VM's tags in place, and those of the volumes and interfaces that its launch made.
-	// A volume or an interface that was attached later, as by a CSI driver or a CNI, is left alone.
-	// It waits for a VM that is hidden or pending, and is TRANSIENT if the deadline comes first.
+	// Changes a live VM's tags in place, and those of the volumes and interfaces that its launch made. A
+	// spot request is left alone, and so is a volume or an interface that existed before or was attached
+	// later. The call waits for a VM that is hidden or pending, and is TRANSIENT if the deadline comes
+	// first.
+	//
+	// Each call sends the whole change to EC2, which allows 100 at once and then 10 a second. So call it
+	// when the tags have changed, and not on every reconcile.
+	//
+	// EC2 allows 50 tags, and the driver adds four. A spec with 47 or 48 tags is launched without two of
+	// those, and its VM is recognised as a vmdriver's only while it has over 48 in all. A change that
+	// would leave such a VM with fewer is refused.
 	UpdateVmTags(context.Context, *UpdateVmTagsRequest) (*UpdateVmTagsResponse, error)
-	// Reports all that would stop CreateVm, and launches nothing.
+	// Reports everything that would stop CreateVm, and launches nothing. All that it finds is in the
+	// response and not in the call's status, even a bad scope or a rejected key.
+	//
+	// It checks the request, the credentials and the name. It looks up the image, instance type, key
+	// pair, subnets, security groups, snapshots and interfaces (at most 16 of each kind), and checks that
+	// they fit together. Then up to three dry runs, which count against the account's rate limit for
+	// launches, check the permissions to launch, to tag and to pass the role.
+	//
+	// Only a real launch tests quotas, capacity and access to a KMS key. AWS does not promise that a dry
+	// run checks the instance profile, placement group or capacity reservation. The permissions to
+	// terminate a VM and to make the steps after a launch cannot be checked without a VM.
 	ValidateVm(context.Context, *ValidateVmRequest) (*ValidateVmResponse, error)
 	// Sends the scope's VMs, with the terminated ones that EC2 still shows, and then each change. Ends
 	// with an error when the call's credentials are refused.
+	//
+	// A change made through this driver with the watch's credentials shows within about a second, and any
+	// other within about ten. Polls are further apart in a cluster of thousands, or with over a hundred
+	// clusters watched in one account. A reader that falls behind gets each VM's latest state, and not
+	// the states in between. If the readers of one cluster have stalled at more than eight different
+	// states, those furthest behind end with "Overloaded".
 	WatchVms(*WatchVmsRequest, grpc.ServerStreamingServer[WatchVmsResponse]) error
 	// Reads Gardener and Cluster API manifests as specs. Makes no cloud call.
 	ConvertSpecs(context.Context, *ConvertSpecsRequest) (*ConvertSpecsResponse, error)

@@ -22,8 +22,11 @@ const (
 )
 
 // What to launch. Values whose vocabulary EC2 owns (instance types, volume types, tenancies) are
-// strings in EC2's spelling, so that a new one works without a new release. An unset optional
-// field takes EC2's default, except where its comment names another.
+// strings in EC2's spelling, so that a new one works without a new release. An unset optional field
+// takes EC2's default, except where its comment names another.
+//
+// A VM has at most 50 tags, with its name and its cluster's. A key has up to 128 characters and may not
+// begin with "aws:" or "vmdriver:". A value has up to 256. No tag may contradict the name or the scope.
 type VmSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An AMI id.
@@ -901,6 +904,20 @@ func (x *MetadataOptions) GetIpv6Enabled() bool {
 
 // What a spec leaves open. Each part stands in for a field of the spec, which must then be unset;
 // security groups alone add to the spec's.
+//
+// Each combination of image, type, subnet and market is a candidate. A type is used in the zones that
+// offer it, with the image that fits its architecture, boot mode and network driver. There may be 60
+// types and 16 selectors of security groups. At most 1,000 candidates are kept, divided equally among
+// the markets.
+//
+// A subnet is public if it assigns public addresses, or has the tag kubernetes.io/role/elb and not
+// kubernetes.io/role/internal-elb. Subnets in several VPCs are refused unless they are named by id. If
+// security groups are named by id, the subnets of other VPCs are left out instead. A zone is given by
+// its name or its id.
+//
+// A call fails if a look-up fails or a selector matches nothing: it never works from a partial list.
+// The driver caches each look-up for 30 seconds, for callers with the same credentials. It does not
+// cache failures or empty results, so a fix takes effect at once.
 type Choices struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Image *ImageSelector         `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
@@ -993,7 +1010,8 @@ func (x *Choices) GetZones() []string {
 	return nil
 }
 
-// Picks the resources that fit all of its parts. An empty one is refused: it would pick everything.
+// Picks the resources that fit all of its parts. An empty one is refused: it would pick everything. It
+// may have 46 tags and filters with 196 values in all, and match 128 resources.
 type Selector struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Ids   []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`

@@ -1,4 +1,9 @@
 //! A machine's image: an id, or the look-up that the AWS provider (CAPA) would make.
+//!
+//! The look-up takes the newest image that matches `imageLookupFormat`, `imageLookupOrg` and
+//! `imageLookupBaseOS`, from the machine or else from its cluster. On EKS with none of those keys,
+//! it reads the SSM parameter of the EKS-optimised image. That is Amazon Linux 2 unless
+//! `eksLookupType` says otherwise, but 2023 with a NodeadmConfig or after Kubernetes 1.32.
 
 use std::sync::LazyLock;
 

@@ -2,6 +2,11 @@
 //!
 //! The AWS provider (CAPA) reads their ids from the live cluster object. A file seldom has those, but
 //! CAPA also tags all that it makes with the cluster's name and a role, so they can be looked up.
+//!
+//! CAPA takes the first subnet that matches, but here each is a candidate. In a VPC that CAPA did
+//! not make, a subnet that the file does not call private or public needs the tag
+//! `kubernetes.io/role/internal-elb` or `kubernetes.io/role/elb`. A worker gets the groups `node`
+//! and `lb`, or on EKS the cluster's group and `node-eks-additional`.
 
 use std::collections::BTreeMap;
 
