@@ -211,7 +211,7 @@ def test_a_misspelt_setting_is_refused(cloud):
 
 def test_the_manuals_curl_commands_work_as_written(cloud, processes):
     need("need curl curl")
-    commands = re.findall(r"(?m)^curl .*localhost:4566.*", read("docs/mock-cloud.md"))
+    commands = re.findall(r"(?m)^curl .*localhost:4566.*", read("docs/testing.md"))
     assert commands
     for command in commands:
         run("bash", "-c", command.replace("localhost:4566", cloud.url) + " --fail-with-body")

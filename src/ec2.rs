@@ -1,4 +1,7 @@
 //! All use of the AWS SDK. What this module hands to the driver is in types of our own.
+//!
+//! No trait stands between the driver and this module. Tests speak HTTP to the mock cloud instead, so
+//! they cover signing, parsing and resending too.
 
 mod action;
 mod calls;

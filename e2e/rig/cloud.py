@@ -20,7 +20,7 @@ VERSION_SKEW = (
 
 
 class MockCloud:
-    """A client of the mock's control API. See docs/mock-cloud.md."""
+    """A client of the mock's control API. See docs/testing.md."""
 
     def __init__(self, url: str) -> None:
         self.url = url

@@ -7,7 +7,7 @@
 //! - [`journal`] keeps that through a restart, and [`last_create`] is what the caller knows.
 //! - [`find`] uses all of these to tell "there is no VM" from "EC2 does not show it yet".
 //!
-//! docs/guarantees.md has the promises and assumptions. Change a rule only together with the
+//! docs/design.md has the promises and assumptions. Change a rule only together with the
 //! simulation in `tests/it/simulation`.
 
 mod attempt;

@@ -1,5 +1,5 @@
 //! The tags that say which VM of a batch is whose. They are a stored format, set out in
-//! docs/guarantees.md.
+//! testdata/formats/README.md.
 //!
 //! EC2 gives all VMs of one launch the same tags, but each has its own launch index. So a batch is
 //! launched with a list of its members, the *roster*, and each VM's entry is the one at its index.

@@ -1,5 +1,5 @@
 //! Checks the imports between modules: no folder has a circle, and the top level of each crate follows
-//! the table in docs/architecture.md.
+//! the table in docs/design.md.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -137,7 +137,7 @@ fn circles(mut arrows: Arrows) -> Arrows {
 
 #[test]
 fn the_top_level_modules_import_what_the_docs_say_and_nothing_else() {
-    let page = fs::read_to_string("docs/architecture.md").unwrap();
+    let page = fs::read_to_string("docs/design.md").unwrap();
     let quoted = |cell: &str| cell.split('`').skip(1).step_by(2).map(str::to_owned).collect();
     for root in CRATES {
         let row = Regex::new(&format!(r"(?m)^\| `{root}/(\w+)` \|([^|]*)\|")).unwrap();

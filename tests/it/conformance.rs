@@ -100,11 +100,11 @@ fn the_list_names_each_case_once_and_the_manual_each_group() {
     let names: BTreeSet<_> = output.lines().map(|line| line.split(' ').next().unwrap()).collect();
     assert_eq!((status, names.len()), (0, conformance::all().count()));
 
-    let manual = include_str!("../../docs/conformance.md");
+    let manual = include_str!("../../docs/testing.md");
     let groups: Vec<_> = names.iter().map(|name| name.split('/').next().unwrap()).collect();
     for cases in groups.chunk_by(PartialEq::eq) {
         let row = format!("| `{}` | {} |", cases[0], cases.len());
-        assert!(manual.contains(&row), "docs/conformance.md lacks {row}");
+        assert!(manual.contains(&row), "docs/testing.md lacks {row}");
     }
 }
 

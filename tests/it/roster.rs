@@ -1,4 +1,4 @@
-//! Reads a batch's tags as docs/guarantees.md describes them, with none of the driver's code.
+//! Reads a batch's tags as testdata/formats/README.md describes them, with none of the driver's code.
 
 use vmdriver::testkit::mock::Vm;
 

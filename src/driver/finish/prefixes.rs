@@ -4,6 +4,10 @@
 //! each repeat, and a look-up cannot prevent that, since it may not show the last one yet. So the
 //! driver names the prefix. Every driver derives the same candidates from the interface's id, and EC2
 //! refuses a prefix that is in use: a repeat can be refused, but cannot add a second.
+//!
+//! After a refusal the driver reads the subnet's interfaces. It moves to the next candidate only if
+//! another interface has this one, or if no holder has appeared for four fifths of the visibility
+//! window. Prefixes are not drawn from a subnet's CIDR reservations.
 
 use std::net::Ipv6Addr;
 
@@ -112,8 +116,8 @@ impl Driver {
     }
 }
 
-/// The `n`th prefix to try. docs/guarantees.md fixes this derivation, since two releases that
-/// disagreed could give one interface a prefix each.
+/// The `n`th prefix to try. testdata/formats/README.md fixes this derivation, since two releases
+/// that disagreed could give one interface a prefix each.
 fn candidate(block: Ipv6Net, interface: &str, n: usize) -> Ipv6Net {
     let digest = Sha256::digest(format!("{interface}/{n}"));
     let random = digest[..8].iter().fold(0, |number, &byte| number << 8 | u128::from(byte));
@@ -127,7 +131,7 @@ fn candidate(block: Ipv6Net, interface: &str, n: usize) -> Ipv6Net {
 mod tests {
     use super::*;
 
-    /// Worked out apart from the driver, from docs/guarantees.md.
+    /// Worked out apart from the driver, from testdata/formats/README.md.
     #[test]
     fn the_candidates_are_a_stored_format() {
         for (block, n, expected) in [

@@ -137,7 +137,7 @@ impl Driver {
         }
 
         // A VM that was launched since the create began is taken to be that create's. It is dead, so
-        // there is nothing left to be hidden. docs/guarantees.md says when this can be mistaken.
+        // there is nothing left to be hidden. docs/design.md says when this can be mistaken.
         let callers_launch = self
             .recent_create(scope, name, times, asked)
             .filter(|create| !dead.iter().any(|instance| instance.launched_since(create.began)))

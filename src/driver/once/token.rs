@@ -1,5 +1,5 @@
 //! Client tokens, which every driver derives alike. The derivation is a stored format, set out in
-//! docs/guarantees.md: a change would let a new release launch a second VM.
+//! testdata/formats/README.md: a change would let a new release launch a second VM.
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 

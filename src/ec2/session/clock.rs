@@ -2,6 +2,10 @@
 //!
 //! The exactly-once rules compare the present with EC2's launch times. AWS accepts requests from a
 //! host whose clock is minutes off, so the host's clock cannot be trusted for this.
+//!
+//! `Date` has only whole seconds, so a driver with a wrong clock can mistake a VM that was launched just
+//! before a call for the call's own. If that VM is dead, the call reports its failure instead of
+//! launching another, and the next call launches.
 
 use std::{
     sync::Arc,

@@ -1,4 +1,7 @@
 //! The few, short pauses between the sends of one request.
+//!
+//! The SDK's own retries are off. They would repeat a launch after a capacity error, which uses up the
+//! rate limit, and would hide whether an earlier send got an answer.
 
 use std::time::Duration;
 

@@ -1,4 +1,13 @@
 //! The actions of EC2, SSM and STS. Each reads one decoded call, changes the state and replies.
+//!
+//! Beside each refusal, a comment names the document or report that it follows, or says that it is
+//! inferred. Where no source quotes EC2's error, the mock's code and text are invented. Where AWS
+//! leaves a behaviour open, a setting chooses between the possibilities.
+//!
+//! The mock does not evaluate IAM or session policies, relaunch persistent spot requests, count a
+//! reservation's capacity, or take presigned URLs. It has no default VPC, and no VPC Block Public
+//! Access or encryption control. Launch parameters that a `VmSpec` cannot produce, such as a launch
+//! template or a fixed address, are recorded and have no effect.
 
 pub(super) mod ec2;
 pub(super) mod incoming;

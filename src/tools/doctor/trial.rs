@@ -1,4 +1,4 @@
-//! Launches one VM and then a batch of two, and tests on them what docs/guarantees.md assumes of EC2.
+//! Launches one VM and then a batch of two, and tests on them what docs/design.md assumes of EC2.
 //!
 //! The launches go straight to EC2. The driver's own create would look the VM up first, and so never
 //! show what EC2 does with a repeated client token.

@@ -33,7 +33,8 @@ fn assert_sent(mut sent: Vec<String>, expected: &str) {
     assert_eq!(sent, expected);
 }
 
-/// These were worked out apart from the driver, from docs/guarantees.md. They must never change.
+/// These were worked out apart from the driver, from testdata/formats/README.md.
+/// They must never change.
 #[tokio::test(start_paused = true)]
 async fn tokens_and_tags_are_a_stored_format() {
     let rig = Rig::new();

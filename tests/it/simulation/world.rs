@@ -25,7 +25,7 @@ pub const WINDOW: Duration = Duration::from_secs(300);
 
 pub enum Stop {
     Broken(String),
-    /// The history did something that docs/guarantees.md lists as not covered.
+    /// The history did something that docs/design.md lists as not covered.
     BeyondLimits,
 }
 

@@ -1,5 +1,5 @@
-//! A batch's tags. These were worked out apart from the driver, from docs/guarantees.md. They must
-//! never change.
+//! A batch's tags. These were worked out apart from the driver, from testdata/formats/README.md.
+//! They must never change.
 
 use std::collections::BTreeMap;
 
