@@ -1,20 +1,20 @@
-# What to run:
-#   controller    the controller of Machines and MachinePools, with the driver as its sidecar
-#   cluster-api   the Cluster API provider, with the driver as its sidecar
-#   driver        the driver alone, behind a Service with mutual TLS
+# What to run: "controller" for Machines and MachinePools, or "cluster-api" for the Cluster API
+# provider, each with the driver as its sidecar; or "driver" alone, behind a Service with mutual TLS.
 mode: controller
 
 image:
   # Required. No image is published: build the Dockerfile and push it.
   repository: ""
-  # The chart's appVersion unless set. A digest (sha256:...) takes the place of the tag.
+  # The chart's appVersion unless set.
   tag: ""
+  # A digest (sha256:...) takes the place of the tag.
   digest: ""
+  # As in a container.
   pullPolicy: IfNotPresent
   # Names of Secrets.
   pullSecrets: []
 
-# The region for whatever names none.
+# The AWS region of machines and calls that name none.
 region: ""
 
 # Of a controller's pods, one leads and the others stand by. The mode "driver" runs at most one pod,
@@ -32,12 +32,13 @@ machineNamespace: ""
 # bootstrap tokens in kube-system.
 joinTokens: false
 
-# In the mode "controller": serves cluster-autoscaler. See docs/pools.md#autoscaling.
 autoscaler:
+  # In the mode "controller": serves cluster-autoscaler.
   enabled: false
   # Required then: a Secret with tls.crt and tls.key, the server's, and ca.crt, the authority whose
   # certificates admit an autoscaler. Any such caller can add and remove machines.
   tlsSecret: ""
+  # The port that cluster-autoscaler calls.
   port: 8086
 
 # In the mode "cluster-api".
@@ -53,20 +54,28 @@ clusterApi:
 controller:
   # More flags, such as --log-format=json.
   args: []
+  # More environment variables.
   env: []
+  # As in a container.
   resources:
     requests: {cpu: 50m, memory: 64Mi}
+  # Where to mount `volumes`.
   volumeMounts: []
+  # For metrics and probes.
   metricsPort: 9091
 
 # The driver's container.
 driver:
   # More flags, such as --allow-region=eu-west-1.
   args: []
+  # More environment variables.
   env: []
+  # As in a container.
   resources:
     requests: {cpu: 50m, memory: 64Mi}
+  # Where to mount `volumes`.
   volumeMounts: []
+  # For metrics and probes.
   metricsPort: 9090
   # The clusters whose VMs the driver may act on, or ["*"] for any. In the mode "controller" the default
   # is `cluster`. Required in the mode "driver", and with clusterApi.ownIdentityNamespaces.
@@ -89,6 +98,7 @@ journal:
 serviceAccount:
   # The IAM role for IRSA. EKS Pod Identity needs nothing here.
   roleArn: ""
+  # More annotations for the chart's account.
   annotations: {}
   # An account of your own in the release's namespace, in place of the chart's. The chart binds its roles.
   existingName: ""
@@ -101,35 +111,42 @@ demo:
   drainNodes: false
 
 crds:
-  # They are upgraded with the release, and stay when it is uninstalled.
+  # The CRDs are upgraded with the release, and stay when it is uninstalled.
   install: true
 
 podDisruptionBudget:
+  # At most one pod is evicted at a time.
   enabled: true
 
 monitoring:
-  # These two need the Prometheus Operator's CRDs.
+  # A PodMonitor, which needs the Prometheus Operator.
   podMonitor: false
+  # A PrometheusRule, which needs it too. The rules expect one installation for each Prometheus.
   alerts: false
-  # The labels by which your Prometheus selects them.
+  # The labels by which your Prometheus selects those two.
   labels: {}
   # A ConfigMap with the label grafana_dashboard, which Grafana's sidecar loads.
   dashboard: false
 
-# Keep the pods off the Nodes that they manage.
+# As in a pod. Keep the pods off the Nodes that they manage.
 nodeSelector: {}
+# As in a pod.
 affinity: {}
+# As in a pod.
 tolerations: []
 # A constraint with no labelSelector gets one for this release's pods.
 topologySpreadConstraints:
   - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
 # The pods add Nodes when the cluster is full, so they must not wait for room themselves.
+# Set it to "" where a quota keeps this class for kube-system.
 priorityClassName: system-cluster-critical
 # Lets the pods run before the cluster has a pod network. Their ports are then the Node's.
 hostNetwork: false
 # With "Default" the pods do not depend on the cluster's DNS, which may be waiting for a Node.
 dnsPolicy: ""
-# For controller.volumeMounts and driver.volumeMounts.
+# For controller.volumeMounts and driver.volumeMounts. The names socket, journal and tls are taken.
 volumes: []
+# More labels for the pods.
 podLabels: {}
+# More annotations for the pods.
 podAnnotations: {}
