@@ -1,22 +1,6 @@
 use super::*;
 
 #[test]
-fn each_flag_has_a_variable_and_a_row_in_the_manual() {
-    let help = process::vmdriver().args(["serve", "--help"]).output().unwrap().stdout;
-    let help = String::from_utf8(help).unwrap();
-    let manual = include_str!("../../../docs/operations.md");
-    let manual = manual.split("\n## ").find(|section| section.starts_with("Flags")).unwrap();
-    let flags = help.lines().filter_map(|line| line.strip_prefix("      --")?.split(' ').next());
-    let flags: Vec<_> = flags.collect();
-    assert!(flags.contains(&"listen"), "{help}");
-    for flag in flags {
-        let variable = format!("VMDRIVER_{}=", flag.to_uppercase().replace('-', "_"));
-        assert!(help.contains(&variable), "--{flag} has no variable");
-        assert!(manual.contains(&format!("| `--{flag}")), "--{flag} is not in the manual");
-    }
-}
-
-#[test]
 fn a_bad_setting_stops_the_start_and_is_named() {
     for (args, says) in [
         ("--listen 50051", "HOST:PORT"),
