@@ -23,6 +23,33 @@
 //! assert_eq!(failed.retry_after, Some(rules.permanent_retry));
 //! # Ok::<(), jiff::Error>(())
 //! ```
+//!
+//! # What the rules do
+//!
+//! - A failure is recorded at once, and starting a retry does not erase it. The operation's next
+//!   success clears it. After a VM has died at launch, only a running VM does.
+//! - A failure that has become permanent stays so, because a restarted driver begins the grace
+//!   period again and reports the same failure as retryable.
+//! - A permanent failure or a dead VM raises a Warning at once. A retryable failure raises one only
+//!   after a minute, so that an instance profile that appears a little late alerts nobody.
+//! - A machine whose VM cannot be looked up does not count as failed, because Nodes keep working
+//!   while EC2's API is down.
+//! - A repeated failure is written at most once a minute, because each write triggers a reconcile.
+//! - A pool keeps its last 10 causes for a day, because events expire and replacing a machine
+//!   erases its status.
+//!
+//! # What is left to the controller
+//!
+//! - Create while [`MachineStatus::needs_create`] is true, and let a pool replace a machine once
+//!   [`MachineStatus::needs_replacement`] is.
+//! - Wait out [`Step::retry_after`]. Your own status write triggers a reconcile, which must not
+//!   make another call unless the spec or a Secret has changed.
+//! - Write with the `resourceVersion`. After a conflict, read the object and apply the same
+//!   observation to it.
+//! - Keep the provider id outside the status too, because restoring a backup drops the status. See
+//!   [`Observation::StatusLost`].
+//! - Derive each event's name from all its fields except `count`, so that its series continues
+//!   after a restart.
 
 mod condition;
 mod controls;
