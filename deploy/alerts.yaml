@@ -10,6 +10,7 @@ groups:
           severity: critical
         annotations:
           summary: The driver does not answer, so no machine can be made or deleted.
+          runbook: docs/operations.md#nothing-is-created-or-deleted
 
       - alert: VmdriverUnauthorized
         expr: >-
@@ -21,6 +22,7 @@ groups:
           severity: critical
         annotations:
           summary: Calls keep failing with {{ $labels.reason }}. The owner of the credentials or the policy must act.
+          runbook: docs/operations.md#aws-refuses-the-credentials
 
       # Machines are still made and deleted, as under a policy from before there were notices.
       - alert: VmdriverNoticesDenied
@@ -30,6 +32,7 @@ groups:
           severity: info
         annotations:
           summary: Spot interruptions and retirements go unseen. Add the feature notices to the IAM policy.
+          runbook: docs/operations.md#spot-vms-end-without-a-drain
 
       # A controller asks twice about a VM whose Node does not come, so this takes a second VM.
       - alert: VmdriverConsolesShowFailures
@@ -38,6 +41,7 @@ groups:
           severity: warning
         annotations:
           summary: VMs run but do not join, and their consoles show {{ $labels.reason }}. Run vmdriver diagnose on one.
+          runbook: docs/operations.md#vms-run-but-their-nodes-do-not-join
 
       - alert: VmdriverFailedDependency
         expr: >-
@@ -49,6 +53,7 @@ groups:
           severity: warning
         annotations:
           summary: Calls keep failing with {{ $labels.reason }}. The account's operator must act.
+          runbook: docs/operations.md#a-pool-is-short-of-machines
 
       - alert: VmdriverInvalidRequests
         expr: sum by (instance, reason) (increase(vmdriver_calls_total{code="INVALID_PARAMETER"}[11m])) > 0
@@ -57,6 +62,7 @@ groups:
           severity: warning
         annotations:
           summary: Calls keep failing with {{ $labels.reason }}. The author of the spec must act.
+          runbook: docs/operations.md#a-pool-is-short-of-machines
 
       - alert: VmdriverTransientFailures
         expr: >-
@@ -67,6 +73,7 @@ groups:
           severity: warning
         annotations:
           summary: Most calls have failed for half an hour, for reasons that should pass by themselves.
+          runbook: docs/operations.md#calls-are-slow-or-keep-failing
 
       - alert: VmdriverThrottled
         expr: sum by (instance, action) (rate(vmdriver_cloud_throttled_total[5m])) > 0.1
@@ -75,6 +82,7 @@ groups:
           severity: warning
         annotations:
           summary: AWS keeps throttling {{ $labels.action }}. Lower --rate-limit, or ask AWS for a higher limit.
+          runbook: docs/operations.md#calls-are-slow-or-keep-failing
 
       - alert: VmdriverOverloaded
         expr: sum by (instance) (rate(vmdriver_calls_total{reason="Overloaded"}[5m])) > 0
@@ -83,6 +91,7 @@ groups:
           severity: warning
         annotations:
           summary: The driver keeps refusing calls at one of its limits. Its log says which.
+          runbook: docs/operations.md#calls-are-slow-or-keep-failing
 
       # A series is born at 1, which increase() misses. So these two also fire on a new series.
       - alert: VmdriverPanicked
@@ -94,6 +103,7 @@ groups:
           severity: warning
         annotations:
           summary: A bug in the driver ended a call to {{ $labels.rpc }}. Report its log.
+          runbook: docs/operations.md#the-driver-has-a-bug-or-meets-an-unknown-error
 
       - alert: VmdriverUnclassifiedErrors
         expr: >-
@@ -104,3 +114,4 @@ groups:
           severity: info
         annotations:
           summary: AWS answered {{ $labels.action }} with an error that the driver does not know. Report its aws_code.
+          runbook: docs/operations.md#the-driver-has-a-bug-or-meets-an-unknown-error

@@ -51,6 +51,7 @@ tests:
           - exp_labels: { instance: a, reason: AuthFailure, severity: critical }
             exp_annotations:
               summary: Calls keep failing with AuthFailure. The owner of the credentials or the policy must act.
+              runbook: docs/operations.md#aws-refuses-the-credentials
       - { alertname: VmdriverUnauthorized, eval_time: 35m, exp_alerts: [] }
 
   - name: the very first panic or unknown error is seen, for half an hour
@@ -88,4 +89,5 @@ tests:
           - exp_labels: { instance: a, reason: VersionSkew, severity: warning }
             exp_annotations:
               summary: VMs run but do not join, and their consoles show VersionSkew. Run vmdriver diagnose on one.
+              runbook: docs/operations.md#vms-run-but-their-nodes-do-not-join
       - { alertname: VmdriverConsolesShowFailures, eval_time: 100m, exp_alerts: [] }

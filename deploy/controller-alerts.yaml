@@ -10,6 +10,7 @@ groups:
           severity: critical
         annotations:
           summary: No controller holds the Lease, so no machine is made, repaired or deleted.
+          runbook: docs/operations.md#nothing-is-created-or-deleted
 
       # Longer than a Node's default startup timeout.
       - alert: VmdriverPoolShort
@@ -20,6 +21,7 @@ groups:
           severity: warning
         annotations:
           summary: The pool {{ $labels.pool }} is {{ $value }} short of its desired machines.
+          runbook: docs/operations.md#a-pool-is-short-of-machines
 
       - alert: VmdriverMachineFailsPermanently
         expr: max by (pool, code, reason) (vmdriver_controller_machines{retry="Permanent"}) > 0
@@ -28,6 +30,7 @@ groups:
           severity: warning
         annotations:
           summary: Machines fail with {{ $labels.code }} {{ $labels.reason }}, and will until someone acts.
+          runbook: docs/operations.md#a-pool-is-short-of-machines
 
       - alert: VmdriverVmsDieAtLaunch
         expr: max by (pool, reason) (vmdriver_controller_machines_died_at_launch) > 0
@@ -36,6 +39,7 @@ groups:
           severity: warning
         annotations:
           summary: EC2 accepts launches and then ends the VMs, with {{ $labels.reason }}.
+          runbook: docs/operations.md#a-pool-is-short-of-machines
 
       # A pool replaces such a machine, so the series comes and goes while the cause stays.
       - alert: VmdriverNodesDoNotJoin
@@ -45,6 +49,7 @@ groups:
           severity: warning
         annotations:
           summary: Nodes of {{ $labels.pool }} do not join, most likely for {{ $labels.reason }}.
+          runbook: docs/operations.md#vms-run-but-their-nodes-do-not-join
 
       - alert: VmdriverNoticesNotWatched
         expr: max by (pool) (vmdriver_controller_pool_notices_unwatched) > 0
@@ -53,6 +58,7 @@ groups:
           severity: info
         annotations:
           summary: AWS can end the VMs of {{ $labels.pool }} with no drain. The pool's condition NoticesWatched says why.
+          runbook: docs/operations.md#spot-vms-end-without-a-drain
 
       - alert: VmdriverRepairStopped
         expr: max by (pool) (vmdriver_controller_pool_repair_stopped) > 0
@@ -61,6 +67,7 @@ groups:
           severity: critical
         annotations:
           summary: So many Nodes of {{ $labels.pool }} or of the cluster are unhealthy that none is replaced. Look for a common cause.
+          runbook: docs/operations.md#unhealthy-nodes-are-not-replaced
 
       # A budget holds up most drains for a few minutes, until the evicted pod's replacement is ready.
       - alert: VmdriverPoolBlocked
@@ -70,6 +77,7 @@ groups:
           severity: warning
         annotations:
           summary: The pool {{ $labels.pool }} waits with {{ $labels.reason }}. Its condition Blocked names the cause.
+          runbook: docs/operations.md#a-deletion-or-a-rollout-is-stuck
 
       - alert: VmdriverControllerErrors
         expr: sum by (kind) (rate(vmdriver_controller_reconcile_errors_total[5m])) > 0
@@ -78,6 +86,7 @@ groups:
           severity: warning
         annotations:
           summary: The API server keeps refusing the controller's work on a {{ $labels.kind }}. Its log says why.
+          runbook: docs/operations.md#nothing-is-created-or-deleted
 
       # A new leader reports none until its first search, so both rules look back a few minutes.
       - alert: VmdriverOrphanedVms
@@ -87,6 +96,7 @@ groups:
           severity: warning
         annotations:
           summary: VMs run that belong to no Machine. The OrphanedVm events on the controller's Lease name them.
+          runbook: docs/operations.md#vms-belong-to-no-machine
 
       - alert: VmdriverClusterNameShared
         expr: max(max_over_time(vmdriver_controller_other_cluster_vms[3m])) > 0
@@ -95,3 +105,4 @@ groups:
           severity: warning
         annotations:
           summary: Another Kubernetes cluster has VMs under this cluster's name. See the ClusterNameShared events on the controller's Lease.
+          runbook: docs/operations.md#vms-belong-to-no-machine

@@ -55,7 +55,9 @@ tests:
         eval_time: 16m
         exp_alerts:
           - exp_labels: { pool: p, severity: warning }
-            exp_annotations: { summary: The pool p is 2 short of its desired machines. }
+            exp_annotations:
+              summary: The pool p is 2 short of its desired machines.
+              runbook: docs/operations.md#a-pool-is-short-of-machines
       - { alertname: VmdriverControllerNoLeader, eval_time: 20m, exp_alerts: [] }
       - alertname: VmdriverControllerNoLeader
         eval_time: 27m
@@ -63,6 +65,7 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations:
               summary: No controller holds the Lease, so no machine is made, repaired or deleted.
+              runbook: docs/operations.md#nothing-is-created-or-deleted
 
   - name: a drain that stays blocked raises an alert, and one that a budget only slows does not
     interval: 1m
@@ -77,6 +80,7 @@ tests:
           - exp_labels: { pool: stuck, reason: DrainBlocked, severity: warning }
             exp_annotations:
               summary: The pool stuck waits with DrainBlocked. Its condition Blocked names the cause.
+              runbook: docs/operations.md#a-deletion-or-a-rollout-is-stuck
 
   - name: orphans and another cluster's VMs raise alerts through a change of leader, unless they soon go
     interval: 1m

@@ -123,6 +123,9 @@ monitoring:
   podMonitor: false
   # A PrometheusRule, which needs it too. The rules expect one installation for each Prometheus.
   alerts: false
+  # The address of the docs folder in your copy of the repository, such as
+  # https://git.example.com/vmdriver/blob/main/docs. Each alert then links to its entry in the runbook.
+  docsUrl: ""
   # The labels by which your Prometheus selects those two.
   labels: {}
   # A ConfigMap with the label grafana_dashboard, which Grafana's sidecar loads.

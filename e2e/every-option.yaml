@@ -36,7 +36,12 @@ serviceAccount:
 demo: {enabled: true, drainNodes: true}
 crds: {install: false}
 podDisruptionBudget: {enabled: false}
-monitoring: {podMonitor: true, alerts: true, labels: {release: prometheus}, dashboard: true}
+monitoring:
+  podMonitor: true
+  alerts: true
+  docsUrl: https://git.example.com/vmdriver/docs
+  labels: {release: prometheus}
+  dashboard: true
 nodeSelector: {role: system}
 affinity:
   nodeAffinity:

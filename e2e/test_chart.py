@@ -327,3 +327,26 @@ def test_the_monitored_ports_exist_and_prometheus_accepts_the_queries(mode):
     rules = [{"record": "query", "expr": query.replace("$__rate_interval", "5m")} for query in queries]
     groups = [*spec["PrometheusRule"]["groups"], {"name": "dashboard", "rules": rules}]
     run("promtool", "check", "rules", "--lint=none", "/dev/stdin", stdin=json.dumps({"groups": groups}))
+
+
+def alert_annotations(**monitoring):
+    """The annotations of each alert that the chart installs, by the alert's name."""
+    rendered = render(CONTROLLER | {"monitoring": {"alerts": True, **monitoring}})
+    groups = rendered["PrometheusRule/vmdriver-controller"]["spec"]["groups"]
+    return {rule["alert"]: rule["annotations"] for group in groups for rule in group["rules"]}
+
+
+def test_each_alert_names_the_entry_of_the_runbook_that_lists_it():
+    runbook = read("docs/operations.md").split("\n## Runbook\n")[1].split("\n## ")[0]
+    listed = {}
+    for entry in runbook.split("\n### ")[1:]:
+        anchor = re.sub(r"[^\w -]", "", entry.splitlines()[0]).lower().replace(" ", "-")
+        listed |= dict.fromkeys(re.findall(r"`(Vmdriver\w+)`", entry), f"docs/operations.md#{anchor}")
+    assert {alert: it.get("runbook") for alert, it in alert_annotations().items()} == listed
+
+
+@pytest.mark.parametrize("docs", ["https://example.com/x/docs", "https://example.com/x/docs/"])
+def test_an_alert_has_a_link_only_if_the_chart_knows_where_the_manual_is(docs):
+    assert not any("runbook_url" in it for it in alert_annotations().values())
+    for annotations in alert_annotations(docsUrl=docs).values():
+        assert annotations["runbook_url"] == f"https://example.com/x/{annotations['runbook']}"

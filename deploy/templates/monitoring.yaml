@@ -25,6 +25,14 @@ spec:
 {{- if $hasController }}
   {{- $groups = concat $groups (.Files.Get "controller-alerts.yaml" | fromYaml).groups }}
 {{- end }}
+{{- /* The manual is not published, so an alert gets a link only if the user says where a copy is. */}}
+{{- with $docs := trimSuffix "/" .Values.monitoring.docsUrl }}
+  {{- range $group := $groups }}
+    {{- range $group.rules }}
+      {{- $_ := set .annotations "runbook_url" (print $docs (trimPrefix "docs" .annotations.runbook)) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

@@ -1,4 +1,19 @@
 //! The limits on a call, as tower layers. Each refusal is a typed error like any other.
+//!
+//! With the default flags, the driver's limits add up to the 600 MiB that docs/operations.md gives:
+//!
+//! | Part | At most, MiB |
+//! | --- | --- |
+//! | The idle driver | 25 |
+//! | Requests in flight | 64 |
+//! | 2,048 calls, at 32 KiB each | 64 |
+//! | 1,024 watches, at 100 KiB each, and their scopes | 116 |
+//! | Replies from AWS: 56 in buffers, twice that once parsed, and 16 waiting | 184 |
+//! | Replies that callers have not read, with spare buffer capacity | 80 |
+//! | Two calls of `ConvertSpecs` | 64 |
+//!
+//! The rest grows with the installation: each watched VM, about 100 KiB for each identity, 32 KiB
+//! for each caller's connection, and a connection for each request that EC2 has yet to answer.
 
 pub(super) mod budget;
 pub(super) mod deadline;

@@ -155,7 +155,8 @@ fn it_says_what_is_wrong_with_its_input() {
 
 #[test]
 fn the_trust_policies_in_the_manual_are_json() {
-    let page = std::fs::read_to_string("docs/aws.md").unwrap();
+    let page = std::fs::read_to_string("docs/install.md").unwrap();
+    let page = page.split("\n## ").find(|section| section.starts_with("IAM\n")).unwrap();
     let blocks = page.split("```json\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let principals = blocks
         .map(|block| parse(block)[0]["Principal"].as_object().unwrap().keys().next().cloned());
