@@ -263,3 +263,50 @@ run_rig_command() {
     need_rig
     exec python -m "e2e.commands.$1" "${@:2}"
 }
+
+# need_hypervisor: qemu, and what builds a guest's disk and serves its network. These look for their
+# libraries and firmware in fixed places, so they are installed on the system. None starts a service.
+need_hypervisor() {
+    local missing=() each
+    [[ $(id -u) == 0 && $(uname -m) == x86_64 ]] && command -v apt-get >/dev/null ||
+        fail "a real VM needs root on Debian for x86-64"
+    for each in qemu-system-x86 mmdebstrap e2fsprogs dnsmasq-base nftables iproute2; do
+        [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$each" 2>/dev/null) == installed ]] ||
+            missing+=("$each")
+    done
+    ((${#missing[@]})) || return 0
+    locked debian install_debian "${missing[@]}" >&2 || fail "could not install ${missing[*]} with apt-get"
+}
+
+install_debian() (
+    echo "Installing $* with apt-get"
+    enter_apt_folder "$CACHE/debian/install" &&
+        DEBIAN_FRONTEND=noninteractive apt-get "${apt[@]}" install --yes --no-install-recommends "$@" &&
+        rm -rf "$CACHE/debian/install"
+)
+
+# guest_image_folder: prints a folder with the kernel and the disk of a VM that can join a kubeadm
+# cluster. They are built again when their recipe or the version of Kubernetes changes.
+guest_image_folder() {
+    local recipe
+    need_hypervisor
+    need_kubernetes
+    recipe=$(cd "$ROOT/e2e/rig" && {
+        kubelet --version
+        find one-file-image.sh real_vm/build-image.sh real_vm/image -type f | LC_ALL=C sort | xargs cksum
+    } | cksum)
+    locked guest build_guest_image "$CACHE/guest" "$recipe" >&2 || fail "could not build the guest's image"
+    echo "$CACHE/guest"
+}
+
+build_guest_image() (
+    local mirror
+    [[ $(cat "$1/.complete" 2>/dev/null) != "$2" ]] || exit 0
+    echo "Building the guest's image in $1"
+    enter_apt_folder "$1" || exit
+    # The mirror that this machine's own apt uses. The dollar sign is for apt.
+    # shellcheck disable=SC2016
+    mirror=$(apt-get "${apt[@]}" indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+    unshare --mount --pid --fork --mount-proc --kill-child bash "$ROOT/e2e/rig/real_vm/build-image.sh" "$mirror" &&
+        rm -rf ./*.bin lists && echo "$2" >.complete
+)
