@@ -1,6 +1,6 @@
 //! The actions of EC2, SSM and STS. Each reads one decoded call, changes the state and replies.
 //!
-//! Beside each refusal, a comment names the document or report that it follows, or says that it is
+//! Comments name the documents and reports that the refusals follow, or say that a rule is
 //! inferred. Where no source quotes EC2's error, the mock's code and text are invented. Where AWS
 //! leaves a behaviour open, a setting chooses between the possibilities.
 //!
