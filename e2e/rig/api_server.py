@@ -93,6 +93,12 @@ class ApiServer:
             *(f"--controllers={which}", "--leader-elect=false", "--secure-port=0", *flags),
         )
 
+    def start_scheduler(self) -> None:
+        self.processes.start(
+            *("kube-scheduler", "kube-scheduler", f"--kubeconfig={self.kube.kubeconfig}"),
+            *("--leader-elect=false", "--secure-port=0"),
+        )
+
     def define_stand_in(self, group: str, kind: str, scope: str = "Namespaced", **metadata: Json) -> None:
         """Defines a kind that takes any fields. Its objects can be created with a status."""
         schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from e2e.rig.api_server import ApiServer, need_kubernetes
 from e2e.rig.kube import is_ready
-from e2e.rig.network import private_network
+from e2e.rig.network import add_bridge, private_network
 from e2e.rig.processes import Processes
 from e2e.rig.tools import ROOT, need, run, shell
 from e2e.rig.waits import eventually
@@ -43,11 +43,7 @@ class Cluster:
         if self.family == 6:
             # Makes a new address usable at once. Nothing else in this network could have it.
             Path("/proc/sys/net/ipv6/conf/default/accept_dad").write_text("0")
-        # A bridge with no MAC address of its own takes a pod's, and changes it as pods come and go.
-        run("ip", "link", "add", "br0", "address", "02:00:00:00:00:01", "type", "bridge")
-        run("ip", "address", "add", f"{self.gateway}/{self.bits}", "dev", "br0")
-        run("ip", "link", "set", "br0", "up")
-        run("ip", "route", "add", self.everywhere, "dev", "br0")
+        add_bridge(f"{self.gateway}/{self.bits}", self.everywhere)
 
     def start_control_plane(self) -> None:
         server, kubeconfig = self.server, self.kube.kubeconfig
@@ -55,8 +51,7 @@ class Cluster:
         grace = "--node-monitor-grace-period=1h", "--node-startup-grace-period=1h"
         key = f"--service-account-private-key-file={server.signing_key}"
         server.start_controllers(*grace, key, f"--root-ca-file={server.authority}", which="*")
-        scheduler = "kube-scheduler", f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--secure-port=0"
-        self.processes.start("kube-scheduler", *scheduler)
+        server.start_scheduler()
         corefile = self.processes.folder / "Corefile"
         corefile.write_text(
             f". {{\n kubernetes cluster.local {{\n kubeconfig {kubeconfig} local\n ttl 1\n }}\n}}\n"

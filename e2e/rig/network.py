@@ -27,3 +27,12 @@ def private_network() -> Iterator[None]:
         finally:
             os.environ.update(proxies)
             assert libc.setns(outside.fileno(), CLONE_NEWNET) == 0
+
+
+def add_bridge(address: str, everywhere: str) -> None:
+    """Adds the bridge br0 with an address such as "10.0.0.1/24", and a route to `everywhere` through it."""
+    # A bridge with no MAC address of its own takes a port's, and changes it as ports come and go.
+    run("ip", "link", "add", "br0", "address", "02:00:00:00:00:01", "type", "bridge")
+    run("ip", "address", "add", address, "dev", "br0")
+    run("ip", "link", "set", "br0", "up")
+    run("ip", "route", "add", everywhere, "dev", "br0")

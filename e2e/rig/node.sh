@@ -26,13 +26,7 @@ mount --make-rshared /
 
 # No image can be pulled, so the one that holds a pod's namespaces is made here.
 gcc -static -x c -o pause - <<<'int pause(void); int main(void) { for (;;) pause(); }'
-tar -cf layer.tar pause
-cat >config.json <<END
-{"architecture": "$(dpkg --print-architecture)", "os": "linux", "config": {"Entrypoint": ["/pause"]},
- "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum layer.tar | cut -d ' ' -f 1)"]}}
-END
-echo '[{"Config": "config.json", "RepoTags": ["localhost/pause:1"], "Layers": ["layer.tar"]}]' >manifest.json
-tar -cf pause.tar config.json manifest.json layer.tar
+bash "$(dirname "${BASH_SOURCE[0]}")/one-file-image.sh" pause.tar pause
 
 cat >"$dir/cni/pods.conflist" <<END
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "br0", "ipam": {

@@ -19,10 +19,14 @@ def start_server_for_pools(processes: Processes) -> ApiServer:
     server = ApiServer(
         processes, "--disable-admission-plugins=ServiceAccount", "--enable-bootstrap-token-auth"
     )
-    server.kube.within(HOME).kubectl("apply", "--warnings-as-errors", "--kustomize", "deploy")
-    server.wait_for_crds()
+    apply_deploy(server)
     server.start_controllers()
     return server
+
+
+def apply_deploy(server: ApiServer) -> None:
+    server.kube.within(HOME).kubectl("apply", "--warnings-as-errors", "--kustomize", "deploy")
+    server.wait_for_crds()
 
 
 def add_controller_namespace(server: ApiServer, name: str) -> Kube:
@@ -55,6 +59,7 @@ class World:
         self.kubelets = Kubelets(processes, kube, self.cloud)
         self.controller_flags: tuple[str, ...] = ()
         self.driver_flags: tuple[str, ...] = ()
+        self.driver_variables = {"AWS_ENDPOINT_URL": self.cloud.url, "VMDRIVER_ALLOW_CLUSTER": CLUSTER}
         # The namespaces in which a test expects the API server to deny the controller something.
         self.denied_in: set[str] = set()
         self.earlier_requests = len(server.requests())
@@ -68,8 +73,7 @@ class World:
         self.start_controller()
 
     def start_driver(self) -> None:
-        variables = {"AWS_ENDPOINT_URL": self.cloud.url, "VMDRIVER_ALLOW_CLUSTER": CLUSTER}
-        self.pod.start_driver(*self.driver_flags, **variables)
+        self.pod.start_driver(*self.driver_flags, **self.driver_variables)
 
     def start_controller(self, *flags: str, name: str = "controller", **variables: str) -> None:
         variables |= {"VMDRIVER_NAMESPACE": self.kube.namespace, "VMDRIVER_CLUSTER": CLUSTER}
