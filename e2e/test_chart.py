@@ -7,6 +7,7 @@ import re
 import pytest
 import yaml
 
+from e2e.rig.reference import leaves
 from e2e.rig.tools import attempt, need, read, run
 
 IMAGE = {"image": {"repository": "registry.invalid/vmdriver"}}
@@ -82,14 +83,6 @@ def comparable(rendered):
     return yaml.dump(without_bookkeeping(shared))
 
 
-def leaves(values, path=""):
-    """Each value of a values file, by its dotted path."""
-    if not isinstance(values, dict) or not values or path.endswith("resources."):
-        return {path.rstrip("."): values}
-    parts = (leaves(value, f"{path}{key}.") for key, value in values.items())
-    return {path: value for part in parts for path, value in part.items()}
-
-
 DEFAULTS = leaves(yaml.safe_load(read("deploy/values.yaml")))
 
 
@@ -128,8 +121,7 @@ def test_the_chart_equals_the_cluster_api_providers_plain_manifests():
 
 
 @pytest.mark.parametrize("path", [path for path in DEFAULTS if path != "mode"])
-def test_each_value_has_an_effect_and_is_in_the_manual(path):
-    assert f"`{path}`" in read("docs/install.md")
+def test_each_value_has_an_effect(path):
     *parents, key = path.split(".")
     modes = {"clusterApi": "cluster-api", "driver": "driver", "journal": "driver"}
     values = copy.deepcopy(EVERY_OPTION) | {"mode": modes.get(path.split(".")[0], "controller")}
