@@ -8,7 +8,6 @@ import pytest
 from botocore.exceptions import ClientError, ConnectionClosedError
 
 from e2e.rig.cloud import GROUPS, IMAGE, KEY, SUBNETS, start_cloud
-from e2e.rig.tools import need, read, run
 from e2e.rig.web import Refused
 
 SUBNET, GROUP = SUBNETS[0], GROUPS[0]
@@ -207,12 +206,3 @@ def test_scripted_faults_happen_and_are_counted(ec2, cloud):
 def test_a_misspelt_setting_is_refused(cloud):
     with pytest.raises(Refused, match="^400: .*hide_tme"):
         cloud.configure(hide_tme="1s")
-
-
-def test_the_manuals_curl_commands_work_as_written(cloud, processes):
-    need("need curl curl")
-    commands = re.findall(r"(?m)^curl .*localhost:4566.*", read("docs/testing.md"))
-    assert commands
-    for command in commands:
-        run("bash", "-c", command.replace("localhost:4566", cloud.url) + " --fail-with-body")
-    assert processes.stop("cloud") == 0

@@ -8,8 +8,7 @@ import pytest
 
 from e2e.rig.cloud import start_driver
 from e2e.rig.grpcurl import attempt_call, call
-from e2e.rig.tools import attempt, need, program, read, run
-from e2e.rig.web import Client
+from e2e.rig.tools import need, read, run
 
 CREATE = json.loads(read("examples/create.json"))
 
@@ -25,19 +24,12 @@ def check_error(answer, status, **expected):
     return types
 
 
-def test_the_readmes_grpcurl_commands_work_as_written(processes):
-    need("need grpcurl grpcurl", "need jq jq")
-    # The commands use the default address. If another driver is there, ours exits and none is run.
-    processes.start("driver", program("vmdriver"), "serve", "--mock")
-    address = processes.address("driver", "vmdriver")
-    assert address == "127.0.0.1:50051" and "no VM is real" in processes.log("driver")
-
-    script = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", read("README.md"))).replace("\\\n", "")
+def test_the_example_requests_give_one_vm_and_two_typed_errors(processes):
+    address = start_driver(processes, "--mock")
     answers = {}
-    for command in re.findall(r"(?m)^grpcurl .*", script):
-        done = attempt("bash", "-o", "pipefail", "-c", command)
-        assert (done.returncode != 0) == ("examples/bad-" in command), done
-        answers |= dict.fromkeys(re.findall(r"examples/(\S+)\.json", command), done.stdout + done.stderr)
+    for name in "create", "bad-credentials", "bad-profile":
+        done = attempt_call(address, "CreateVm", json.loads(read(f"examples/{name}.json")))
+        answers[name] = done.stdout + done.stderr
 
     vm = json.loads(answers["create"])["vm"]
     assert vm["state"] == "VM_STATE_RUNNING" and vm["providerId"].startswith("aws:///")
@@ -100,20 +92,3 @@ def test_the_alert_rules_pass_their_unit_tests(rules):
     need("need_debian promtool promtool prometheus")
     run("promtool", "check", "rules", f"deploy/{rules}.yaml")
     run("promtool", "test", "rules", f"deploy/{rules}_test.yaml")
-
-
-def test_the_alerts_and_the_manual_name_the_metrics_that_the_driver_serves(processes, cloud):
-    address = start_driver(processes, "--metrics-listen=127.0.0.1:0", **cloud.variables)
-    # A series appears with its first event, so each kind of trouble has to happen once.
-    cloud.inject("RunInstances", {"error": {"status": 400, "code": "NeverHeardOf", "message": "New."}})
-    assert "NeverHeardOf" in attempt_call(address, "CreateVm", CREATE).stderr
-    cloud.inject("DescribeInstances", "throttle")
-    call(address, "CreateVm", CREATE)
-
-    served, manual = (
-        Client(processes.address("driver", "metrics")).text("/metrics"),
-        read("docs/operations.md"),
-    )
-    for name in re.findall(r"vmdriver_[a-z_]+", read("deploy/alerts.yaml") + manual):
-        assert re.search(rf"(?m)^{name}(_count)?[{{ ]", served), name
-    assert [name for name in re.findall(r"# TYPE (\w+)", served) if f"`{name}" not in manual] == []

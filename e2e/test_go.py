@@ -6,7 +6,9 @@ from e2e.rig.api_server import ApiServer
 from e2e.rig.cloud import IMAGE, MockCloud, start_driver
 from e2e.rig.gardener import set_up_gardener
 from e2e.rig.kube import at
-from e2e.rig.tools import need, program, read, run
+from e2e.rig.manual import blocks_of
+from e2e.rig.network import private_network
+from e2e.rig.tools import ROOT, attempt, need, program, read, run
 from e2e.rig.waits import eventually
 
 
@@ -34,6 +36,20 @@ def test_the_stubs_are_current():
 
 def test_the_client_and_the_status_rules_pass_their_tests():
     go("go", *TEST)
+
+
+def test_the_manuals_program_builds_in_a_module_of_its_own_and_creates_a_vm(processes):
+    blocks = [it for it in blocks_of(read("docs/controller-authors.md")) if it.heading == "The Go client"]
+    commands, source = (block.text for block in blocks)
+    folder = processes.folder
+    (folder / "main.go").write_text(source)
+    go(folder, "mod", "init", "example.com/mine")
+    run("env", f"--chdir={folder}", "bash", "-ec", commands.replace("/path/to/vmdriver", str(ROOT)))
+    go(folder, "build")
+
+    processes.enter_context(private_network())
+    start_driver(processes, "--mock", listen="127.0.0.1:50051")
+    assert "aws:///us-east-1a/i-" in attempt(folder / "mine").stderr
 
 
 def test_the_gardener_provider_passes_its_tests_with_the_real_machine_controller(server):

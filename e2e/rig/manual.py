@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from e2e.rig.processes import Processes
-from e2e.rig.tools import ROOT, program, run
+from e2e.rig.tools import ROOT, program, read, run
 
 HEADING_OR_BLOCK = re.compile(
     r"^#+ (?P<heading>[^\n]*)|(?:^ *<!-- (?P<marker>[^\n]*) -->\n)?^ *```(?P<language>\w*)\n(?P<text>.*?)^ *```",
@@ -40,13 +40,9 @@ trap 'echo "This failed: $BASH_COMMAND" >&2' ERR
 echo 'fail-with-body' >~/.curlrc
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 
-# The programs are built already, and `cargo test` is a step of its own in .ci/run.
+# The programs are built already.
 cargo() {
-    case "$*" in
-    "run -- "*) vmdriver "${@:3}" ;;
-    test) ;;
-    *) return 1 ;;
-    esac
+    [[ $* == "run -- "* ]] && vmdriver "${@:3}"
 }
 
 start_server() {
@@ -62,7 +58,8 @@ start_server() {
 expect_failure() {
     local printed
     printed=$(eval "$1" 2>&1) && return 1
-    [[ $printed == *"$2"* ]] || { echo "$printed" >&2 && return 1; }
+    echo "$printed"
+    [[ $printed == *"$2"* ]]
 }
 """
 # The pause lets a program that was started last refuse its flags.
@@ -113,6 +110,12 @@ def blocks_of(markdown: str) -> list[Block]:
     return blocks
 
 
+def block_with(path: str, text: str) -> Block:
+    """The one block of that page that has this text."""
+    (block,) = (block for block in blocks_of(read(path)) if text in block.text)
+    return block
+
+
 def copy_checkout(to: Path) -> None:
     for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
         if (ROOT / name).is_file():
@@ -133,11 +136,13 @@ def follow(processes: Processes, blocks: list[Block], **variables: str) -> str:
     home.mkdir(exist_ok=True)
     folders = {"HOME": home, "XDG_STATE_HOME": home, "XDG_CONFIG_HOME": home, "TMPDIR": home}
     variables |= {name: str(folder) for name, folder in folders.items()}
+    # A script that a page runs must find the installed tools, although its home is new.
+    variables["VMDRIVER_CACHE"] = os.environ["CACHE"]
+    variables["PATH"] = f"{program('vmdriver').parent}:{variables.get('PATH', os.environ['PATH'])}"
     (home / "page.sh").write_text(script)
     # In a PID namespace of its own, the shell takes the processes that it started with it when it ends.
     return run(
         *("unshare", "--pid", "--kill-child", f"--wd={checkout}", "bash", home / "page.sh"),
-        PATH=f"{program('vmdriver').parent}:{os.environ['PATH']}",
         timeout=600,
         **variables,
     )
