@@ -17,6 +17,7 @@ from e2e.rig.certificates import issue
 from e2e.rig.cloud import MockCloud, provider_id
 from e2e.rig.cluster import Cluster
 from e2e.rig.kube import at, is_ready, name_of
+from e2e.rig.manual import block_with
 from e2e.rig.pools import CONTROLLER
 from e2e.rig.processes import Processes
 from e2e.rig.release import collect_programs, version
@@ -270,6 +271,16 @@ class TestWithIpv6Only:
 
     def test_the_listeners_answer(self, cluster):
         check_listeners(cluster, "usual", {})
+
+    def test_the_manuals_commands_work_in_the_drivers_container(self, demo):
+        def follow(path):
+            command = block_with(path, " exec ").text.replace("pool.yaml", "deploy/examples/pool.yaml")
+            command = command.replace("vmdriver-system", demo.home.namespace).replace("prod", "demo")
+            return run("bash", "-c", command, KUBECONFIG=str(demo.home.kubeconfig))
+
+        instances = {provider.split("/")[-1] for provider in demo.settled()}
+        assert set(re.findall(r"\bi-\w+", follow("docs/operations.md"))) == instances
+        assert re.search(r"(?m)^ *ok ", follow("docs/install.md"))
 
     def test_an_upgrade_replaces_both_pods_and_no_machine(self, demo):
         before, old = demo.settled(), rolled_out(demo.home, CONTROLLER)
