@@ -207,6 +207,33 @@ async fn a_throttled_batch_is_halved_since_ec2_may_have_tokens_for_fewer_vms() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn batches_grow_again_as_soon_as_ec2_stops_throttling() {
+    let rig = Rig::about_to_batch().await;
+    rig.cloud.inject(Fault::throttle(LAUNCH));
+    let mut first = pool(31);
+    let later = first.split_off(2);
+    tokio::join!(rig.create_all(first), async {
+        sleep(secs(3) / 2).await;
+        rig.create_all(later).await
+    });
+    assert_eq!(rig.sizes(), [2, 1, 2, 4, 8, 16]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn creates_with_an_existing_interface_go_alone() {
+    let rig = Rig::about_to_batch().await;
+    let mut requests = pool(2);
+    for request in &mut requests {
+        let spec = request.spec.as_mut().unwrap();
+        let id = ready::NETWORK_INTERFACE.into();
+        spec.network_interfaces = vec![vmdriver::v1::NetworkInterface { id, ..Default::default() }];
+        (spec.subnet, spec.security_groups) = Default::default();
+    }
+    rig.create_each(requests).await;
+    assert_eq!((rig.sizes(), rig.live()), (vec![1, 1], 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lost_reply_is_asked_for_again_although_the_first_member_has_hung_up() {
     let rig = Rig::about_to_batch().await;
     rig.cloud.inject(Fault::disconnect(LAUNCH).after_acting());

@@ -21,6 +21,15 @@ use crate::{
 /// How long batches stay small after EC2 has refused a larger one.
 const KEEP_SMALL_FOR: Duration = Duration::from_secs(15);
 
+/// The most members that a batch may have, after EC2 has refused a larger one.
+#[derive(Clone, Copy)]
+pub(super) enum SizeLimit {
+    /// For a cause that lasts, such as a quota.
+    Fixed(usize),
+    /// For throttling, which may already be over: the limit doubles with each batch that is sent.
+    Growing(usize),
+}
+
 /// One create's part in a batch.
 pub(in crate::driver::once) struct Member {
     pub entry: RosterEntry,
@@ -66,8 +75,8 @@ struct State {
     /// By order of arrival.
     waiting: BTreeMap<u64, Member>,
     arrivals: u64,
-    /// The most members that a batch may have, and until when.
-    size_limit: Option<(usize, Instant)>,
+    /// The limit, and when it ends.
+    size_limit: Option<(SizeLimit, Instant)>,
 }
 
 /// A create's place in the queue. It is given up when it is dropped, as when the caller hangs up.
@@ -108,11 +117,15 @@ impl Queue {
         }
     }
 
-    /// Keeps the next batches to at most `size` members.
-    pub(super) fn limit_size(&self, size: usize) {
+    /// Keeps the next batches small. It never loosens a limit that is in force.
+    pub(super) fn limit_size(&self, limit: SizeLimit) {
         let mut state = self.state.lock();
-        let size = size.clamp(1, state.max_size());
-        state.size_limit = Some((size, Instant::now() + KEEP_SMALL_FOR));
+        let size = limit.size().clamp(1, state.max_size());
+        let limit = match (limit, state.limit_in_force()) {
+            (SizeLimit::Fixed(_), _) | (_, Some(SizeLimit::Fixed(_))) => SizeLimit::Fixed(size),
+            _ => SizeLimit::Growing(size),
+        };
+        state.size_limit = Some((limit, Instant::now() + KEEP_SMALL_FOR));
     }
 
     fn join(&self, member: Member) -> Place<'_> {
@@ -131,6 +144,9 @@ impl Queue {
         let entries: Vec<_> = candidates.map(|member| member.entry.clone()).collect();
         // Every batch's token is as long as this one.
         let size = roster::how_many_fit(&Token::default().to_string(), &entries, self.free_tags);
+        if let Some((SizeLimit::Growing(limit), _)) = &mut state.size_limit {
+            *limit = roster::MAX_MEMBERS.min(*limit * 2);
+        }
         if size <= 1 {
             return Turn::Alone(leader.permit);
         }
@@ -140,12 +156,20 @@ impl Queue {
     }
 }
 
+impl SizeLimit {
+    fn size(self) -> usize {
+        let (Self::Fixed(size) | Self::Growing(size)) = self;
+        size
+    }
+}
+
 impl State {
+    fn limit_in_force(&self) -> Option<SizeLimit> {
+        self.size_limit.filter(|(_, until)| Instant::now() < *until).map(|(limit, _)| limit)
+    }
+
     fn max_size(&self) -> usize {
-        match self.size_limit {
-            Some((size, until)) if Instant::now() < until => size,
-            _ => roster::MAX_MEMBERS,
-        }
+        self.limit_in_force().map_or(roster::MAX_MEMBERS, SizeLimit::size)
     }
 }
 

@@ -8,7 +8,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 use futures::{FutureExt, future::join_all};
 use tokio::time::Instant;
 
-use super::queue::{Member, Outcome, Queue};
+use super::queue::{Member, Outcome, Queue, SizeLimit};
 use crate::{
     Error, Reason, classify,
     driver::{
@@ -70,8 +70,8 @@ impl Batch {
                 Err(error) => share_out(&members, &[], Some(error)),
             },
             Err(refusal) => match size_to_try(&refusal, &self.spec, members.len()) {
-                Some(size) => {
-                    self.queue.limit_size(size);
+                Some(limit) => {
+                    self.queue.limit_size(limit);
                     vec![None; members.len()]
                 }
                 None => vec![Some(LaunchAnswer::Refused(refusal)); members.len()],
@@ -218,7 +218,7 @@ fn no_vm_shown() -> Error {
 
 /// The size of batch to try after EC2 has refused one of `size`. `None` if the refusal would be the
 /// same for each member alone.
-fn size_to_try(refusal: &Error, spec: &VmSpec, size: usize) -> Option<usize> {
+fn size_to_try(refusal: &Error, spec: &VmSpec, size: usize) -> Option<SizeLimit> {
     use Reason::{QuotaExceeded, Throttled, VolumeQuotaExceeded};
 
     let has_own_capacity = spec.capacity_reservation.is_some()
@@ -226,15 +226,18 @@ fn size_to_try(refusal: &Error, spec: &VmSpec, size: usize) -> Option<usize> {
     if refusal.is_capacity_error() && refusal.code() == ErrorCode::Transient && !has_own_capacity {
         // With `MinCount` 1, EC2 launches as many VMs as the zone has capacity for.
         None
+    } else if refusal.is(Throttled) {
+        // EC2's rate limit counts VMs as well as calls, so it may have room for a part of the batch.
+        Some(SizeLimit::Growing(size / 2))
     } else if refusal.is_capacity_error()
-        || matches!(refusal.kind(), Some(Throttled | QuotaExceeded | VolumeQuotaExceeded))
+        || matches!(refusal.kind(), Some(QuotaExceeded | VolumeQuotaExceeded))
     {
-        // A quota, a subnet or a rate limit can refuse the whole batch when a part would fit.
-        Some(size / 2)
+        // A quota or a subnet can refuse the whole batch when a part would fit.
+        Some(SizeLimit::Fixed(size / 2))
     } else if refusal.has_grace() || classify::worth_resending(refusal) {
         None
     } else {
         // A policy may refuse the batch's own tags. A plain launch succeeds, or gets the real error.
-        Some(1)
+        Some(SizeLimit::Fixed(1))
     }
 }
