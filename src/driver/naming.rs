@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 use super::{
     Driver,
     scope::{Scope, tags},
+    update_tags::resource_ids,
 };
 use crate::{
     Error, Reason,
@@ -138,8 +139,8 @@ impl Driver {
             let requests = instances.iter().map(|instance| {
                 let waiting = round.iter().find(|(id, _)| id == instance.id());
                 let cluster_tag = waiting.map_or("", |(_, unnamed)| &unnamed.cluster_tag);
-                let resources = self.resources_among(&parts, cluster_tag, instance);
-                async move { set_name(ec2, instance, resources?, deadline).await }
+                let own = self.parts_of_launch(&parts, cluster_tag, instance);
+                async move { set_name(ec2, instance, resource_ids(instance, &own?), deadline).await }
             });
             let results = join_all(requests.collect::<Vec<_>>()).await;
             for (instance, _) in instances.iter().zip(&results).filter(|(_, result)| result.is_ok())

@@ -66,8 +66,15 @@ impl Driver {
         if steps.is_empty() {
             return Ok(());
         }
-        let resources = self.resources_of_launch(scope, instance, deadline).await?;
-        if change.needs_room_of_roster(instance) {
+        // EC2 attaches a VM's volumes while it is pending, and does not list them before that.
+        if instance.vm.state() == VmState::Pending {
+            let message = "the VM is still pending, so EC2 may not show all of its volumes yet";
+            return Err(Error::new(Reason::VmNotVisible, message));
+        }
+        let attached = scope.ec2.tags_of_parts(&[instance.id().to_owned()], deadline).await?;
+        let parts = self.parts_of_launch(&attached, &scope.cluster_tag, instance)?;
+        let resources = resource_ids(instance, &parts);
+        if change.needs_room_of_roster(instance, &parts) {
             self.drop_roster(scope, instance, &resources, deadline).await?;
         }
         for (steps_done, step) in steps.iter().enumerate() {
@@ -80,30 +87,15 @@ impl Driver {
         Ok(())
     }
 
-    /// The ids of the VM, and of the volumes and interfaces that its launch made.
-    pub(super) async fn resources_of_launch(
+    /// Those of `parts` that the VM's launch made. They may come from a look-up of several VMs' parts.
+    pub(super) fn parts_of_launch<'a>(
         &self,
-        scope: &Scope,
-        instance: &Instance,
-        deadline: Instant,
-    ) -> Result<Vec<String>, Error> {
-        // EC2 attaches a VM's volumes while it is pending, and does not list them before that.
-        if instance.vm.state() == VmState::Pending {
-            let message = "the VM is still pending, so EC2 may not show all of its volumes yet";
-            return Err(Error::new(Reason::VmNotVisible, message));
-        }
-        let parts = scope.ec2.tags_of_parts(&[instance.id().to_owned()], deadline).await?;
-        self.resources_among(&parts, &scope.cluster_tag, instance)
-    }
-
-    /// As [`resources_of_launch`](Self::resources_of_launch), from a look-up of several VMs' parts.
-    pub(super) fn resources_among(
-        &self,
-        parts: &[Part],
+        parts: &'a [Part],
         cluster_tag: &str,
         instance: &Instance,
-    ) -> Result<Vec<String>, Error> {
-        let parts: Vec<_> = parts.iter().filter(|part| part.instance_id == instance.id()).collect();
+    ) -> Result<Vec<&'a Part>, Error> {
+        let mut parts: Vec<_> =
+            parts.iter().filter(|part| part.instance_id == instance.id()).collect();
 
         // If an older VM lists a part that does not show, that part has just been attached or detached.
         let interfaces = instance.interfaces.iter().map(|interface| &interface.id);
@@ -116,15 +108,18 @@ impl Driver {
         // A launch gives all that it makes the same tags. A CSI driver or a CNI may also use the
         // cluster's tag, but not the launch's hash, nor the name of a VM that lacks the hash.
         let marker = if instance.tag(HASH_TAG).is_some() { HASH_TAG } else { tags::NAME };
-        let mut resources = vec![instance.id().to_owned()];
-        for Part { id, tags, .. } in parts {
+        parts.retain(|Part { tags, .. }| {
             let has_marker = tags.get(marker).is_some_and(|it| instance.tag(marker) == Some(it));
-            if has_marker && tags.contains_key(cluster_tag) {
-                resources.push(id.clone());
-            }
-        }
-        Ok(resources)
+            has_marker && tags.contains_key(cluster_tag)
+        });
+        Ok(parts)
     }
+}
+
+/// What a request about tags names: the VM, and then its `parts`.
+pub(super) fn resource_ids(instance: &Instance, parts: &[&Part]) -> Vec<String> {
+    let parts = parts.iter().map(|part| part.id.clone());
+    [instance.id().to_owned()].into_iter().chain(parts).collect()
 }
 
 /// EC2's errors are classified for a launch, where the tags are in the spec.

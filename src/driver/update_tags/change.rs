@@ -11,7 +11,7 @@ use crate::{
             tags::{self, MAX_TAGS, Tags},
         },
     },
-    ec2::Instance,
+    ec2::{Instance, Part},
 };
 
 /// A change that has been checked against its VM. No key is in both parts.
@@ -66,10 +66,12 @@ impl Change {
         Ok(change)
     }
 
-    /// Whether the VM was launched in a batch, and cannot have both its new tags and that batch's roster.
-    pub fn needs_room_of_roster(&self, instance: &Instance) -> bool {
-        let roster_tags = instance.membership.as_ref().map_or(0, |member| member.roster_tags);
-        count(&self.applied_to(&instance.vm.tags)) + roster_tags > MAX_TAGS
+    /// Whether the VM was launched in a batch, and it or one of its `parts` cannot have both its new tags
+    /// and that batch's roster. A part's tags include the roster, and those of a VM do not.
+    pub fn needs_room_of_roster(&self, instance: &Instance, parts: &[&Part]) -> bool {
+        let Some(member) = &instance.membership else { return false };
+        count(&self.applied_to(&instance.vm.tags)) + member.roster_tags > MAX_TAGS
+            || parts.iter().any(|part| count(&self.applied_to(&part.tags)) > MAX_TAGS)
     }
 
     pub fn applied_to(&self, tags: &Tags) -> Tags {

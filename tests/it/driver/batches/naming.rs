@@ -92,3 +92,19 @@ async fn the_roster_gives_way_to_a_members_own_tags() {
     }
     assert_eq!(Some(rig.get("web-22", "").await.unwrap().instance_id), last);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_roster_also_gives_way_if_only_a_volume_has_no_room() {
+    let rig = with_stored_batch().await;
+    sleep(WINDOW).await;
+    let id = rig.get("web-22", "").await.unwrap().instance_id;
+    let mut of_the_volume = rig.cloud.vm(&id).unwrap().tags;
+    of_the_volume.insert("backup".into(), "daily".into());
+    rig.cloud.change_vm(&id, VmChange::AttachVolume(of_the_volume));
+
+    let (name, tags) = ("web-22".into(), numbered_tags(45));
+    let request = UpdateVmTagsRequest { scope: scope(), name, tags, ..Default::default() };
+    rig.driver.update_tags(request, soon()).await.unwrap();
+    let volume = rig.cloud.vm(&id).unwrap().volumes.pop().unwrap().tags;
+    assert_eq!((volume.len(), volume.contains_key("backup")), (50, true));
+}
