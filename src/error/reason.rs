@@ -119,7 +119,7 @@ reasons! {
     MessageTooLarge: InvalidParameter, InvalidArgument, Permanent, "",
         "Send a smaller request, or ask for a smaller page.";
     InvalidParameter: InvalidParameter, InvalidArgument, Permanent, "",
-        "Correct the value that AWS refused.";
+        "Correct the value that AWS refused, or add the one that it asks for.";
     UnsupportedConfiguration: InvalidParameter, InvalidArgument, Permanent, "",
         "Drop the option that the message names, or choose a type or zone that supports it.";
     InstanceTypeUnsupported: InvalidParameter, InvalidArgument, Permanent, "spec.instance_type",
