@@ -239,7 +239,8 @@ spec:
               nodeTaints:
                 description: >-
                   Taints for the Node. A change reaches the Node in place, and leaves its other
-                  taints alone.
+                  taints alone. A pool replaces its machines to add a `NoExecute` taint, which would
+                  evict all their pods at once.
                 items:
                   description: A taint of a Node.
                   properties:
@@ -314,7 +315,7 @@ spec:
                 - name
                 type: object
               vm:
-                description: The VM. A change reaches only a machine that has none yet.
+                description: The VM. Once it is launched, only a change of its `tags` reaches it.
                 properties:
                   blockDevices:
                     items:
@@ -1073,8 +1074,9 @@ spec:
               replicas:
                 description: >-
                   How many machines there should be. If it is left out, the controller fills in
-                  the size that the pool has, or for a new pool `minReplicas`, or 1. Leave it out
-                  where an autoscaler sets it.
+                  the size that the pool has. A new pool starts at `minReplicas`, or else at 1, or
+                  with the machines that it adopts if they are more. Leave it out where an
+                  autoscaler sets it.
                 format: int32
                 maximum: 10000
                 minimum: 0
@@ -1084,8 +1086,8 @@ spec:
                 properties:
                   spec:
                     description: >-
-                      A change that would launch another VM replaces the machines that have one. Any
-                      other change reaches the machines in place.
+                      A change that would launch another VM, or that adds a `NoExecute` taint,
+                      replaces the machines that have a VM. Any other change reaches the machines in place.
                     properties:
                       choices:
                         description: "What `vm` leaves open: look-ups, and the instance types, zones and markets to fall back across."
@@ -1244,7 +1246,8 @@ spec:
                       nodeTaints:
                         description: >-
                           Taints for the Node. A change reaches the Node in place, and leaves its other
-                          taints alone.
+                          taints alone. A pool replaces its machines to add a `NoExecute` taint, which would
+                          evict all their pods at once.
                         items:
                           description: A taint of a Node.
                           properties:
@@ -1319,7 +1322,7 @@ spec:
                         - name
                         type: object
                       vm:
-                        description: The VM. A change reaches only a machine that has none yet.
+                        description: The VM. Once it is launched, only a change of its `tags` reaches it.
                         properties:
                           blockDevices:
                             items:
@@ -1856,6 +1859,15 @@ spec:
                   The label selector of the pool's Machines and Nodes. A HorizontalPodAutoscaler
                   scales nothing that has no selector.
                 type: string
+              setAsideMachines:
+                description: >-
+                  The machines that would have been replaced but for the annotation
+                  `vmdriver.internal/hold`. They do not count towards `replicas`.
+                items:
+                  maxLength: 253
+                  type: string
+                maxItems: 10000
+                type: array
               unknownReplicas:
                 description: Machines whose VM cannot be looked at, as during an outage of EC2.
                 format: int64

@@ -5,6 +5,7 @@ pub mod api;
 pub mod app;
 pub mod autoscaler;
 mod caches;
+mod claim;
 mod dead_nodes;
 mod drain;
 mod gate;

@@ -51,7 +51,7 @@ pub fn assess(
 
 /// `None` for a machine that says nothing about an outage: one that has not joined yet, one whose VM
 /// is terminated, and one that an operator keeps for debugging.
-fn is_healthy(machine: &Machine, node: Option<&Arc<Node>>) -> Option<bool> {
+pub fn is_healthy(machine: &Machine, node: Option<&Arc<Node>>) -> Option<bool> {
     let is_held = machine.is_marked(HOLD_ANNOTATION) && !is_deleting(machine);
     if machine.vm_is_terminated() {
         return None;

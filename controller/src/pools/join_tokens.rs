@@ -50,13 +50,21 @@ pub struct JoinTokens {
 
 #[derive(Clone, Default)]
 pub struct Entry {
-    token: Option<Token>,
-    /// Whether the API server is known to have the token.
-    is_stored: bool,
+    latest: Latest,
     /// Whether a machine waits for a token.
     is_awaited: bool,
     /// Why the last token could not be made, and when to try again.
     failure: Option<(Error, Instant)>,
+}
+
+/// The token that was last made for a pool.
+#[derive(Clone, Default)]
+enum Latest {
+    #[default]
+    None,
+    /// Its create is under way or has failed, so the API server may or may not have it.
+    Unconfirmed(Token),
+    Stored(Token),
 }
 
 /// What to launch a machine with.
@@ -165,36 +173,42 @@ impl JoinTokens {
     }
 
     fn current(&self, pool: &MachinePool) -> Option<Token> {
-        let Entry { token, is_stored, .. } = self.entry(pool);
-        token.filter(|token| is_stored && token.suits(pool, self.server.clock.now()))
+        match self.entry(pool).latest {
+            Latest::Stored(token) if token.suits(pool, self.server.clock.now()) => Some(token),
+            _ => None,
+        }
     }
 
     async fn make(&self, pool: &mut MachinePool, settings: &JoinToken) -> kube::Result<()> {
         let now = self.server.clock.now();
-        // A create whose answer was lost is repeated with the same token.
-        let unconfirmed = self.entry(pool).token.filter(|token| token.suits(pool, now));
-        let outcome = match unconfirmed.map_or_else(|| Token::generate(pool, settings, now), Ok) {
+        let token = match self.entry(pool).latest {
+            // A create whose answer was lost is repeated with the same token.
+            Latest::Unconfirmed(token) if token.suits(pool, now) => Ok(token),
+            _ => Token::generate(pool, settings, now),
+        };
+        let outcome = match token {
             Ok(token) => {
-                self.edit(pool, |entry| {
-                    (entry.token, entry.is_stored) = (Some(token.clone()), false)
-                });
+                self.edit(pool, |entry| entry.latest = Latest::Unconfirmed(token.clone()));
                 // The id is on record before the token exists, so that a crash leaves none behind.
                 let mut tokens = issued(pool).to_vec();
                 if !tokens.contains(&token.issued) {
                     tokens.push(token.issued.clone());
                     self.record(pool, tokens).await?;
                 }
-                self.store(pool, &token).await
+                self.store(pool, &token).await.map(|()| token)
             }
             Err(error) => Err(format!("there are no random numbers: {error}")),
         };
-        let failure = outcome.err().map(|problem| {
-            let message = format!("no join token can be made: {problem}");
-            (JoinTokenUnavailable.error(message), Instant::now() + RETRY)
-        });
         self.edit(pool, |entry| {
-            (entry.is_stored, entry.is_awaited) = (failure.is_none(), false);
-            entry.failure = failure;
+            entry.is_awaited = false;
+            match outcome {
+                Ok(token) => (entry.latest, entry.failure) = (Latest::Stored(token), None),
+                Err(problem) => {
+                    let message = format!("no join token can be made: {problem}");
+                    let error = JoinTokenUnavailable.error(message);
+                    entry.failure = Some((error, Instant::now() + RETRY));
+                }
+            }
         });
         self.wake_machines(pool);
         // The pool's status shows the failure, or its end.

@@ -4,13 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use kube::{ResourceExt, api::Patch};
 use serde_json::json;
-use vmdriver::{status::Observation, v1};
+use vmdriver::{
+    status::{Observation, Operation},
+    v1,
+};
 
 use super::{
     api::{
         MADE_BY_ANNOTATION, Machine, MachinePool, MachineTerm, REPLACED_FOR_ANNOTATION,
         RETRY_ANNOTATION,
     },
+    claim,
     drain::Drainer,
     join_tokens::{JoinTokens, UserData},
     node_marks,
@@ -132,7 +136,12 @@ impl Machines {
     async fn follow(&self, record: &mut Record<'_, Machine>) -> kube::Result<()> {
         let had_joined = record.status.core.joined_at.is_some();
         let node_is_ready = self.has_ready_node(record);
-        let retry_after = lifecycle::follow(record, node_is_ready).await;
+        let retry_after = match claim::refutation(record) {
+            Some(error) => {
+                record.observe(Observation::Failed { operation: Operation::Get, error: &error })
+            }
+            None => lifecycle::follow(record, node_is_ready).await,
+        };
         let startup_timeout = record.owner.spec.node_startup_timeout();
         if !self.has_ready_node(record) {
             lifecycle::diagnose(record, startup_timeout).await;
@@ -165,6 +174,12 @@ impl Machines {
     /// Drains the Node, terminates the VM, removes the Node, and only then lets the Machine go.
     async fn delete(&self, record: &mut Record<'_, Machine>) -> kube::Result<()> {
         let node_is_ready = self.has_ready_node(record);
+        // The driver would refuse to end that VM, but only after its Node had been drained.
+        if let Some(error) = claim::refutation(record) {
+            record.observe(Observation::DeleteStarted);
+            record.observe(Observation::Failed { operation: Operation::Delete, error: &error });
+            return record.save().await;
+        }
         let mut deletion = lifecycle::prepare_deletion(record, node_is_ready).await?;
         if let Deletion::Due(termination) = deletion {
             let pool = self.pool_of(&record.owner);
@@ -177,7 +192,11 @@ impl Machines {
             return Ok(());
         }
         // The Node goes only now, since a kubelet that still ran would register it again.
-        for node in self.nodes_of(record) {
+        let mut nodes = self.nodes_of(record);
+        if !claim::is_confirmed(&record.status) {
+            nodes.retain(|node| node_marks::were_applied(record, node));
+        }
+        for node in nodes {
             unless_gone(self.nodes.api().delete(&node.name_any(), &patch::only(&*node)).await)?;
         }
         lifecycle::finish_deletion(record).await
@@ -233,7 +252,9 @@ impl Machines {
             let will_be_replaced = sibling.vm_status().is_some_and(|status| {
                 status.core.needs_replacement() || status.ending(now).is_some()
             });
-            let is_outdated = sibling.provider_id().is_some() && !sibling.has_vm_of(&wanted);
+            let is_outdated = sibling.provider_id().is_some()
+                && (!sibling.has_vm_of(&wanted)
+                    || sibling.spec.lacks_evicting_taint_of(&machine.spec));
             let is_due_to_go = owner.as_ref().is_some_and(|pool| {
                 pool.is_removing(sibling)
                     || pool.max_age_time(sibling).is_some_and(|time| time <= now)

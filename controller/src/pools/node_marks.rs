@@ -8,6 +8,7 @@ use vmdriver::ControllerReason;
 
 use super::{
     api::Machine,
+    claim,
     nodes::{Marks, Node, NodeReader},
 };
 use crate::{
@@ -15,10 +16,7 @@ use crate::{
         api_server::{brief, unless_gone},
         events::Event,
     },
-    vm::{
-        lifecycle::{Record, VmOwner},
-        watch::Lookup,
-    },
+    vm::lifecycle::Record,
 };
 
 const RETRY: Duration = Duration::from_secs(30);
@@ -46,14 +44,9 @@ async fn apply_to(
     node: &Node,
     reader: &NodeReader,
 ) -> Result<(), String> {
-    let machine = &record.owner;
-    let marks = Marks {
-        machine: format!("{}/{}", machine.namespace().unwrap_or_default(), machine.name_any()),
-        labels: machine.node_labels(record.status.details.market.as_deref()),
-        taints: machine.spec.node_taints.iter().map(|taint| json!(taint)).collect(),
-    };
+    let marks = marks_of(record);
     let Some(patch) = marks.patch(node) else { return Ok(()) };
-    if !marks.were_applied_to(node) && !vm_has_machines_name(record) {
+    if !marks.were_applied_to(node) && !claim::vm_has_machines_name(record) {
         return Err("EC2 does not show the Node's VM under this Machine's name".to_owned());
     }
     let params = record.services.server.patch_params();
@@ -66,7 +59,7 @@ async fn apply_to(
         Err(error) => {
             let problem = format!("the Node cannot be labelled: {}", brief(&error));
             // With a fixed time, repeats are one event.
-            let first_seen = machine.creation_timestamp().map(|time| time.0);
+            let first_seen = record.owner.creation_timestamp().map(|time| time.0);
             let reason = ControllerReason::NodeNotLabelled;
             record.announce(Event { first_seen, ..Event::warning(reason, "Get", problem.clone()) });
             Err(problem)
@@ -74,16 +67,16 @@ async fn apply_to(
     }
 }
 
-/// A Machine's provider id can come from an annotation, in which anyone who may write the Machine can
-/// name any VM. So EC2 has to confirm it.
-fn vm_has_machines_name(record: &Record<'_, Machine>) -> bool {
-    let (services, account) = (record.services, record.owner.account());
-    let (Some(id), Ok(scope)) = (record.status.provider_id(), services.secrets.scope(&account))
-    else {
-        return false;
-    };
-    matches!(
-        services.vms.look_up(&account, &scope, id),
-        Lookup::Found(vm) if vm.name == record.owner.name_any()
-    )
+/// Whether the Node has had this Machine's labels and taints before, and so is known to be its own.
+pub fn were_applied(record: &Record<'_, Machine>, node: &Node) -> bool {
+    marks_of(record).were_applied_to(node)
+}
+
+fn marks_of(record: &Record<'_, Machine>) -> Marks {
+    let machine = &record.owner;
+    Marks {
+        machine: format!("{}/{}", machine.namespace().unwrap_or_default(), machine.name_any()),
+        labels: machine.node_labels(record.status.details.market.as_deref()),
+        taints: machine.spec.node_taints.iter().map(|taint| json!(taint)).collect(),
+    }
 }

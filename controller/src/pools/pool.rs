@@ -63,6 +63,11 @@ impl Pools {
                 Trust::Wait(wait) => return Ok(wait),
                 trust => self.confirm(view, trust).await?,
             };
+            if let Some(size) = view.pool.size_to_keep(&view.machines) {
+                // The change wakes the pool again, and it adopts the machines then.
+                let resize = json!({ "spec": { "replicas": size } });
+                return server.patch(&view.pool, resize).await.map(|_| RESYNC);
+            }
             self.check_removals(&mut view).await?;
         }
         if view.is_finished() {

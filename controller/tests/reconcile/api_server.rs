@@ -1,6 +1,6 @@
 //! As much of the Kubernetes API as the controller uses, in memory: versions and conflicts, merge
 //! patches, the status subresource, finalizers, evictions and watches. It checks no schema. A test can
-//! make it slow, stall its watches, deny requests and move its clock.
+//! make it slow, stall its watches, deny requests, lose answers and move its clock.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -54,6 +54,8 @@ struct State {
     watch_lags: BTreeMap<String, Duration>,
     /// How many writes there may be in all, before each further one hangs.
     write_limit: Option<usize>,
+    /// The number, from 1, of a write that takes effect but is answered with a time-out.
+    lost_answer: Option<usize>,
     /// The controller's reads of single objects, such as `secrets/aws`.
     reads: Vec<String>,
     /// How many bytes have been sent in answers and watches, by resource.
@@ -161,6 +163,18 @@ impl ApiDouble {
     pub fn hang_writes_after(&self, more: Option<usize>) {
         let mut state = self.state.lock();
         state.write_limit = more.map(|more| state.writes.len() + more);
+    }
+
+    /// The controller's next write takes effect, but is answered with a time-out.
+    pub fn lose_next_answer(&self) {
+        let mut state = self.state.lock();
+        state.lost_answer = Some(state.writes.len() + 1);
+    }
+
+    fn has_just_lost_an_answer(&self) -> bool {
+        let mut state = self.state.lock();
+        let writes = state.writes.len();
+        state.lost_answer.take_if(|number| *number == writes).is_some()
     }
 
     pub fn has_hung(&self) -> bool {
@@ -276,6 +290,7 @@ impl ApiDouble {
             return Response::new(self.clone().watch(resource, since, metadata_only));
         }
         match self.answer(method, &path, &query, body) {
+            _ if self.has_just_lost_an_answer() => failure(504, "Timeout", "the request timed out"),
             Ok(mut answer) => {
                 if metadata_only {
                     let items = answer.get_mut("items").and_then(Value::as_array_mut);

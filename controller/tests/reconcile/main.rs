@@ -15,6 +15,7 @@ mod crds;
 mod deletion;
 mod diagnosis;
 mod drain;
+mod false_claims;
 mod harm;
 mod images;
 mod join_tokens;

@@ -71,6 +71,32 @@ async fn a_node_that_is_to_be_replaced_does_not_get_the_labels_of_its_replacemen
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_taint_that_evicts_pods_comes_with_a_rollout_and_goes_in_place() {
+    let mut world = World::new().await;
+    world.add_pool(2, json!({}));
+    let mut names = world.until_pool_is_ready(2).await;
+    // A pod that tolerates one value need not tolerate another.
+    for value in ["a", "b"] {
+        let evicting = json!({ "key": "team", "value": value, "effect": "NoExecute" });
+        let has_it = |node: &Value| {
+            node["spec"]["taints"].as_array().is_some_and(|taints| taints.contains(&evicting))
+        };
+        world.edit_template(json!({ "nodeTaints": [evicting] }));
+        let old = std::mem::replace(&mut names, world.until_pool_is_ready(2).await);
+        world.pass(5).await;
+        for name in &old {
+            assert!(!world.api.versions("nodes", &world.vm_id(name)).iter().any(has_it), "{name}");
+        }
+        assert!(names.iter().all(|name| has_it(&world.node_of(name))));
+    }
+
+    world.edit_template(json!({ "nodeTaints": null }));
+    let is_bare = |world: &World, name: &str| world.node_of(name)["spec"]["taints"] == json!([]);
+    world.until("no taint", |world| names.iter().all(|name| is_bare(world, name))).await;
+    assert_eq!(world.until_pool_is_ready(2).await, names);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_machine_is_not_ready_while_its_node_cannot_lose_the_start_up_taint() {
     let mut world = World::new().await;
     world.kubelet = starting_node;
@@ -83,35 +109,6 @@ async fn a_machine_is_not_ready_while_its_node_cannot_lose_the_start_up_taint() 
     assert_eq!(world.notes("a", "NodeNotLabelled").len(), 1);
     world.api.deny("PATCH", "nodes", false);
     assert!(world.until("readiness", is_ready).await <= 30);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_machine_that_names_another_vm_does_not_label_its_node() {
-    let mut world = World::new().await;
-    world.add_machine("a", json!({}));
-    let neighbour = world.until_reason("a", "NodeReady").await["providerID"].take();
-    let unmanaged = json!("aws:///us-east-1a/i-0123456789abcdef0");
-    let status = world.node_of("a")["status"].take();
-    world.add("nodes", "other", json!({ "spec": { "providerID": unmanaged }, "status": status }));
-
-    world.stop();
-    for (name, provider_id) in [("b", neighbour), ("c", unmanaged)] {
-        world.add_machine(name, json!({ "nodeLabels": { "taken": "yes" } }));
-        let now = world.clock.now();
-        let vm = json!({ "machine": format!("test/{name}"), "providerID": provider_id, "provisionedAt": now });
-        world.annotate("machines", name, "vm", json!(vm.to_string()));
-    }
-    world.start();
-    world.pass(70).await;
-    assert_eq!(world.machine("b")["status"]["nodeName"], world.vm_id("a"));
-    assert_eq!(world.machine("c")["status"]["nodeName"], "other");
-    for name in [world.vm_id("a").as_str(), "other"] {
-        let versions = world.api.versions("nodes", name);
-        assert!(
-            versions.iter().all(|node| node["metadata"]["labels"]["taken"].is_null()),
-            "{name}"
-        );
-    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -65,6 +65,47 @@ async fn a_restored_pool_has_the_same_vms() {
     }
 }
 
+/// Returns a world that has lost a pool of three, that pool's template, and its Machines.
+async fn lost_pool() -> (World, Value, Vec<Value>) {
+    let mut world = World::new().await;
+    world.add_pool(3, json!({}));
+    world.until_pool_is_ready(3).await;
+    let template = world.take("machinepools")[0]["spec"]["template"].take();
+    let machines = world.take("machines");
+    world.start();
+    (world, template, machines)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_is_applied_again_without_replicas_keeps_the_machines_that_it_finds() {
+    let autoscaled = json!({ "minReplicas": 0, "maxReplicas": 5 });
+    for mut spec in [json!({}), autoscaled, json!({ "paused": true })] {
+        let (mut world, template, machines) = lost_pool().await;
+        restore(&world, "machines", &machines, |metadata| metadata["ownerReferences"] = json!([]));
+        let names = world.names();
+        spec["template"] = template;
+        world.add("machinepools", "pool", json!({ "spec": spec }));
+        world.pass(10).await;
+        assert_eq!(world.pool()["spec"]["replicas"], 3, "{spec}");
+        world.edit_pool(json!({ "paused": null }));
+        assert_same_pool(&mut world, &names).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_autoscaled_pool_grows_by_the_machines_that_are_restored_after_it() {
+    let (mut world, template, machines) = lost_pool().await;
+    let spec = json!({ "minReplicas": 0, "maxReplicas": 5, "template": template });
+    world.add("machinepools", "pool", json!({ "spec": spec }));
+    for (size, machine) in machines.chunks(1).enumerate() {
+        world.pass(10).await;
+        assert_eq!(world.pool()["spec"]["replicas"], size);
+        restore(&world, "machines", machine, |metadata| metadata["ownerReferences"] = json!([]));
+    }
+    let names = world.names();
+    assert_same_pool(&mut world, &names).await;
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_restore_remembers_that_a_vm_is_from_another_spec() {
     let mut world = World::new().await;

@@ -13,7 +13,8 @@ fn remove(world: &World, names: &[&str]) {
     let pool: MachinePool = serde_json::from_value(world.pool()).unwrap();
     let read = |machine: Value| Arc::new(serde_json::from_value::<Machine>(machine).unwrap());
     let members: Vec<_> = world.api.list("machines").into_iter().map(read).collect();
-    world.patch("machinepools", "pool", pool.removal_patch(names, &members));
+    let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+    world.patch("machinepools", "pool", pool.removal_patch(&names, 0, &members));
 }
 
 fn replicas(world: &World) -> Value {

@@ -10,7 +10,7 @@ use vmdriver::status::{self, VmState};
 
 use super::{
     drain::{DrainLimits, NODE_UNHEALTHY_TIMEOUT, VOLUME_DETACH_TIMEOUT},
-    node::{NodeTaint, labels_schema},
+    node::{NodeTaint, TaintEffect, labels_schema},
 };
 use crate::{
     pools::nodes::VmIdentity,
@@ -111,7 +111,7 @@ pub struct MachineSpec {
     /// The key of a Secret that holds the VM's user data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_data_secret_ref: Option<SecretKeyRef>,
-    /// The VM. A change reaches only a machine that has none yet.
+    /// The VM. Once it is launched, only a change of its `tags` reaches it.
     pub vm: VmSpec,
     /// What `vm` leaves open: look-ups, and the instance types, zones and markets to fall back across.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -125,7 +125,8 @@ pub struct MachineSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "labels_schema")]
     pub node_labels: BTreeMap<String, String>,
-    /// Taints for the Node. A change reaches the Node in place, and leaves its other taints alone.
+    /// Taints for the Node. A change reaches the Node in place, and leaves its other taints alone. A
+    /// pool replaces its machines to add a `NoExecute` taint, which would evict all their pods at once.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["key", "effect"]))]
@@ -247,6 +248,14 @@ impl MachineSpec {
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         let user_data = self.user_data_secret_ref.as_ref().map(|secret| secret.name.as_str());
         self.credentials_secret().into_iter().chain(user_data)
+    }
+
+    /// Whether `newer` has a `NoExecute` taint that this spec lacks. Kubernetes would evict a Node's pods
+    /// for it at once, whatever their disruption budgets say.
+    pub fn lacks_evicting_taint_of(&self, newer: &Self) -> bool {
+        let mut evicting =
+            newer.node_taints.iter().filter(|it| it.effect == TaintEffect::NoExecute);
+        evicting.any(|taint| !self.node_taints.contains(taint))
     }
 
     pub fn node_startup_timeout(&self) -> Duration {

@@ -81,7 +81,8 @@ pub const BLOCKED: &str = "Blocked";
 #[serde(rename_all = "camelCase")]
 pub struct MachinePoolSpec {
     /// How many machines there should be. If it is left out, the controller fills in the size that the
-    /// pool has, or for a new pool `minReplicas`, or 1. Leave it out where an autoscaler sets it.
+    /// pool has. A new pool starts at `minReplicas`, or else at 1, or with the machines that it adopts
+    /// if they are more. Leave it out where an autoscaler sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 10_000))]
     pub replicas: Option<i32>,
@@ -163,8 +164,8 @@ pub enum ImageUpdates {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = template_rules()))]
 pub struct MachineTemplate {
-    /// A change that would launch another VM replaces the machines that have one. Any other change
-    /// reaches the machines in place.
+    /// A change that would launch another VM, or that adds a `NoExecute` taint, replaces the machines
+    /// that have a VM. Any other change reaches the machines in place.
     pub spec: MachineSpec,
 }
 
@@ -187,6 +188,11 @@ pub struct MachinePoolStatus {
     /// Machines whose VM cannot be looked at, as during an outage of EC2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unknown_replicas: Option<u32>,
+    /// The machines that would have been replaced but for the annotation `vmdriver.internal/hold`.
+    /// They do not count towards `replicas`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(schema_with = "machine_names")]
+    pub set_aside_machines: BTreeSet<String>,
     /// When the next machine is to be replaced, unless it recovers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_replacement_time: Option<Timestamp>,

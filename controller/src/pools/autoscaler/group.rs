@@ -5,9 +5,13 @@
 //! replacements of a bad template, it would shrink the pool until no healthy machine was left. So of the
 //! machines with no Node it sees only as many as the pool's size still awaits, and it may delete only
 //! those that the rollout does not account for.
+//!
+//! Nor does it know of outages, or that a machine with no Node may have had one and still run pods.
+//! Such machines are left to the pool's own repair.
 
-use std::{cmp::Reverse, collections::HashMap, ops::RangeInclusive, sync::Arc};
+use std::{collections::HashMap, ops::RangeInclusive, sync::Arc};
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use vmdriver::status::ConditionStatus;
 
@@ -19,19 +23,26 @@ use super::{
 use crate::{
     pools::{
         api::{HOLD_ANNOTATION, Machine, MachinePool},
+        health,
         nodes::{Node, NodeReader},
     },
-    runtime::api_server::is_deleting,
+    runtime::{api_server::is_deleting, clock::between},
     vm::lifecycle::VmOwner,
 };
 
 pub struct Group {
     pub pool: MachinePool,
-    /// The machines that have a Node. That is `None` if the cache does not show it yet.
-    registered: Vec<(Arc<Machine>, Option<Arc<Node>>)>,
-    /// One for each Node that the pool lacks. The first is the likeliest to get one.
+    registered: Vec<Registered>,
+    /// One for each Node that the pool lacks, in the order of their [`Outlook`].
     awaited: Vec<Awaited>,
     leaving: Vec<Arc<Machine>>,
+}
+
+/// A machine that has a Node.
+struct Registered {
+    machine: Arc<Machine>,
+    /// `None` if the cache does not show it yet.
+    node: Option<Arc<Node>>,
 }
 
 /// A Node that the pool's size asks for, and that is not there.
@@ -40,6 +51,17 @@ struct Awaited {
     name: String,
     machine: Option<Arc<Machine>>,
     error: Option<InstanceError>,
+}
+
+/// How an awaited Node stands, from the most worth waiting for to the least.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Outlook {
+    /// The autoscaler may not give up on it.
+    Kept,
+    Booting,
+    NoVmYet,
+    FailedWithVm,
+    FailedWithoutVm,
 }
 
 /// What a delete names.
@@ -68,8 +90,8 @@ pub fn size_limits(pool: &MachinePool) -> Option<RangeInclusive<i32>> {
     Some(pool.spec.min_replicas?..=pool.spec.max_replicas?)
 }
 
-pub fn is_leaving(pool: &MachinePool, machine: &Machine) -> bool {
-    is_deleting(machine) || pool.is_removing(machine)
+fn is_held(machine: &Machine) -> bool {
+    machine.is_marked(HOLD_ANNOTATION)
 }
 
 impl Group {
@@ -82,32 +104,33 @@ impl Group {
     ) -> Self {
         let (mut registered, mut awaited, mut leaving) = (Vec::new(), Vec::new(), Vec::new());
         for machine in machines {
-            if !pool.owns(&machine) && !pool.may_adopt(&machine) {
+            let is_member = pool.owns(&machine) || pool.may_adopt(&machine);
+            if !is_member || pool.has_set_aside(&machine.name_any()) {
                 continue;
             }
             let node = nodes.cached_of(&machine.vm_identity()).into_iter().next();
-            if is_leaving(&pool, &machine) {
+            let status_names_node = machine.core().is_some_and(|core| core.node_name.is_some());
+            if pool.is_losing(&machine) {
                 leaving.push(machine);
-            } else if node.is_some() || machine.core().is_some_and(|core| core.node_name.is_some())
-            {
-                registered.push((machine, node));
+            } else if node.is_some() || status_names_node {
+                registered.push(Registered { machine, node });
             } else {
                 let (name, error) = (machine.name_any(), failure::of_machine(&machine));
                 awaited.push(Awaited { name, machine: Some(machine), error });
             }
         }
-        awaited.sort_by_key(|awaited| {
-            (Reverse(awaited.is_held()), awaited.error.is_some(), Reverse(awaited.has_vm()))
-        });
+
+        // A rollout has more machines than the size, and the least promising ones are left out.
+        let size = pool.desired() as usize;
+        awaited.sort_by_key(Awaited::outlook);
+        awaited.truncate(size.saturating_sub(registered.len()));
 
         // If a group lists fewer instances than its size for 15 minutes, the autoscaler does nothing
         // else in any loop until it has lowered that size. So machines yet to be made are listed too.
-        let (made, size) = (registered.len() + awaited.len(), pool.desired() as usize);
-        for number in made + 1..=size {
+        for number in registered.len() + awaited.len() + 1..=size {
             let (name, error) = (format!("#{number}"), cannot_create.clone());
             awaited.push(Awaited { name, machine: None, error });
         }
-        awaited.truncate(size.saturating_sub(registered.len()));
         Self { pool, registered, awaited, leaving }
     }
 
@@ -119,16 +142,17 @@ impl Group {
         };
         // The autoscaler takes an instance for one with no Node unless a Node has its very id. So the id
         // is spelled as the Node has it, and a machine is left out if there is no spelling to go by.
-        for node in self.registered.iter().filter_map(|(_, node)| node.as_ref()) {
+        for node in self.registered.iter().filter_map(|registered| registered.node.as_ref()) {
             if !node.provider_id().is_empty() {
                 list(node.provider_id().to_owned(), InstanceState::Running, None);
             }
         }
         let mut errors_left = self.may_give_up();
         for awaited in self.awaited.iter().rev() {
-            // It would try in every loop to delete an instance that has an error.
+            // The autoscaler tries in every loop to delete an instance that has an error, so an error is
+            // shown only where that delete would be granted.
             let mut error = None;
-            if errors_left > 0 && awaited.error.is_some() {
+            if errors_left > 0 && awaited.error.is_some() && !awaited.is_kept() {
                 errors_left -= 1;
                 error.clone_from(&awaited.error);
             }
@@ -142,30 +166,34 @@ impl Group {
 
     /// Deletes those of the `targets` that may go. One that is already going, or gone, is skipped, so a
     /// repeated call does not lower the size again.
-    pub fn delete(&self, targets: &[Target]) -> Shrink {
+    pub fn delete(&self, targets: &[Target], now: Timestamp) -> Shrink {
         let mut shrink = Shrink::default();
         let mut may_give_up = self.may_give_up();
-        let with_nodes: HashMap<_, _> =
-            self.registered.iter().map(|(machine, _)| (machine.name_any(), machine)).collect();
-        let awaited: HashMap<_, _> =
-            self.awaited.iter().map(|awaited| (&awaited.name, awaited)).collect();
+        let registered: HashMap<_, _> =
+            self.registered.iter().map(|it| (it.machine.name_any(), it)).collect();
+        let awaited: HashMap<_, _> = self.awaited.iter().map(|it| (&it.name, it)).collect();
         for Target { name, is_node } in targets {
-            let registered = with_nodes.get(name).copied();
-            let machine = match (registered, awaited.get(name)) {
-                (Some(machine), _) => Some(machine),
+            let (registered, awaited) = (registered.get(name), awaited.get(name));
+            let machine = match (registered, awaited) {
+                (Some(registered), _) => Some(&registered.machine),
                 (None, Some(awaited)) => awaited.machine.as_ref(),
+                (None, None) if self.pool.has_set_aside(name) => None,
                 (None, None) => continue,
             };
             let why_it_stays = if registered.is_some() && !is_node {
                 format!("{name} has a Node by now")
-            } else if machine.is_some_and(|machine| machine.is_marked(HOLD_ANNOTATION)) {
+            } else if self.pool.has_set_aside(name) || machine.is_some_and(|it| is_held(it)) {
                 format!("{name} has the annotation {HOLD_ANNOTATION}")
+            } else if awaited.is_some_and(|awaited| awaited.had_joined()) {
+                format!("{name} had joined, and may still run pods although its Node is gone")
+            } else if registered.is_some_and(|it| self.may_be_down_for_outage(it, now)) {
+                format!("{name} is unhealthy, and an outage may be the cause")
             } else if shrink.count() >= self.above_minimum() {
                 format!("without {name} the pool would be below its minReplicas")
-            } else if registered.is_none() && may_give_up == 0 {
+            } else if awaited.is_some() && may_give_up == 0 {
                 format!("{name} takes the place of a machine that a rollout has removed")
             } else {
-                may_give_up -= usize::from(registered.is_none());
+                may_give_up -= usize::from(awaited.is_some());
                 shrink.take(machine);
                 continue;
             };
@@ -177,7 +205,7 @@ impl Group {
     /// Takes back up to `count` of the awaited Nodes, of those that have no VM.
     pub fn take_back(&self, count: usize) -> Shrink {
         let mut shrink = Shrink::default();
-        let unfilled = self.awaited.iter().rev().filter(|it| !it.has_vm() && !it.is_held());
+        let unfilled = self.awaited.iter().rev().filter(|it| !it.has_vm() && !it.is_kept());
         for awaited in unfilled.take(count.min(self.may_give_up())) {
             shrink.take(awaited.machine.as_ref());
         }
@@ -193,8 +221,18 @@ impl Group {
 
     /// How many of the awaited Nodes the autoscaler may give up on.
     fn may_give_up(&self) -> usize {
-        let not_held = self.awaited.iter().filter(|awaited| !awaited.is_held()).count();
-        not_held.saturating_sub(self.removed_by_rollout()).min(self.above_minimum())
+        let not_kept = self.awaited.iter().filter(|awaited| !awaited.is_kept()).count();
+        not_kept.saturating_sub(self.removed_by_rollout()).min(self.above_minimum())
+    }
+
+    /// Nodes come back from an outage one by one. So, as in the pool's own repair, one that is still
+    /// down gets its full time limit after the outage has ended.
+    fn may_be_down_for_outage(&self, registered: &Registered, now: Timestamp) -> bool {
+        let limit = self.pool.spec.template.spec.drain_limits().node_down;
+        let status = self.pool.status.as_ref();
+        let calm_since = status.and_then(|status| status.core.repair_allowed_since());
+        health::is_healthy(&registered.machine, registered.node.as_ref()) == Some(false)
+            && calm_since.is_none_or(|since| between(since, now) < limit)
     }
 
     /// How many Nodes a rollout may have removed ahead of their replacements. If the size were lowered
@@ -223,12 +261,27 @@ impl Group {
 }
 
 impl Awaited {
+    fn outlook(&self) -> Outlook {
+        match (&self.error, self.has_vm()) {
+            _ if self.is_kept() => Outlook::Kept,
+            (None, true) => Outlook::Booting,
+            (None, false) => Outlook::NoVmYet,
+            (Some(_), true) => Outlook::FailedWithVm,
+            (Some(_), false) => Outlook::FailedWithoutVm,
+        }
+    }
+
     fn has_vm(&self) -> bool {
         self.machine.as_ref().is_some_and(|machine| machine.provider_id().is_some())
     }
 
-    fn is_held(&self) -> bool {
-        self.machine.as_ref().is_some_and(|machine| machine.is_marked(HOLD_ANNOTATION))
+    fn had_joined(&self) -> bool {
+        let status = self.machine.as_ref().and_then(|machine| machine.core());
+        status.is_some_and(|status| status.joined_at.is_some())
+    }
+
+    fn is_kept(&self) -> bool {
+        self.had_joined() || self.machine.as_deref().is_some_and(is_held)
     }
 }
 

@@ -13,7 +13,7 @@ use tracing::info;
 
 use super::{
     contract::{InstanceError, NodeRef},
-    group::{Group, Shrink, Target, is_leaving, size_limits},
+    group::{Group, Shrink, Target, size_limits},
     stand_in::StandIn,
 };
 use crate::{
@@ -66,15 +66,16 @@ impl Pools {
         Group::new(pool, machines, &self.nodes, cannot_create)
     }
 
-    /// A Node that is on its way out is in no pool. It is no part of the size, and would otherwise be
-    /// counted in place of a Node that is still to come.
+    /// A Node that is on its way out or set aside is in no pool. It is no part of the size, and would
+    /// otherwise be counted in place of a Node that is still to come.
     pub fn pool_of(&self, node: &NodeRef) -> Option<Arc<MachinePool>> {
         if let Some(stand_in) = StandIn::parse(&node.provider_id) {
             return self.cached(stand_in.pool).ok();
         }
         let machine = self.machine_of(node)?;
         let pool = self.cached(machine.pool()?).ok()?;
-        (pool.owns(&machine) && !is_leaving(&pool, &machine)).then_some(pool)
+        let is_extra = pool.is_losing(&machine) || pool.has_set_aside(&machine.name_any());
+        (pool.owns(&machine) && !is_extra).then_some(pool)
     }
 
     pub async fn increase(&self, name: &str, delta: i32) -> Result<(), Status> {
@@ -114,7 +115,7 @@ impl Pools {
         let targets: Vec<_> = targets.into_values().collect();
         // Whether a Node may go depends on its own machine alone, which spares a large pool a listing.
         let only = targets.iter().all(|target| target.is_node).then_some(&*targets);
-        self.shrink(name, only, |group| group.delete(&targets)).await
+        self.shrink(name, only, |group| group.delete(&targets, self.server.clock.now())).await
     }
 
     /// Reads afresh all of the pool's machines, or `only` some, and writes what `decide` makes of them.
@@ -142,7 +143,8 @@ impl Pools {
 
             let group = Group::new(latest, machines.clone(), &self.nodes, None);
             let (pool, shrink) = (&group.pool, decide(&group));
-            if shrink.count() == 0 || self.resize(pool, removal(pool, &shrink, &machines)).await? {
+            let removal = pool.removal_patch(&shrink.machines, shrink.unmade, &machines);
+            if shrink.count() == 0 || self.resize(pool, removal).await? {
                 return shrink.refusal.map_or(Ok(()), |why| Err(Status::failed_precondition(why)));
             }
         }
@@ -231,15 +233,6 @@ impl Pools {
     fn key(&self, name: &str) -> Key {
         Key::new(&self.namespace, name)
     }
-}
-
-/// The one write that removes the machines and lowers the size.
-fn removal(pool: &MachinePool, shrink: &Shrink, members: &[Arc<Machine>]) -> Value {
-    let names: Vec<_> = shrink.machines.iter().map(String::as_str).collect();
-    let mut patch = pool.removal_patch(&names, members);
-    let size = &mut patch["spec"]["replicas"];
-    *size = json!(size.as_u64().map(|size| size.saturating_sub(shrink.unmade as u64)));
-    patch
 }
 
 fn no_such_pool() -> Status {

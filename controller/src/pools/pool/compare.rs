@@ -95,7 +95,10 @@ impl<'a> Template<'a> {
         let (outdated, reach) = match &provider_id {
             Some(id) => {
                 let reach = if moves { self.reach(machine, id, created) } else { Reach::Yes };
-                (!self.launched(machine, stored.as_ref()) || matches!(reach, Reach::No), reach)
+                let outdated = !self.launched(machine, stored.as_ref())
+                    || matches!(reach, Reach::No)
+                    || machine.spec.lacks_evicting_taint_of(self.spec);
+                (outdated, reach)
             }
             // An unanswered create may have launched a VM, which only the machine's own region and
             // credentials can find.
@@ -200,16 +203,19 @@ fn ends_at(machine: &Machine, now: Timestamp) -> Option<Timestamp> {
     Some(if is_spot { now } else { notice.not_before.unwrap_or(now) })
 }
 
-/// A machine on its way out keeps its spec, but takes new credentials too: its old ones may be
-/// revoked before its VM has ended.
+/// The spec that a machine with a VM should have.
 fn amend_with_vm(
     machine: &Machine,
     template: &MachineSpec,
     outdated: bool,
     reach: &Reach,
 ) -> MachineSpec {
-    let keeps_spec = outdated || is_deleting(machine) || !machine.has_recorded_tags();
-    let base = if keeps_spec { &machine.spec } else { template };
+    // The template's labels and taints are meant for the Nodes that will stay.
+    let is_on_its_way_out = outdated || is_deleting(machine);
+    // Until the keys of its tags are on record, only its own spec says which ones to remove later.
+    let may_take_template = !is_on_its_way_out && machine.has_recorded_tags();
+    let base = if may_take_template { template } else { &machine.spec };
+    // Every machine takes credentials that reach its VM: its old ones may be revoked before that ends.
     let credentials = if matches!(reach, Reach::Yes) { template } else { &machine.spec };
     MachineSpec {
         // The schema forbids a change of region once there is a VM.

@@ -58,6 +58,8 @@ pub struct Plan {
     pub remove: Vec<usize>,
     /// To be deleted for a fault, or because AWS is about to end their VMs.
     pub replace: Vec<(usize, Cause)>,
+    /// Held machines that would otherwise be replaced, and so do not count towards the size.
+    pub set_aside: Vec<usize>,
     /// Due to be deleted, but the gate says to wait.
     pub kept: Vec<(usize, Wait)>,
     /// The gate has let a machine go because of what it was told about Nodes.
@@ -113,11 +115,13 @@ impl Planner<'_> {
                 if !machine.held && !machine.deleting {
                     self.plan.remove.push(index);
                 }
+            } else if self.is_set_aside(machine) {
+                self.plan.set_aside.push(index);
             } else if self.ends_soon(machine) {
-                if !machine.held && !machine.deleting {
+                if !machine.deleting {
                     ending.push(index);
                 }
-            } else if !self.is_set_aside(machine) {
+            } else {
                 counted.push(index);
             }
         }

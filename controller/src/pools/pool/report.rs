@@ -51,6 +51,7 @@ pub fn report(view: &View) -> (MachinePoolStatus, Vec<Event>) {
     let failures = view.machines.iter().filter_map(|machine| machine.core()?.last_failure.as_ref());
     let unknown = failures.filter(|failure| failure.operation == Operation::Get).count();
     let paused = view.pool.spec.paused && !is_deleting(&view.pool);
+    let set_aside = view.plan.set_aside.iter().map(|&index| view.machines[index].name_any());
     let status = MachinePoolStatus {
         reason: Some(reason(view, &core).to_owned()),
         core,
@@ -61,6 +62,7 @@ pub fn report(view: &View) -> (MachinePoolStatus, Vec<Event>) {
         },
         selector: Some(format!("{POOL_LABEL}={}", view.pool.name_any())),
         unknown_replicas: Some(unknown.try_into().unwrap_or(u32::MAX)),
+        set_aside_machines: set_aside.collect(),
         next_replacement_time: view.plan.next_replacement,
         awaits_machines_until: view.awaits_machines_until,
         backoff: view.plan.backoff,

@@ -7,8 +7,12 @@ use tracing::warn;
 
 use super::view::View;
 use crate::{
-    pools::nodes::{Node, NodeReader, REPLACEMENT_TAINT},
+    pools::{
+        claim,
+        nodes::{Node, NodeReader, REPLACEMENT_TAINT},
+    },
     runtime::api_server::{ApiServer, brief, is_deleting, unless_gone},
+    vm::lifecycle::VmOwner,
 };
 
 const WRITES_AT_ONCE: usize = 20;
@@ -26,6 +30,9 @@ pub async fn update(view: &View, nodes: &NodeReader, server: &ApiServer) -> bool
     for (machine, wanted) in members.chain(released) {
         // A drain cordons the Node, and a paused pool adds no taint.
         if is_deleting(&**machine) || (wanted && view.pool.spec.paused) {
+            continue;
+        }
+        if !machine.vm_status().is_some_and(claim::is_confirmed) {
             continue;
         }
         let own_nodes = nodes.cached_of(&machine.vm_identity());

@@ -7,7 +7,7 @@ use vmdriver::testkit::mock;
 use vmdriver_controller::pools::autoscaler::contract::{InstanceState, WhichGroup};
 
 use super::{Autoscaler, answer, autoscaled_pool, node_of, unregistered};
-use crate::world::{World, node};
+use crate::world::{World, condition, node};
 
 #[tokio::test(start_paused = true)]
 async fn a_pool_goes_up_from_zero_and_loses_just_the_named_nodes() {
@@ -149,4 +149,95 @@ async fn no_machine_looks_unregistered_because_of_how_its_node_spells_the_id() {
         autoscaler.delete(&[node]).await.unwrap();
         world.until_machines(0).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resize_whose_answer_is_lost_counts_once() {
+    let mut world = World::new().await;
+    let autoscaler = autoscaled_pool(&mut world, 2, json!({})).await;
+    let names = world.names();
+    let node = [node_of(&world, &names[0])];
+    world.stop();
+
+    world.api.lose_next_answer();
+    let outcome = autoscaler.increase(1).await.map_err(|status| status.code());
+    assert_eq!((outcome, autoscaler.size().await), (Err(Code::Unavailable), 3));
+
+    world.api.lose_next_answer();
+    assert_eq!(autoscaler.delete(&node).await.unwrap_err().code(), Code::Unavailable);
+    autoscaler.delete(&node).await.unwrap();
+    assert_eq!(autoscaler.size().await, 2);
+
+    world.start();
+    assert_eq!(world.until_pool_is_ready(2).await[0], names[1]);
+    assert_eq!(world.cloud.vms().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_whose_node_has_vanished_is_not_given_up_as_one_that_never_joined() {
+    let mut world = World::new().await;
+    let autoscaler = autoscaled_pool(&mut world, 2, json!({})).await;
+    let name = world.names().remove(0);
+    let node = node_of(&world, &name);
+    world.delete("nodes", &node.name);
+    world.until_reason(&name, "NodeNotFound").await;
+    world.pass(1).await;
+
+    // The autoscaler would lower the size of a group that lists too few instances.
+    assert_eq!(autoscaler.instances().await.len(), 2);
+    let refusal = autoscaler.delete(&[unregistered(&node.provider_id)]).await.unwrap_err();
+    assert!(refusal.message().contains("had joined"), "{refusal}");
+    world.throughout(30, "its VM stays", |world| world.has_live_vm(&name)).await;
+    assert_eq!(autoscaler.size().await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unhealthy_node_stays_during_an_outage_and_gets_its_full_time_after_it() {
+    let mut world = World::new().await;
+    // The pool itself repairs nothing, and a Node counts as dead after ten minutes.
+    let template = json!({ "nodeUnhealthyTimeoutSeconds": -1 });
+    let autoscaler = autoscaled_pool(&mut world, 3, template).await;
+    let names = world.names();
+    let [down, ready] = [0, 2].map(|index| [node_of(&world, &names[index])]);
+    let is_refused = async || {
+        autoscaler.delete(&down).await.is_err_and(|refusal| refusal.message().contains("outage"))
+    };
+    world.set_nodes_of(&names[..2], "Unknown");
+    world.pass(610).await;
+    assert!(is_refused().await);
+    autoscaler.delete(&ready).await.unwrap();
+
+    world.set_nodes_of(&names[1..2], "True");
+    let has_ended = |world: &World| condition(&world.pool(), "RepairAllowed")["status"] == "True";
+    world.until("the outage's end", has_ended).await;
+    world.pass(580).await;
+    assert!(is_refused().await);
+    world.pass(30).await;
+    autoscaler.delete(&down).await.unwrap();
+    assert_eq!(world.until_pool_is_ready(1).await, names[1..2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_machine_that_has_a_replacement_does_not_hide_a_scale_up() {
+    let mut world = World::new().await;
+    let autoscaler = autoscaled_pool(&mut world, 1, json!({})).await;
+    let name = world.names().remove(0);
+    let held = node_of(&world, &name);
+    world.annotate("machines", &name, "hold", json!("yes"));
+    world.pass(3).await;
+    assert_eq!(autoscaler.group_of(&held).await.as_deref(), Some("pool"));
+
+    world.edit_template(json!({ "vm": { "instanceType": "m6i.large" } }));
+    world.until("a replacement", |world| world.pool()["status"]["readyReplicas"] == 2).await;
+    world.kubelet = |_| None;
+    autoscaler.increase(1).await.unwrap();
+    world.pass(10).await;
+
+    // The autoscaler expects as many new Nodes as the size exceeds the group's Nodes by.
+    let instances = autoscaler.instances().await;
+    let states: Vec<_> = instances.into_iter().map(|it| it.status.unwrap().state()).collect();
+    assert_eq!(states, [InstanceState::Running, InstanceState::Creating]);
+    assert_eq!(autoscaler.group_of(&held).await, None);
+    let refusal = autoscaler.delete(&[held]).await.unwrap_err();
+    assert!(refusal.message().contains("vmdriver.internal/hold"), "{refusal}");
 }

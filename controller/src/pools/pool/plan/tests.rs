@@ -201,7 +201,7 @@ fn a_marked_machine_goes_first_and_a_held_one_never() {
     // Where the pool would have replaced it, it makes another beside it.
     for machine in [stuck(0), old(ready())] {
         let next = plan(&goal(1, 0, 1), &[MachineFacts { held: true, ..machine }], at(9000));
-        assert_eq!(next, Plan { create: 1, ..Plan::default() });
+        assert_eq!(next, Plan { create: 1, set_aside: vec![0], ..Plan::default() });
     }
 }
 
