@@ -45,6 +45,11 @@ const KUBEADM_ENDS: &str = "error execution phase|couldn't validate the identity
 const USER_DATA_RAN: &str = "[preflight]|[eks-bootstrap] info|nodeadm*done!|^finished*nodeadm run";
 /// kubeadm's checks have passed, or the kubelet has come up after all.
 const KUBELET_STARTS: &str = "[kubelet-start] writing|kubelet is healthy after";
+/// kubeadm has accepted the API server's certificate.
+const CERTIFICATE_ACCEPTED: &str = "tls certificate validates|[kubelet-start]";
+const CLUSTER_ANSWERS: &str = "cluster info signature and contents are valid|[kubelet-start]\
+    |remotedialer connected|successfully tested rancher connection";
+const OTHER_NAME: &str = "certificate is valid for|doesn't contain any ip sans";
 const READ_THE_JOURNAL: &str = "Check the kubelet's settings in the user data. Its journal has the cause: to see that on the console, \
     have the user data run journalctl -u kubelet -n 20 if the join fails.";
 const UNKNOWN_FORMAT: &str = "unhandled non-multipart";
@@ -172,6 +177,13 @@ pub(crate) const RULES: &[Rule] = &[
     },
     Rule {
         reason: UserDataInvalid,
+        message: "the join token in the user data does not have the form of a token",
+        remedy: Some("Put a whole token there, such as kubeadm token create prints, in place of any placeholder."),
+        signs: &[Sign(Fatal, &["bootstrap token*was not of the form|bootstrap token is invalid"])],
+        resolved_by: "[preflight] running pre-flight",
+    },
+    Rule {
+        reason: UserDataInvalid,
         message: "a setting in the user data is missing, or has a value that the node's programs refuse",
         remedy: Some("Check the cluster's name, endpoint and CA, and the kubelet's labels, taints and settings, in the user data."),
         signs: &[
@@ -210,6 +222,13 @@ pub(crate) const RULES: &[Rule] = &[
     },
     Rule {
         reason: ClusterCaMismatch,
+        message: "the API server's certificate is not for the address that the VM was given",
+        remedy: Some("Put the cluster's own endpoint in the user data, or add this address to the certificate, as kubeadm's certSANs does."),
+        signs: &[Sign(Fatal, &[KUBEADM_ENDS, OTHER_NAME]), Sign(Attempt, &[CLUSTER, OTHER_NAME])],
+        resolved_by: CERTIFICATE_ACCEPTED,
+    },
+    Rule {
+        reason: ClusterCaMismatch,
         message: "the API server's certificate does not fit the CA that the VM was given",
         remedy: None,
         signs: &[
@@ -222,7 +241,7 @@ pub(crate) const RULES: &[Rule] = &[
             Sign(Attempt, &[NODE_AGENT, BAD_CERTIFICATE]),
             Sign(Attempt, &["unable to load root certificates|unable to load client ca file*valid"]),
         ],
-        resolved_by: "tls certificate validates|[kubelet-start]",
+        resolved_by: CERTIFICATE_ACCEPTED,
     },
     Rule {
         reason: NodeNameTaken,
@@ -252,7 +271,7 @@ pub(crate) const RULES: &[Rule] = &[
         signs: &[
             Sign(Fatal, &[KUBEADM_ENDS, "jws|token id*is invalid|has expired|invalid token"]),
             Sign(Attempt, &["could not find a jws signature|no jws signed token|does not yet contain a jws|failed to verify jws\
-                |token id*is invalid for this cluster|bootstrap token*was not of the form|bootstrap token is invalid|invalid bearer token\
+                |token id*is invalid for this cluster|invalid bearer token\
                 |token is not valid|invalid token format|failed to normalize*token|invalid username/password\
                 |encrypted with different token|failed to validate token*401|401 received while"]),
             Sign(Attempt, &[CLUSTER, "invalid token"]),
@@ -275,8 +294,15 @@ pub(crate) const RULES: &[Rule] = &[
     },
     Rule {
         reason: ApiServerUnreachable,
+        message: "the VM's DNS does not know the name of the cluster's API server",
+        remedy: Some("Check the API server's address in the user data, and that the VPC's DNS has that name."),
+        signs: &[Sign(Fatal, &[KUBEADM_ENDS, CLUSTER, "no such host"]), Sign(Attempt, &[CLUSTER, "no such host"])],
+        resolved_by: CLUSTER_ANSWERS,
+    },
+    Rule {
+        reason: ApiServerUnreachable,
         message: "the VM cannot connect to the cluster's API server",
-        remedy: None,
+        remedy: Some("Check the API server's address and port in the user data, and that the VM's subnet, routes, DNS and security groups let it reach them."),
         signs: &[
             // kubeadm ran out of time, and only its earlier lines can say why.
             Sign(Symptom, &["couldn't validate the identity", "rate limiter|abort connecting|waiting for the condition"]),
@@ -286,7 +312,7 @@ pub(crate) const RULES: &[Rule] = &[
                 |kops-controller dns not setup|000 received while|error while connecting to rancher"]),
             Sign(Symptom, &["couldn't validate the identity of the api server"]),
         ],
-        resolved_by: "cluster info signature and contents are valid|[kubelet-start]|remotedialer connected|successfully tested rancher connection",
+        resolved_by: CLUSTER_ANSWERS,
     },
     Rule {
         reason: DownloadFailed,
@@ -331,7 +357,7 @@ pub(crate) const RULES: &[Rule] = &[
         message: "a program of the boot does not trust the certificate of a server that it does not name",
         remedy: Some("Check the cluster's CA certificate and endpoint in the user data, and the CA of any proxy on the way."),
         signs: &[Sign(Attempt, &[BOOT_PROGRAMS, "x509: certificate"])],
-        resolved_by: "tls certificate validates|[kubelet-start]",
+        resolved_by: CERTIFICATE_ACCEPTED,
     },
     Rule {
         reason: NodeRequirementUnmet,

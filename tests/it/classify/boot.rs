@@ -1,5 +1,5 @@
-//! The rules for boot logs. These logs were written for the tests, around the programs' real
-//! messages.
+//! The rules for boot logs. The lines in `boot/real_vm.txt` are from guests of `scripts/real-vm`. The
+//! other logs were written for the tests, around the programs' real messages.
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use vmdriver::{boot_log::boot_findings, tools::explain::explain};
@@ -119,6 +119,22 @@ fn each_kind_of_node_gets_its_cause() {
         let (reason, _) = title.split_once(':').unwrap();
         if reasons(log) != [reason] || explained(log) != reason {
             wrong.push(format!("{title}: {:?}, {}", reasons(log), explained(log)));
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn a_real_vms_failure_is_named_while_its_boot_goes_on_and_after_it_has_ended() {
+    let mut wrong = Vec::new();
+    for (title, log) in cases(include_str!("boot/real_vm.txt")) {
+        let (reason, phrase) = title.split_once(": ").unwrap();
+        for console in [[START, log].concat(), [START, log, "\n", SCRIPT_FAILED, FINISHED].concat()]
+        {
+            match &boot_findings(console.as_bytes())[..] {
+                [found] if found.reason() == reason && found.message().contains(phrase) => {}
+                findings => wrong.push(format!("{title}: {findings:?}")),
+            }
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
