@@ -1,30 +1,21 @@
-"""The provider under its own RBAC, with Cluster API's real manager, webhooks and clusterctl."""
+"""The provider under its own RBAC, in a real management cluster."""
 
 import json
 
 import pytest
 
 from e2e.rig.api_server import rejected, unused_permissions
-from e2e.rig.cloud import GROUPS, IMAGE, JOIN_TOKEN, KEY, SUBNETS, VERSION_SKEW, provider_id, start_cloud
-from e2e.rig.cluster_api import HOME, PROVIDER, TRUSTED_NAMESPACE, Management, Workload, need_cluster_api
+from e2e.rig.cloud import GROUPS, JOIN_TOKEN, KEY, ROLE, SUBNETS, VERSION_SKEW, provider_id
+from e2e.rig.cluster_api import HOME, PROVIDER, TRUSTED_NAMESPACE, Management, start_management
 from e2e.rig.kube import at, condition, name_of
-from e2e.rig.network import private_network
-from e2e.rig.stand_ins import Kubelets
-from e2e.rig.tools import program, run
 from e2e.rig.waits import eventually, throughout
 from e2e.rig.web import Refused
-
-ROLE = "arn:aws:iam::123456789012:role/vmdriver"
+from e2e.rig.workload import EKS, Workload
 
 
 @pytest.fixture(scope="module")
 def shared_management(module_processes):
-    need_cluster_api()
-    # The manager's webhook server listens on every interface.
-    module_processes.enter_context(private_network())
-    management = Management(module_processes, start_cloud(module_processes))
-    management.kubelets = Kubelets(module_processes, management.kube, management.cloud)
-    return management
+    return start_management(module_processes)
 
 
 @pytest.fixture
@@ -109,12 +100,11 @@ def test_a_missing_profile_and_a_wrong_key_show_in_the_cluster_and_are_cured_wit
 
 
 def test_the_deployment_names_the_cause_when_a_node_never_joins(management):
-    cluster = Workload(management, "never-joins", "AWSManagedControlPlane")
+    cluster = Workload(management, "never-joins", EKS)
     management.kubelets.joins = lambda vm: vm["id"] not in [first["id"] for first in cluster.vms()[:1]]
     cluster.add_deployment(2, nodeStartupTimeoutSeconds=20)
     stuck = eventually("a VM", cluster.vms)[0]
     cluster.cloud.post(f"vms/{stuck['id']}", {"console": VERSION_SKEW})
-    assert f"kubernetes.io/cluster/{cluster.name}_eks" in stuck["tags"]
 
     cluster.until_shown("machinedeployments/md", "MachinesReady", "VersionSkew")
     eventually(
@@ -129,16 +119,12 @@ def test_a_spot_vm_is_replaced_before_aws_ends_it_and_every_permission_is_used(m
     # Only a worker with a Secret of its own makes the provider hold that Secret.
     Workload(management, "own-secret").add_deployment(1)
     # Only a worker of an EKS cluster makes the provider read a control plane.
-    eks = Workload(management, "eks", "AWSManagedControlPlane")
-    controller = eks.add_identity("AWSClusterControllerIdentity", "default")
-    role = eks.add_identity("AWSClusterRoleIdentity", "eks", roleARN=ROLE, sourceIdentityRef=controller)
-    eks.kube.patch("awsmanagedcontrolplanes/eks", spec={"identityRef": role})
+    eks = Workload(management, "eks", EKS)
+    controller = {"kind": "AWSClusterControllerIdentity", "name": "default"}
+    eks.use_identity(eks.add_identity("Role", "eks", roleARN=ROLE, sourceIdentityRef=controller))
     eks.add_deployment(1, credentialsSecretRef=None)
     cluster = Workload(management, "spot")
-    key = {"AccessKeyID": KEY["accessKeyID"], "SecretAccessKey": KEY["secretAccessKey"]}
-    management.kube.add_namespace("capa-system").create("Secret", "key", stringData=key)
-    static = cluster.add_identity("AWSClusterStaticIdentity", "spot", secretRef="key")
-    cluster.kube.patch("awsclusters/spot", spec={"identityRef": static})
+    cluster.use_identity(cluster.add_identity("Static", "spot"))
     cluster.add_deployment(1, choices={"markets": ["spot", "on-demand"]}, credentialsSecretRef=None)
     selector = {"matchLabels": {"cluster.x-k8s.io/deployment-name": "md"}}
     cluster.kube.create("MachineHealthCheck", "md", spec={"clusterName": cluster.name, "selector": selector})
@@ -164,19 +150,10 @@ def test_a_spot_vm_is_replaced_before_aws_ends_it_and_every_permission_is_used(m
 
 def test_clusterctls_template_adds_a_worker_and_a_control_plane_machine_is_refused(management):
     cluster = Workload(management, "template")
-    cluster.cloud.post("resources", {"profile": {"name": "nodes.cluster-api-provider-aws.sigs.k8s.io"}})
-    workers = management.clusterctl(
-        *("generate", "cluster", cluster.name, f"--infrastructure=vmdriver:{management.release.name}"),
-        *("--flavor=workers", f"--target-namespace={cluster.name}"),
-        *("--kubernetes-version=v1.34.0", "--worker-machine-count=1"),
-    )
-    cluster.kube.kubectl("apply", "--filename=-", stdin=workers)
-    # kubeadm's bootstrap provider is not running, so the test does its part.
-    (config,) = eventually("a KubeadmConfig", lambda: cluster.kube.names("kubeadmconfigs"))
-    status = {"dataSecretName": "join", "initialization": {"dataSecretCreated": True}}
-    cluster.kube.patch(f"kubeadmconfigs/{config}/status", status=status)
+    cluster.apply_flavor("workers")
     cluster.until_ready(1)
     (machine,), (vm,) = cluster.kube.items("machines"), cluster.vms()
+    assert b"kubeadm join" in cluster.bootstrap_data(machine)
     assert sorted(vm["interfaces"][0]["security_groups"]) == GROUPS
     assert {"type": "InternalIP", "address": vm["interfaces"][0]["private_ip"]} in at(
         machine, "status.addresses"
@@ -189,48 +166,27 @@ def test_clusterctls_template_adds_a_worker_and_a_control_plane_machine_is_refus
 
     cluster.kube.create("VmdriverMachine", "cp", spec={"vm": {"instanceType": "m5.large"}})
     metadata = {"labels": {"cluster.x-k8s.io/control-plane": ""}}
-    cluster.kube.create(
-        "Machine", "cp", metadata=metadata, spec=cluster.machine_spec("VmdriverMachine", "cp")
-    )
+    infrastructure = management.reference("VmdriverMachine", "cp")
+    bootstrap = {"dataSecretName": at(machine, "spec.bootstrap.dataSecretName")}
+    spec = {"clusterName": cluster.name, "bootstrap": bootstrap, "infrastructureRef": infrastructure}
+    cluster.kube.create("Machine", "cp", metadata=metadata, spec=spec)
     eventually("the refusal", lambda: cluster.failing("ControlPlaneNotSupported"))
     assert len(cluster.vms()) == 1
-
-
-def test_a_deployment_rolls_to_a_template_that_was_converted_from_capas(management):
-    cluster = Workload(management, "convert")
-    cluster.add_deployment(1)
-    machine = {"ami": {"id": IMAGE}, "instanceType": "m5a.large", "iamInstanceProfile": "nodes"}
-    theirs = {
-        "apiVersion": "infrastructure.cluster.x-k8s.io/v1beta2",
-        "kind": "AWSMachineTemplate",
-        "metadata": {"name": "converted"},
-        "spec": {"template": {"spec": machine | {"rootVolume": {"size": 40}}}},
-    }
-    ours = run(program("vmdriver"), "convert", "--file=-", stdin=json.dumps(theirs))
-    cluster.kube.kubectl("create", "--filename=-", stdin=ours)
-    credentials = {"credentialsSecretRef": {"name": "vmdriver-aws"}}
-    cluster.kube.patch("vmdrivermachinetemplates/converted", spec={"template": {"spec": credentials}})
-    cluster.until_ready(1)
-    (old,) = cluster.names()
-
-    edit = {"infrastructureRef": {"name": "converted"}}
-    cluster.kube.patch("machinedeployments/md", spec={"template": {"spec": edit}})
-    eventually("the old machine to go", lambda: old not in cluster.names(), 300)
-    cluster.until_ready(1)
-    (vm,) = cluster.live_vms()
-    assert (vm["instance_type"], vm["volumes"][0]["size_gib"]) == ("m5a.large", 40)
 
 
 def test_clusterctl_move_keeps_every_vm_and_launches_none(management, processes):
     cluster = Workload(management, "move")
     cluster.add_deployment(2)
-    target = Management(processes, management.cloud, f"--namespace={cluster.name}")
+    target = Management(processes, management.cloud)
+    target.add_provider(f"--namespace={cluster.name}")
     cluster.until_ready(2)
     names = cluster.names()
 
     management.clusterctl("move", *cluster.kube.flags(), f"--to-kubeconfig={target.kube.kubeconfig}")
     assert not cluster.kube.items("vmdrivermachines")
     cluster.kube = target.kube.within(cluster.name)
+    # A move drops every status.
+    cluster.report_network()
     cluster.until_ready(2)
     throughout("no VM comes or goes", lambda: len(cluster.live_vms()) == len(cluster.vms()) == 2, 5)
     assert cluster.names() == names

@@ -1,68 +1,28 @@
-"""clusterctl's flavors for EKS and for a ClusterClass, with Cluster API's real manager and webhooks."""
+"""clusterctl's flavors for EKS and for a ClusterClass, in a real management cluster."""
 
 import json
 
 import pytest
 
-from e2e.rig.cloud import start_cloud
-from e2e.rig.cluster_api import Management, Workload, need_cluster_api
+from e2e.rig.cluster_api import VERSION, start_management
 from e2e.rig.kube import at, name_of, resource_of
-from e2e.rig.network import private_network
-from e2e.rig.stand_ins import Kubelets
 from e2e.rig.waits import eventually
-
-BOOTSTRAP, CONTROL_PLANE, INFRASTRUCTURE = (
-    f"{name}.cluster.x-k8s.io" for name in ("bootstrap", "controlplane", "infrastructure")
-)
-STAND_INS = {
-    "NodeadmConfig": BOOTSTRAP,
-    "NodeadmConfigTemplate": BOOTSTRAP,
-    "StandInControlPlaneTemplate": CONTROL_PLANE,
-    "AWSClusterTemplate": INFRASTRUCTURE,
-    "AWSMachine": INFRASTRUCTURE,
-    "AWSMachineTemplate": INFRASTRUCTURE,
-}
+from e2e.rig.workload import EKS, Workload
 
 
 @pytest.fixture(scope="module")
 def management(module_processes):
-    need_cluster_api()
-    module_processes.enter_context(private_network())
-    management = Management(module_processes, start_cloud(module_processes))
-    management.kubelets = Kubelets(module_processes, management.kube, management.cloud)
-    for kind, group in STAND_INS.items():
-        management.server.define_stand_in(group, kind, labels={"cluster.x-k8s.io/v1beta2": "v1beta2"})
-        management.kube.api_versions[resource_of(kind)] = f"{group}/v1beta2"
-    management.server.wait_for_crds()
-    management.cloud.post("resources", {"profile": {"name": "nodes.cluster-api-provider-aws.sigs.k8s.io"}})
-    return management
-
-
-def apply_flavor(cluster, flavor):
-    management = cluster.management
-    objects = management.clusterctl(
-        *("generate", "cluster", cluster.name, f"--infrastructure=vmdriver:{management.release.name}"),
-        *(f"--flavor={flavor}", f"--target-namespace={cluster.name}"),
-        *("--kubernetes-version=v1.34.0", "--worker-machine-count=1"),
-    )
-    cluster.kube.kubectl("apply", "--filename=-", stdin=objects)
-
-
-def bootstrap(cluster, resource, subresource=""):
-    """No bootstrap provider is running, so the test does its part."""
-    (config,) = eventually("a bootstrap configuration", lambda: cluster.kube.names(resource))
-    status = {"dataSecretName": "join", "initialization": {"dataSecretCreated": True}}
-    cluster.kube.patch(f"{resource}/{config}{subresource}", status=status)
+    return start_management(module_processes)
 
 
 def test_the_eks_flavor_launches_the_image_for_nodeadm_under_the_eks_clusters_name(management):
-    cluster = Workload(management, "eks", "AWSManagedControlPlane")
-    apply_flavor(cluster, "workers-eks")
-    bootstrap(cluster, "nodeadmconfigs")
+    cluster = Workload(management, "eks", EKS)
+    cluster.apply_flavor("workers-eks")
     cluster.until_ready(1)
-    (machine,), (vm,) = cluster.kube.items("vmdrivermachines"), cluster.vms()
-    assert "/1.34/amazon-linux-2023/" in at(machine, "spec.choices.image.ssmParameter")
-    assert "kubernetes.io/cluster/eks_eks" in vm["tags"]
+    (machine,), (ours,), (vm,) = *map(cluster.kube.items, ("machines", "vmdrivermachines")), cluster.vms()
+    assert "/1.34/amazon-linux-2023/" in at(ours, "spec.choices.image.ssmParameter")
+    assert "kubernetes.io/cluster/eks_eks-control-plane" in vm["tags"]
+    assert b"name: eks_eks-control-plane" in cluster.bootstrap_data(machine)
 
 
 def add_class_of_capas(cluster):
@@ -76,11 +36,11 @@ def add_class_of_capas(cluster):
 
     workers = {
         "class": "default-worker",
-        "bootstrap": template("NodeadmConfigTemplate", {"files": []}),
+        "bootstrap": template("KubeadmConfigTemplate", {"format": "cloud-config"}),
         "infrastructure": template("AWSMachineTemplate", {"instanceType": "PLACEHOLDER"}),
     }
     selector = {
-        "apiVersion": f"{INFRASTRUCTURE}/v1beta2",
+        "apiVersion": "infrastructure.cluster.x-k8s.io/v1beta2",
         "kind": "AWSMachineTemplate",
         "matchResources": {"machineDeploymentClass": {"names": ["default-worker"]}},
     }
@@ -101,8 +61,8 @@ def put_under_class(cluster):
     kube, name = cluster.kube, cluster.name
     owned = {"labels": {"topology.cluster.x-k8s.io/owned": "", "cluster.x-k8s.io/cluster-name": name}}
     kube.patch(f"awsclusters/{name}", metadata=owned)
-    version = {"version": "v1.34.0"}
-    kube.patch(f"standincontrolplanes/{name}", metadata=owned, spec=version, status=version)
+    version = {"version": VERSION}
+    kube.patch(f"standincontrolplanes/{cluster.control_plane}", metadata=owned, spec=version, status=version)
     workers = {"machineDeployments": [{"class": "default-worker", "name": "old", "replicas": 0}]}
     kube.patch(
         f"clusters/{name}",
@@ -122,14 +82,13 @@ def test_workers_under_a_cluster_class_move_to_a_new_worker_class(management):
         change = {"op": op, "path": f"/spec/topology/workers/machineDeployments/{index}", **more}
         kube.kubectl("patch", "cluster", cluster.name, "--type=json", f"--patch={json.dumps([change])}")
 
-    apply_flavor(cluster, "workers-clusterclass")
+    cluster.apply_flavor("workers-clusterclass")
     patch_file = management.release / "worker-class-patch.yaml"
     kube.kubectl("patch", "clusterclass", "quick-start", "--type=json", f"--patch-file={patch_file}")
     # Only the class's patch can now give the machine an image that exists.
     stale = {"template": {"spec": {"choices": {"image": {"name": "of-an-earlier-version"}}}}}
     kube.patch("vmdrivermachinetemplates/vmdriver-worker", spec=stale)
     patch_workers("add", "-", value={"class": "vmdriver-worker", "name": "vmdriver", "replicas": 1})
-    bootstrap(cluster, "kubeadmconfigs", "/status")
     cluster.until_ready(1)
 
     patch_workers("remove", 0)

@@ -182,27 +182,57 @@ need_kubernetes() {
     PATH=$bin:$PATH
 }
 
-# cluster_api_folder: prints a folder with Cluster API's manager `core`, `clusterctl`, their CRDs in `crds`
-# and the manager's `webhooks.yaml`. No package has these, so they are built, once for each go.sum.
+# cluster_api_folder: prints a folder with `clusterctl`, Cluster API's manager `core` and its bootstrap
+# provider `kubeadm`, and with both providers' releases as clusterctl reads them.
 cluster_api_folder() {
-    local module=$ROOT/e2e/rig/cluster-api-tools folder
-    folder=$CACHE/cluster-api/$(cksum <"$module/go.sum" | cut -d ' ' -f 1)
-    locked cluster-api build_cluster_api "$module" "$folder" >&2 || fail "could not build Cluster API"
-    echo "$folder"
+    go_tools_folder cluster-api-tools build_cluster_api
 }
 
 build_cluster_api() {
-    local source
-    [[ -e $2/.complete ]] && return
-    need go go
-    rm -rf "$2" && mkdir -p "$2/crds" || return
     # They run for a few minutes with little to do, so optimising them would cost more than it saves.
-    go -C "$1" build -gcflags 'all=-N -l -dwarf=false' -ldflags '-s -w' -o "$2/" tool || return
-    source=$(go -C "$1" list -m -f '{{.Dir}}' sigs.k8s.io/cluster-api) || return
-    cp "$source"/{core,bootstrap/kubeadm}/config/crd/bases/*.yaml "$2/crds/" &&
-        cp "$source/core/config/webhook/manifests.yaml" "$2/webhooks.yaml" &&
-        touch "$2/.complete"
+    go build -gcflags 'all=-N -l -dwarf=false' -ldflags '-s -w' -o "$1/" tool &&
+        write_release sigs.k8s.io/cluster-api core/config/default "$1/cluster-api" core &&
+        write_release sigs.k8s.io/cluster-api bootstrap/kubeadm/config/default "$1/bootstrap-kubeadm" bootstrap
 }
+
+# capa_folder: prints a folder with CAPA's manager `capa`, and with its release and cluster templates.
+capa_folder() {
+    go_tools_folder capa build_capa
+}
+
+build_capa() {
+    local module=sigs.k8s.io/cluster-api-provider-aws/v2
+    # It is optimised, because scripts/bench-cluster-api measures it.
+    go build -gcflags all=-dwarf=false -ldflags '-s -w' -o "$1/capa" "$module" &&
+        write_release "$module" config/default "$1/infrastructure-aws" infrastructure &&
+        cp "$(go list -m -f '{{.Dir}}' "$module")"/templates/cluster-template*.yaml "$1"/infrastructure-aws/v*/
+}
+
+# write_release MODULE KUSTOMIZATION FOLDER TYPE: writes a provider's release for clusterctl from its source.
+write_release() {
+    local source version
+    read -r version source < <(go list -m -f '{{.Version}} {{.Dir}}' "$1") &&
+        mkdir -p "$3/$version" && cp "$source/metadata.yaml" "$3/$version/" &&
+        kubectl kustomize "$source/$2" >"$3/$version/$4-components.yaml"
+}
+
+# go_tools_folder NAME BUILDER: prints a folder with programs that no package has, and that the Go module
+# e2e/rig/NAME pins. The function BUILDER runs in that module and fills the folder, once for each go.sum.
+go_tools_folder() {
+    local module=$ROOT/e2e/rig/$1 folder
+    folder=$CACHE/$1/$(cksum <"$module/go.sum" | cut -d ' ' -f 1)
+    locked "$1" build_go_tools "$module" "$folder" "$2" >&2 || fail "could not build what e2e/rig/$1 pins"
+    echo "$folder"
+}
+
+build_go_tools() (
+    [[ ! -e $2/.complete ]] || exit 0
+    need go go
+    need_kubectl
+    # The compiler spends much of its time on collecting garbage, unless it may use more memory.
+    export GOGC=400 GOMEMLIMIT=3GiB
+    rm -rf "$2" && mkdir -p "$2" && cd "$1" && "$3" "$2" && touch "$2/.complete"
+)
 
 # need_buildah: uses the one on PATH, or else Debian's, with the libraries that it loads.
 need_buildah() {

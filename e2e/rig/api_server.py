@@ -99,12 +99,12 @@ class ApiServer:
             *("--leader-elect=false", "--secure-port=0"),
         )
 
-    def define_stand_in(self, group: str, kind: str, scope: str = "Namespaced", **metadata: Json) -> None:
+    def define_stand_in(self, group: str, kind: str, version: str = "v1beta2", **metadata: Json) -> None:
         """Defines a kind that takes any fields. Its objects can be created with a status."""
         schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-        version = {"name": "v1beta2", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
+        served = {"name": version, "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
         names = {"kind": kind, "plural": resource_of(kind)}
-        spec = {"group": group, "scope": scope, "names": names, "versions": [version]}
+        spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [served]}
         self.kube.create(
             "CustomResourceDefinition", f"{names['plural']}.{group}", metadata=metadata, spec=spec
         )

@@ -1,12 +1,18 @@
 """The mock cloud, the driver, and what the mock's account contains."""
 
+from collections import Counter
+
 from e2e.rig.processes import Processes
 from e2e.rig.tools import Json, program
 from e2e.rig.web import Client
 
 IMAGE = "ami-0123456789abcdef0"
+VPC = "vpc-0123456789abcdef0"
 SUBNETS = [f"subnet-0123456789abcdef{n}" for n in (0, 1, 4)]
+# The zones of those subnets.
+ZONES = [f"us-east-1{letter}" for letter in "abc"]
 GROUPS = [f"sg-0123456789abcdef{n}" for n in (0, 1)]
+ROLE = "arn:aws:iam::123456789012:role/vmdriver"
 # The mock's access key, as the data of a credentials Secret.
 KEY = {"accessKeyID": "AKIAMOCKCLOUDEXAMPLE", "secretAccessKey": "mock-cloud-secret-key"}
 # The user data of the tests' machines. It must never appear in a log, a status or an event.
@@ -49,8 +55,11 @@ class MockCloud:
     def live_vms(self) -> list[Json]:
         return [vm for vm in self.vms() if is_live(vm)]
 
+    def calls_by_action(self) -> Counter[str]:
+        return Counter({action: sum(by.values()) for action, by in self.send("GET", "counts").items()})
+
     def calls(self, action: str) -> int:
-        return sum(self.send("GET", "counts").get(action, {}).values())
+        return self.calls_by_action()[action]
 
 
 def is_live(vm: Json) -> bool:

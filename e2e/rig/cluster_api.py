@@ -1,113 +1,200 @@
-"""Management clusters with Cluster API's real manager and our provider, and the Clusters in them."""
+"""Management clusters with the real Cluster API, its kubeadm bootstrap provider, CAPA and our provider."""
 
 import base64
 import functools
 import json
 from pathlib import Path
 
-import yaml
-
 from e2e.rig.api_server import ApiServer, need_kubernetes
 from e2e.rig.certificates import issue
-from e2e.rig.cloud import GROUPS, IMAGE, JOIN_TOKEN, KEY, SUBNETS, MockCloud, is_live, provider_id
-from e2e.rig.kube import at, condition, is_ready, resource_of
+from e2e.rig.cloud import MockCloud, start_cloud
+from e2e.rig.kube import at, name_of, resource_of
+from e2e.rig.network import private_network
 from e2e.rig.processes import Processes, reserve_port
-from e2e.rig.stand_ins import LocalPod
+from e2e.rig.stand_ins import Kubelets, LocalPod
 from e2e.rig.tools import Json, run, shell
-from e2e.rig.waits import eventually
 
 HOME = "vmdriver-cluster-api-system"
 # The name of the provider's Deployment and roles.
 PROVIDER = "vmdriver-cluster-api"
 # The namespace whose machines may use the driver's own AWS identity.
 TRUSTED_NAMESPACE = "trusted"
+# The mock's account has CAPA's image and EKS's for this version of Kubernetes.
+VERSION = "v1.34.0"
+# The instance profile that CAPA's templates and ours name.
+NODES_PROFILE = "nodes.cluster-api-provider-aws.sigs.k8s.io"
 
-# CAPA's kinds that belong to no namespace.
-IDENTITY_KINDS = [f"AWSCluster{source}Identity" for source in ("Controller", "Role", "Static")]
+# The programs that run beside our provider, each with the name that clusterctl gives its provider.
+MANAGERS = {"core": "cluster-api", "kubeadm": "bootstrap-kubeadm", "capa": "infrastructure-aws"}
 
-API_VERSIONS = {
-    **{resource_of(kind): "infrastructure.cluster.x-k8s.io/v1beta2" for kind in IDENTITY_KINDS},
-    "awsclusters": "infrastructure.cluster.x-k8s.io/v1beta2",
-    "awsmanagedcontrolplanes": "controlplane.cluster.x-k8s.io/v1beta2",
-    "standincontrolplanes": "controlplane.cluster.x-k8s.io/v1beta2",
-    "kubeadmconfigs": "bootstrap.cluster.x-k8s.io/v1beta2",
-    "clusters": "cluster.x-k8s.io/v1beta2",
-    "machines": "cluster.x-k8s.io/v1beta2",
-    "machinedeployments": "cluster.x-k8s.io/v1beta2",
-    "machinehealthchecks": "cluster.x-k8s.io/v1beta2",
+KINDS = {
+    "cluster.x-k8s.io/v1beta2": ["Cluster", "Machine", "MachineDeployment", "MachineHealthCheck"],
+    "bootstrap.cluster.x-k8s.io/v1beta2": ["KubeadmConfig", "KubeadmConfigTemplate", "NodeadmConfigTemplate"],
+    "controlplane.cluster.x-k8s.io/v1beta2": [
+        "AWSManagedControlPlane",
+        "StandInControlPlane",
+        "StandInControlPlaneTemplate",
+    ],
+    "infrastructure.cluster.x-k8s.io/v1beta2": [
+        *("AWSCluster", "AWSClusterTemplate", "AWSManagedCluster", "AWSMachine", "AWSMachineTemplate"),
+        *("AWSClusterControllerIdentity", "AWSClusterRoleIdentity", "AWSClusterStaticIdentity"),
+    ],
+    "admissionregistration.k8s.io/v1": ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"],
 }
 
 
 @functools.cache
-def need_cluster_api() -> Path:
-    """Installs all that a management cluster needs. Returns the folder of Cluster API's programs."""
+def need_cluster_api() -> dict[str, Path]:
+    """Installs all that a management cluster needs. Returns the paths of clusterctl and of the managers."""
     need_kubernetes()
-    return Path(shell("cluster_api_folder"))
+    cluster_api, capa = Path(shell("cluster_api_folder")), Path(shell("capa_folder"))
+    return {name: cluster_api / name for name in ("clusterctl", "core", "kubeadm")} | {"capa": capa / "capa"}
+
+
+def release_of(manager: str) -> Path:
+    """The folder of a manager's provider for clusterctl. Its name is the version."""
+    (release,) = (need_cluster_api()[manager].parent / MANAGERS[manager]).iterdir()
+    return release
 
 
 class Management:
-    """An API server, Cluster API's manager with its webhooks, and the provider as clusterctl installs it."""
+    """An API server after `clusterctl init`, with the managers running. `add_provider` adds ours.
 
-    def __init__(self, processes: Processes, cloud: MockCloud, *provider_flags: str) -> None:
+    The managers' webhook servers listen on every interface, so make it in a private network.
+    """
+
+    # Only `start_management` sets this.
+    kubelets: Kubelets
+
+    def __init__(self, processes: Processes, cloud: MockCloud) -> None:
         self.processes = processes
         self.cloud = cloud
         self.server = ApiServer(processes)
-        self.server.kube.api_versions.update(API_VERSIONS)
         self.kube = self.server.kube
-        self.define_kinds()
-        self.install_provider()
+        self.kube.api_versions.update({resource_of(it): key for key, kinds in KINDS.items() for it in kinds})
+        self.release = Path(run("scripts/clusterctl-files", processes.folder / "repository").strip())
+        self.configure_clusterctl()
+        self.define_stand_ins()
+        self.install("--control-plane=-", "--infrastructure=aws")
+
+        self.authority = issue(processes.folder, "tls", subject="IP:127.0.0.1").certificate.read_bytes()
+        self.ports = {manager: reserve_port() for manager in MANAGERS}
+        for manager in MANAGERS:
+            self.point_webhooks_at(manager)
         self.server.wait_for_crds()
-        self.start_manager()
-        self.server.start_controllers()
-        self.pod = LocalPod(processes, self.server, HOME, PROVIDER)
-        self.pod.start_driver("--dependency-grace=0s", **cloud.variables)
-        self.pod.start_controller("provider", "--permanent-retry=5s", *provider_flags)
+        self.start_managers(*MANAGERS)
+        # CAPA makes this when it first manages a cluster's network, which it does not do here.
+        self.kube.within("").create("AWSClusterControllerIdentity", "default", spec={"allowedNamespaces": {}})
 
-    def define_kinds(self) -> None:
-        self.kube.kubectl("create", "--filename", need_cluster_api() / "crds")
-        kubeadm = [f"kubeadmconfig{suffix}.bootstrap.cluster.x-k8s.io" for suffix in ("s", "templates")]
-        self.kube.kubectl("label", "crd", *kubeadm, "cluster.x-k8s.io/v1beta2=v1beta2")
-        # CAPA's kinds follow Cluster API's earlier contract.
-        labels = {"cluster.x-k8s.io/v1beta1": "v1beta2"}
-        for kind in "AWSCluster", "AWSManagedControlPlane", "StandInControlPlane":
-            self.server.define_stand_in(self.reference(kind, "")["apiGroup"], kind, labels=labels)
-        for kind in IDENTITY_KINDS:
-            self.server.define_stand_in(self.reference(kind, "")["apiGroup"], kind, scope="Cluster")
-        # `clusterctl init` would add this label, which tells `clusterctl move` what kinds to look at.
-        self.kube.kubectl("label", "crd", "--all", "clusterctl.cluster.x-k8s.io=")
-
-    def install_provider(self) -> None:
-        self.release = Path(run("scripts/clusterctl-files", self.processes.folder / "repository").strip())
-        url = f"{self.release}/infrastructure-components.yaml"
-        config = {"providers": [{"name": "vmdriver", "type": "InfrastructureProvider", "url": url}]}
-        (self.processes.folder / "clusterctl.yaml").write_text(json.dumps(config))
-        components = self.clusterctl("generate", "provider", "--infrastructure=vmdriver")
-        self.kube.within(HOME).kubectl("create", "--warnings-as-errors", "--filename=-", stdin=components)
-
-    def start_manager(self) -> None:
-        port, folder = reserve_port(), self.processes.folder
-        authority = issue(folder, "tls", subject="IP:127.0.0.1").certificate.read_bytes()
-        self.processes.start(
-            *("manager", need_cluster_api() / "core", f"--kubeconfig={self.kube.kubeconfig}"),
-            *(f"--webhook-port={port}", f"--webhook-cert-dir={folder}"),
-            *("--health-addr=0", "--diagnostics-address=0", "--feature-gates=ClusterTopology=true"),
+    def configure_clusterctl(self) -> None:
+        releases = [
+            ("cluster-api", "Core", release_of("core")),
+            ("kubeadm", "Bootstrap", release_of("kubeadm")),
+            ("aws", "Infrastructure", release_of("capa")),
+            ("vmdriver", "Infrastructure", self.release),
+        ]
+        providers = [
+            {"name": name, "type": f"{role}Provider", "url": f"{release}/{role.lower()}-components.yaml"}
+            for name, role, release in releases
+        ]
+        variables = {
+            "CLUSTER_TOPOLOGY": "true",
+            "VMDRIVER_OWN_IDENTITY_NAMESPACES": f"{TRUSTED_NAMESPACE},other",
+            # No pod runs, so CAPA gets the mock's key from its environment instead.
+            "AWS_B64ENCODED_CREDENTIALS": base64.b64encode(b"unused").decode(),
+        }
+        (self.processes.folder / "clusterctl.yaml").write_text(
+            json.dumps({"providers": providers, **variables})
         )
-        self.processes.wait_for_port("manager", port)
-        configurations = list(yaml.safe_load_all((need_cluster_api() / "webhooks.yaml").read_text()))
-        for webhook in (webhook for each in configurations for webhook in each["webhooks"]):
-            url = f"https://127.0.0.1:{port}{webhook['clientConfig']['service']['path']}"
-            webhook["clientConfig"] = {"url": url, "caBundle": base64.b64encode(authority).decode()}
-        self.kube.kubectl("create", "--filename=-", stdin=yaml.dump_all(configurations))
 
-    def clusterctl(self, *arguments: str) -> str:
+    def define_stand_ins(self) -> None:
+        # clusterctl takes cert-manager to be installed if it can create objects of these kinds.
+        for kind in "Issuer", "Certificate":
+            self.server.define_stand_in("cert-manager.io", kind, version="v1")
+        # The real control plane provider would wait for real machines. The labels name the contract, and
+        # tell `clusterctl move` to look at the kind.
+        labels = {"cluster.x-k8s.io/v1beta2": "v1beta2", "clusterctl.cluster.x-k8s.io": ""}
+        for kind in "StandInControlPlane", "StandInControlPlaneTemplate":
+            self.server.define_stand_in("controlplane.cluster.x-k8s.io", kind, labels=labels)
+        self.server.wait_for_crds()
+
+    def install(self, *flags: str) -> None:
+        self.clusterctl("init", *flags)
+        # clusterctl has made and deleted this namespace to try cert-manager. No controller runs yet that
+        # would finish the deletion, and the next `init` needs the name again.
+        path = "namespaces/cert-manager-test"
+        self.kube.send("PUT", f"{path}/finalize", self.kube.get(path) | {"spec": {"finalizers": []}})
+
+    def installed(self, manager: str, resource: str) -> list[Json]:
+        """The objects that clusterctl has made for a manager's provider."""
+        selector = f"cluster.x-k8s.io/provider={MANAGERS[manager]}"
+        return self.kube.within("").items(f"{resource}?labelSelector={selector}")
+
+    def point_webhooks_at(self, manager: str) -> None:
+        """The webhooks name a Service that no pod is behind. This sends them to the manager's process."""
+        kube = self.kube.within("")
+
+        def redirect(webhook: Json) -> Json:
+            url = f"https://127.0.0.1:{self.ports[manager]}{at(webhook, 'clientConfig.service.path')}"
+            client = {"service": None, "url": url, "caBundle": base64.b64encode(self.authority).decode()}
+            return webhook | {"clientConfig": client}
+
+        for resource in "mutatingwebhookconfigurations", "validatingwebhookconfigurations":
+            for found in self.installed(manager, resource):
+                kube.patch(f"{resource}/{name_of(found)}", webhooks=list(map(redirect, found["webhooks"])))
+        for crd in self.installed(manager, "customresourcedefinitions"):
+            if webhook := at(crd, "spec.conversion.webhook"):
+                conversion = {"webhook": redirect(webhook)}
+                kube.patch(f"customresourcedefinitions/{name_of(crd)}", spec={"conversion": conversion})
+
+    def start_managers(self, *managers: str) -> None:
+        """Runs them as processes, with their Deployments' arguments and an administrator's rights."""
+        for manager in managers:
+            (deployment,) = self.installed(manager, "deployments")
+            (container,) = at(deployment, "spec.template.spec.containers")
+            self.processes.start(
+                manager,
+                need_cluster_api()[manager],
+                *container["args"],
+                *(f"--kubeconfig={self.kube.kubeconfig}", "--leader-elect=false"),
+                *(f"--webhook-port={self.ports[manager]}", f"--webhook-cert-dir={self.processes.folder}"),
+                *("--health-addr=0", "--diagnostics-address=0"),
+                **self.cloud.variables,
+            )
+        for manager in managers:
+            self.processes.wait_for_port(manager, self.ports[manager])
+
+    def add_provider(self, *flags: str) -> None:
+        self.install("--infrastructure=vmdriver")
+        # clusterctl would only log a warning, such as that the pod breaks its namespace's security level.
+        deployment = json.dumps(self.kube.within(HOME).get(f"deployments/{PROVIDER}"))
+        self.kube.within(HOME).kubectl(
+            "replace", "--dry-run=server", "--warnings-as-errors", "--filename=-", stdin=deployment
+        )
+        self.server.wait_for_crds()
+        self.server.start_controllers()
+        self.pod = LocalPod(self.processes, self.server, HOME, PROVIDER)
+        self.pod.start_driver("--dependency-grace=0s", **self.cloud.variables)
+        self.pod.start_controller("provider", "--permanent-retry=5s", *flags)
+
+    def clusterctl(self, *arguments: str, **variables: str) -> str:
         return run(
-            need_cluster_api() / "clusterctl",
+            need_cluster_api()["clusterctl"],
             *arguments,
             f"--config={self.processes.folder}/clusterctl.yaml",
+            timeout=600,
             KUBECONFIG=str(self.kube.kubeconfig),
             XDG_CONFIG_HOME=str(self.processes.folder),
             CLUSTERCTL_DISABLE_VERSIONCHECK="true",
-            VMDRIVER_OWN_IDENTITY_NAMESPACES=f"{TRUSTED_NAMESPACE},other",
+            **variables,
+        )
+
+    def generate(self, provider: str, flavor: str, cluster: str, **variables: str) -> str:
+        """What clusterctl makes of one of a provider's templates, for a Cluster with one worker."""
+        return self.clusterctl(
+            *("generate", "cluster", cluster, f"--infrastructure={provider}", f"--flavor={flavor}"),
+            *(f"--target-namespace={cluster}", f"--kubernetes-version={VERSION}", "--worker-machine-count=1"),
+            **variables,
         )
 
     def reference(self, kind: str, name: str) -> Json:
@@ -115,103 +202,12 @@ class Management:
         return {"apiGroup": group, "kind": kind, "name": name}
 
 
-class Workload:
-    """A running Cluster in a namespace of the same name. Its Nodes are on the management cluster.
-
-    `infrastructure` is the kind of object that describes its network, filled in as CAPA would.
-    """
-
-    def __init__(self, management: Management, name: str, infrastructure: str | None = "AWSCluster") -> None:
-        self.management = management
-        self.cloud = management.cloud
-        self.name = name
-        self.kube = kube = management.kube.add_namespace(name)
-        kube.create("Secret", "vmdriver-aws", stringData=KEY)
-        kube.create("Secret", "join", stringData={"value": JOIN_TOKEN})
-        kubeconfig = {"value": kube.kubectl("config", "view", "--flatten")}
-        labels = {"cluster.x-k8s.io/cluster-name": name}
-        kube.create("Secret", f"{name}-kubeconfig", metadata={"labels": labels}, stringData=kubeconfig)
-
-        spec = {
-            "controlPlaneEndpoint": {"host": "127.0.0.1", "port": 6443},
-            "region": "us-east-1",
-            "eksClusterName": f"{name}_eks",
-            "network": {"subnets": [{"id": f"n{n}", "resourceID": it} for n, it in enumerate(SUBNETS)]},
-        }
-        node, other = ({"id": group} for group in GROUPS)
-        status = {
-            "ready": True,
-            "initialized": True,
-            "externalManagedControlPlane": True,
-            "networkStatus": {"securityGroups": {"node": node, "lb": other, "node-eks-additional": other}},
-        }
-        kinds = {"controlPlaneRef": "StandInControlPlane"}
-        if infrastructure:
-            kinds["infrastructureRef" if infrastructure == "AWSCluster" else "controlPlaneRef"] = (
-                infrastructure
-            )
-        for kind in kinds.values():
-            kube.create(kind, name, spec=spec, status=status)
-        kube.create("Cluster", name, spec={key: management.reference(it, name) for key, it in kinds.items()})
-
-    def add_deployment(self, replicas: int, vm: Json = None, **fields: Json) -> None:
-        """A MachineDeployment and its template, both named "md". A field that is None is left out."""
-        vm = {"image": IMAGE, "instanceType": "m5.large", **(vm or {})}
-        worker = {"credentialsSecretRef": {"name": "vmdriver-aws"}, "vm": vm, **fields}
-        self.kube.create("VmdriverMachineTemplate", "md", spec={"template": {"spec": worker}})
-        template = {"spec": self.machine_spec("VmdriverMachineTemplate", "md")}
-        spec = {"clusterName": self.name, "replicas": replicas, "selector": {"matchLabels": {}}}
-        self.kube.create("MachineDeployment", "md", spec=spec | {"template": template})
-
-    def add_identity(self, kind: str, name: str, **spec: Json) -> Json:
-        """One of CAPA's identities, which selects this namespace by label. Returns a reference to it."""
-        allowed = {"selector": {"matchLabels": {"kubernetes.io/metadata.name": self.name}}}
-        self.kube.within("").create(kind, name, spec={"allowedNamespaces": allowed, **spec})
-        return {"kind": kind, "name": name}
-
-    def machine_spec(self, kind: str, name: str) -> Json:
-        infrastructure = self.management.reference(kind, name)
-        bootstrap = {"dataSecretName": "join"}
-        return {"clusterName": self.name, "bootstrap": bootstrap, "infrastructureRef": infrastructure}
-
-    def scale(self, replicas: int) -> None:
-        self.kube.patch("machinedeployments/md", spec={"replicas": replicas})
-
-    def owns(self, vm: Json) -> bool:
-        return bool(vm["tags"]["vmdriver.internal/cluster-api-namespace"] == self.name)
-
-    def vms(self) -> list[Json]:
-        """Every VM that was ever launched for this Cluster."""
-        return list(filter(self.owns, self.cloud.vms()))
-
-    def live_vms(self) -> list[Json]:
-        return list(filter(is_live, self.vms()))
-
-    def names(self) -> list[str]:
-        return self.kube.names("machines")
-
-    def failing(self, reason: str) -> list[Json]:
-        """The Machines whose infrastructure is not ready for this reason."""
-        machines = self.kube.items("machines")
-        return [it for it in machines if condition(it, "InfrastructureReady").get("reason") == reason]
-
-    def until_shown(self, path: str, kind: str, text: str) -> str:
-        """Waits until that condition of the object is False with the text in its message, and returns it."""
-
-        def check() -> str | None:
-            found = condition(self.kube.get(path), kind)
-            return found["message"] if found.get("status") == "False" and text in found["message"] else None
-
-        return eventually(f"{text} in {kind} of {path}", check)
-
-    def until_ready(self, count: int) -> None:
-        """Waits for exactly that many Machines, all Ready. They must have exactly the live VMs."""
-
-        def are_ready() -> bool:
-            # Cluster API writes a Machine's conditions first, then its spec, and last its nodeRef.
-            ready = [is_ready(it) and bool(at(it, "status.nodeRef")) for it in self.kube.items("machines")]
-            return ready == [True] * count
-
-        eventually(f"{count} Ready machines", are_ready, 300)
-        claimed = [at(machine, "spec.providerID") for machine in self.kube.items("machines")]
-        assert sorted(claimed) == sorted(map(provider_id, self.live_vms()))
+def start_management(processes: Processes) -> Management:
+    """A management cluster with our provider, a mock cloud and kubelets, all in a private network."""
+    need_cluster_api()
+    processes.enter_context(private_network())
+    management = Management(processes, start_cloud(processes))
+    management.add_provider()
+    management.cloud.post("resources", {"profile": {"name": NODES_PROFILE}})
+    management.kubelets = Kubelets(processes, management.kube, management.cloud)
+    return management

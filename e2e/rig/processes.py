@@ -63,6 +63,12 @@ class Processes(ExitStack):
         status = Path(f"/proc/{self.running[name].pid}/status").read_text()
         return int(status.split(f"{figure}:")[1].split()[0]) / 1024
 
+    def cpu_seconds(self, name: str) -> float:
+        """The time that the process has spent on a CPU, with that of its threads that have ended."""
+        fields = Path(f"/proc/{self.running[name].pid}/stat").read_text().rpartition(")")[2].split()
+        user, system = fields[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
     def log(self, name: str) -> str:
         path = self.folder / f"{name}.log"
         return path.read_text(errors="replace") if path.exists() else ""
