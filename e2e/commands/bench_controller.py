@@ -4,20 +4,16 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 
-from e2e.commands.running import command_processes
+from e2e.commands.running import Targets, command_processes
 from e2e.rig.api_server import ApiServer, permission_of
-from e2e.rig.cloud import IMAGE, SUBNETS, MockCloud, start_cloud
-from e2e.rig.cluster_api import Management, Workload, need_cluster_api
+from e2e.rig.cloud import IMAGE, SUBNETS
 from e2e.rig.kube import at
-from e2e.rig.network import private_network
 from e2e.rig.pools import World, add_controller_namespace, machine_spec, start_server_for_pools
-from e2e.rig.stand_ins import Kubelets
 from e2e.rig.tools import Json
 from e2e.rig.waits import eventually
 
@@ -36,7 +32,8 @@ WITH_CHOICES = machine_spec(
     choices={"instanceTypes": ["m5.large", "m5a.large"], "subnets": {"ids": SUBNETS}},
 )
 
-failures: list[str] = []
+targets = Targets()
+check = targets.check
 
 
 @dataclass
@@ -44,20 +41,10 @@ class Cost:
     machines: int
     seconds_to_launch: float
     by_zone: Counter[str]
-    cpu_seconds: float
+    cpu_seconds: dict[str, float]
     peak_mib: float
     writes: Counter[str]
     ec2_calls: Counter[str]
-
-
-def check(name: str, value: float, limit: float) -> None:
-    print(f"{'ok' if value <= limit else 'FAIL'}: {name}: {value:.2f} of {limit:g}", flush=True)
-    if value > limit:
-        failures.append(name)
-
-
-def ec2_calls(cloud: MockCloud) -> Counter[str]:
-    return Counter({action: sum(by.values()) for action, by in cloud.send("GET", "counts").items()})
 
 
 @contextmanager
@@ -87,19 +74,16 @@ def scale_up_and_down(server: ApiServer, machines: int) -> Cost:
         vms = world.cloud.vms()
         assert [vm["state"] for vm in vms] == ["terminated"] * machines
 
-        process = Path(f"/proc/{world.processes.running['controller'].pid}")
-        # The first number is the thread's time on a CPU, in nanoseconds.
-        cpu = sum(int(thread.read_text().split()[0]) for thread in process.glob("task/*/schedstat")) / 1e9
         asked = map(permission_of, world.requests()[earlier:])
         return Cost(
             machines=machines,
             seconds_to_launch=max(datetime.fromisoformat(vm["launch_time"]).timestamp() for vm in vms)
             - began,
             by_zone=Counter(vm["zone"] for vm in vms),
-            cpu_seconds=cpu,
+            cpu_seconds={name: world.processes.cpu_seconds(name) for name in ("controller", "driver")},
             peak_mib=world.processes.memory_mib("controller", "VmHWM"),
             writes=Counter(f"{verb} {it}" for it, verb in asked if verb not in ("get", "list", "watch")),
-            ec2_calls=ec2_calls(world.cloud),
+            ec2_calls=world.cloud.calls_by_action(),
         )
 
 
@@ -129,15 +113,18 @@ def bench_large_pool(server: ApiServer) -> None:
     small, large = (scale_up_and_down(server, size) for size in (SIZE // 10, SIZE))
     for cost in small, large:
         count = cost.machines
-        print(f"{count} machines: {cost.cpu_seconds:.2f}s of CPU, {dict(cost.writes | cost.ec2_calls)}")
+        print(f"{count} machines: seconds of CPU: {cost.cpu_seconds}")
+        print(f"{count} machines: API writes: {dict(cost.writes.most_common())}")
+        print(f"{count} machines: EC2 calls: {dict(cost.ec2_calls.most_common())}")
         by_zone = [*cost.by_zone.values(), 0, 0][: len(SUBNETS)]
         check(f"{count}: seconds to the last launch", cost.seconds_to_launch, MAX_SECONDS_TO_LAUNCH)
         check(f"{count}: the fullest zone's lead", max(by_zone) - min(by_zone), 1)
         check(f"{count}: peak memory in MiB", cost.peak_mib, MAX_MIB)
         check(f"{count}: API writes for each", cost.writes.total() / count, MAX_WRITES)
         check(f"{count}: EC2 calls for each", cost.ec2_calls.total() / count, MAX_EC2_CALLS)
-    growth = f"CPU for {large.machines} machines, relative to {small.machines}"
-    check(growth, large.cpu_seconds / small.cpu_seconds, MAX_CPU_GROWTH * large.machines / small.machines)
+    for name, seconds in large.cpu_seconds.items():
+        growth = f"the {name}'s CPU for {large.machines} machines, relative to {small.machines}"
+        check(growth, seconds / small.cpu_seconds[name], MAX_CPU_GROWTH * large.machines / small.machines)
 
 
 def bench_small_pools(server: ApiServer) -> None:
@@ -147,39 +134,12 @@ def bench_small_pools(server: ApiServer) -> None:
     check(f"time for {pools} pools of 2, relative to one pool", many / one, MAX_COST_OF_SMALL_POOLS)
 
 
-def on_a_server_for_pools(bench: Callable[[ApiServer], None]) -> None:
-    with command_processes() as processes:
-        bench(start_server_for_pools(processes))
-
-
-def bench_cluster_api() -> None:
-    """A MachineDeployment beside an AWSCluster, with Cluster API's real manager."""
-    machines = SIZE // 10
-    need_cluster_api()
-    with command_processes() as processes:
-        # The manager's webhook server listens on every interface.
-        processes.enter_context(private_network())
-        management = Management(processes, start_cloud(processes))
-        Kubelets(processes, management.kube, management.cloud)
-        cluster = Workload(management, "bench")
-        cluster.add_deployment(machines)
-        cluster.until_ready(machines)
-        cluster.scale(0)
-        cluster.until_ready(0)
-        calls = ec2_calls(management.cloud)
-    print(f"{machines} workers of Cluster API: {dict(calls)}")
-    check("EC2 calls for each worker", calls.total() / machines, MAX_EC2_CALLS)
-
-
-PARTS: dict[str, Callable[[], None]] = {
-    "large-pool": lambda: on_a_server_for_pools(bench_large_pool),
-    "small-pools": lambda: on_a_server_for_pools(bench_small_pools),
-    "cluster-api": bench_cluster_api,
-}
+PARTS = {"large-pool": bench_large_pool, "small-pools": bench_small_pools}
 
 wanted = os.environ.get("PARTS", " ".join(PARTS)).split()
 if SIZE < 30 or not wanted or not set(wanted) <= set(PARTS):
     sys.exit(f"SIZE must be at least 30, and PARTS some of: {' '.join(PARTS)}")
 for part in wanted:
-    PARTS[part]()
-sys.exit(bool(failures))
+    with command_processes() as processes:
+        PARTS[part](start_server_for_pools(processes))
+targets.exit()

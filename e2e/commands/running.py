@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 from e2e.rig.processes import Processes
 from e2e.rig.tools import clean_environment
@@ -20,3 +21,17 @@ def command_processes() -> Iterator[Processes]:
             raise SystemExit(f"{processes.log_ends()}FAIL: {failure}") from None
         except KeyboardInterrupt:
             raise SystemExit(130) from None
+
+
+class Targets:
+    """Prints a benchmark's figures beside their limits, and fails the command if one is over."""
+
+    def __init__(self) -> None:
+        self.all_met = True
+
+    def check(self, name: str, value: float, limit: float) -> None:
+        print(f"{'ok' if value <= limit else 'FAIL'}: {name}: {value:.2f} of {limit:g}", flush=True)
+        self.all_met &= value <= limit
+
+    def exit(self) -> NoReturn:
+        raise SystemExit(0 if self.all_met else 1)
