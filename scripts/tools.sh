@@ -298,7 +298,7 @@ run_rig_command() {
 # libraries and firmware in fixed places, so they are installed on the system. None starts a service.
 need_hypervisor() {
     local missing=() each
-    [[ $(id -u) == 0 && $(uname -m) == x86_64 ]] && command -v apt-get >/dev/null ||
+    [[ $(id -u) == 0 && $(uname -m) == x86_64 && -n $(command -v apt-get) ]] ||
         fail "a real VM needs root on Debian for x86-64"
     for each in qemu-system-x86 mmdebstrap e2fsprogs dnsmasq-base nftables iproute2; do
         [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$each" 2>/dev/null) == installed ]] ||
