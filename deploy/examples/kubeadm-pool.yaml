@@ -4,7 +4,8 @@
 #   vmdriver validate --file deploy/examples/kubeadm-pool.yaml --cluster demo
 #
 # The controller needs --join-tokens and the rights in join-tokens.yaml: in the chart, joinTokens=true.
-# As it stands the pool fits the account of `vmdriver serve --mock`. Its user data has never run on EC2.
+# As it stands the pool fits the account of `vmdriver serve --mock`. Its user data is tested on a Debian
+# VM under qemu, and has never run on EC2.
 apiVersion: v1
 kind: Secret
 metadata:

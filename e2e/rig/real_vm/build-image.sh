@@ -21,8 +21,12 @@ cp --recursive --remove-destination "$here/image/." root/
 cp "$(command -v kubelet)" "$(command -v kubeadm)" root/usr/bin/
 # Each guest then makes an id of its own.
 : >root/etc/machine-id
+mount -t proc proc root/proc
 chroot root systemctl --quiet enable systemd-networkd containerd kubelet
-chroot root systemctl --quiet mask apt-daily.timer apt-daily-upgrade.timer
+# The timers would look for Debian's servers. The rest would only slow the boot.
+chroot root systemctl --quiet mask apt-daily.timer apt-daily-upgrade.timer \
+    modprobe@.service ldconfig systemd-binfmt systemd-journal-catalog-update e2scrub_reap
+umount root/proc
 bash "$here/../one-file-image.sh" root/opt/busybox.tar root/usr/bin/busybox sleep inf
 
 mv root/boot/vmlinuz-* vmlinuz
