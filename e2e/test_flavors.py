@@ -1,11 +1,15 @@
 """clusterctl's flavors for EKS and for a ClusterClass, in a real management cluster."""
 
 import json
+import os
+from dataclasses import replace
 
 import pytest
 
-from e2e.rig.cluster_api import VERSION, start_management
+from e2e.rig.cluster_api import VERSION, need_cluster_api, start_management
 from e2e.rig.kube import at, name_of, resource_of
+from e2e.rig.manual import block_with, blocks_of, follow
+from e2e.rig.tools import read, run
 from e2e.rig.waits import eventually
 from e2e.rig.workload import EKS, Workload
 
@@ -96,3 +100,38 @@ def test_workers_under_a_cluster_class_move_to_a_new_worker_class(management):
     (deployment,) = kube.items("machinedeployments")
     assert kube.names("machinehealthchecks") == [name_of(deployment)]
     assert len(cluster.live_vms()) == 1
+
+
+def test_the_manuals_steps_add_workers_and_convert_a_template(management, processes):
+    cluster = Workload(management, "demo")
+    kube = cluster.kube
+    kube.delete("secrets/vmdriver-aws")
+    add_class_of_capas(cluster)
+    put_under_class(cluster)
+    eventually("the class's MachineDeployment", lambda: kube.names("machinedeployments"))
+    cluster.deploy("AWSMachineTemplate", "md-0", 0, {"instanceType": "m5.large"})
+    kubeconfig = processes.folder / "kubeconfig"
+    kubeconfig.write_text(kube.kubectl("config", "view", "--flatten"))
+    run("kubectl", "config", "set-context", "--current", "--namespace=demo", KUBECONFIG=str(kubeconfig))
+
+    convert = replace(block_with("docs/cli.md", "vmdriver convert"), marker="")
+    follow(
+        processes,
+        [*blocks_of(read("docs/cluster-api.md")), convert],
+        KUBECONFIG=str(kubeconfig),
+        PATH=f"{need_cluster_api()['clusterctl'].parent}:{os.environ['PATH']}",
+        CLUSTERCTL_DISABLE_VERSIONCHECK="true",
+        **management.cloud.variables,
+    )
+    kube.kubectl("create", "--filename", processes.folder / "checkout/workers.yaml")
+    assert kube.get("vmdrivermachinetemplates/md-0")
+    # One worker of the first steps, and three of the new worker class.
+    cluster.until_ready(4)
+
+
+def test_the_manuals_role_mapping_fits_an_eks_control_plane(management):
+    cluster = Workload(management, "mapped", EKS)
+    patch = block_with("docs/cluster-api.md", "mapRoles").text
+    cluster.kube.kubectl("patch", cluster.network_path, "--type=merge", f"--patch={patch}")
+    (role,) = at(cluster.kube.get(cluster.network_path), "spec.iamAuthenticatorConfig.mapRoles")
+    assert role.keys() == {"rolearn", "username", "groups"}
