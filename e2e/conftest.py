@@ -21,6 +21,11 @@ def pytest_configure():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """The two longest files start first, so that neither is left to run alone at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_pod.py", "test_real_vm.py"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
