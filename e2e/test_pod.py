@@ -204,7 +204,7 @@ class Demo:
         ready = [True] * at(self.pool(), "spec.replicas")
         eventually("a ready pool", lambda: list(map(is_ready, self.kube.items("machines"))) == ready)
         claimed = {at(machine, "status.providerID") for machine in self.kube.items("machines")}
-        launched = [vm for vm in self.cloud.vms() if vm["tags"]["Name"].startswith("workers-")]
+        launched = [vm for vm in self.cloud.vms() if vm["tags"].get("vmdriver.internal/pool") == "workers"]
         assert {provider_id(vm): vm["state"] for vm in launched} == dict.fromkeys(claimed, "running")
         return claimed
 
@@ -360,7 +360,7 @@ class TestWithIpv6Only:
         demo.settled()
         unknown = {"error": {"status": 400, "code": "NeverHeardOf", "message": "New."}}
         demo.cloud.inject("RunInstances", unknown, containing="unheard-of")
-        demo.add_machine("unheard-of")
+        demo.add_machine("unheard-of", {"tags": {"error": "unheard-of"}})
         demo.cloud.inject("DescribeInstances", "throttle")
         demo.cloud.post(f"vms/{demo.cloud.vms()[0]['id']}", "terminate")
         demo.add_machine("dies", {"blockDevices": [{"encrypted": True, "kmsKey": "off"}]})

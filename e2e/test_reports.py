@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from e2e.rig.api_server import permission_of
-from e2e.rig.cloud import KEY
+from e2e.rig.cloud import KEY, provider_id
 from e2e.rig.kube import at, condition, is_ready, name_of
 from e2e.rig.pools import machine_spec
 from e2e.rig.waits import eventually, repeating, throughout
@@ -58,13 +58,12 @@ def test_a_corrected_secret_clears_the_failure_at_once_and_the_pool_remembers_it
     world.start()
     world.add_pool(2)
     eventually("two failures", lambda: len(world.listed("failedMachines", "name")) == 2)
-    lucky, unlucky = world.names()
-    error = {"status": 500, "code": "InsufficientInstanceCapacity", "message": "No capacity."}
-    world.cloud.inject("RunInstances", {"error": error}, times=None, containing=unlucky)
+    world.cloud.post("capacity", {"room": 1})
 
     # Without this change, the next attempt would be five minutes away.
     world.kube.patch("secrets/aws", stringData=KEY)
-    eventually("one failure", lambda: world.listed("failedMachines", "name") == [unlucky], 60)
+    eventually("one failure", lambda: len(world.listed("failedMachines", "name")) == 1, 60)
+    (lucky,) = set(world.names()) - set(world.listed("failedMachines", "name"))
     status = world.machine(lucky)["status"]
     assert status["providerID"] and status["reason"] == "WaitingForNode"
     assert "lastFailure" not in status and status["lastOperation"]["state"] == "Successful"
@@ -173,7 +172,9 @@ def test_a_node_that_never_joins_shows_in_its_pool_and_does_not_block_a_rollout(
     world.add_pool(2, maxUnavailable=1)
     eventually("two machines", lambda: len(world.names()) == 2)
     good, stuck = world.names()
-    world.kubelets.joins = lambda vm: vm["tags"]["Name"] != stuck
+    # The two may share a launch, and their VMs then get their names only later.
+    kept_out = world.until(stuck, "reason", "WaitingForNode")["providerID"]
+    world.kubelets.joins = lambda vm: provider_id(vm) != kept_out
     world.until(good, "reason", "NodeReady")
     world.edit_template(nodeStartupTimeoutSeconds=3)
 
