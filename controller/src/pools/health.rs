@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use kube::ResourceExt;
 
 use super::{
-    api::{HOLD_ANNOTATION, Machine, MachinePool},
+    api::{Machine, MachinePool},
     gate::{Health, Tally},
     nodes::{Node, NodeList},
 };
@@ -52,7 +52,7 @@ pub fn assess(
 /// `None` for a machine that says nothing about an outage: one that has not joined yet, one whose VM
 /// is terminated, and one that an operator keeps for debugging.
 pub fn is_healthy(machine: &Machine, node: Option<&Arc<Node>>) -> Option<bool> {
-    let is_held = machine.is_marked(HOLD_ANNOTATION) && !is_deleting(machine);
+    let is_held = machine.is_held() && !is_deleting(machine);
     if machine.vm_is_terminated() {
         return None;
     }

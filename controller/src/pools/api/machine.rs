@@ -207,6 +207,11 @@ impl Machine {
         self.annotations().get(annotation).is_some_and(|value| !value.eq_ignore_ascii_case("false"))
     }
 
+    /// Whether an operator keeps it, with [`HOLD_ANNOTATION`].
+    pub fn is_held(&self) -> bool {
+        self.is_marked(HOLD_ANNOTATION)
+    }
+
     pub fn is_replaced_as_unhealthy(&self) -> bool {
         self.metadata.deletion_timestamp.is_some() && self.is_marked(REPLACED_FOR_ANNOTATION)
     }

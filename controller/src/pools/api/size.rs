@@ -6,10 +6,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use vmdriver::status::MachineStatus;
 
-use super::{
-    machine::{HOLD_ANNOTATION, Machine},
-    pool::MachinePool,
-};
+use super::{machine::Machine, pool::MachinePool};
 use crate::runtime::api_server::is_deleting;
 
 impl MachinePool {
@@ -36,9 +33,12 @@ impl MachinePool {
         let adopts = members.iter().any(|machine| !self.owns(machine));
         let is_autoscaled = self.spec.max_replicas.is_some();
         let follows_members = self.stated_size().is_none() || (is_autoscaled && adopts);
+        if !follows_members || is_deleting(self) {
+            return None;
+        }
         let staying = members.iter().filter(|machine| !self.is_losing(machine)).count();
         let size = self.within_limits(staying.try_into().unwrap_or(u32::MAX));
-        (follows_members && size > self.size() && !is_deleting(self)).then_some(size)
+        (size > self.size()).then_some(size)
     }
 
     /// `replicas`, or else the size that the pool had while it had that field.
@@ -90,9 +90,7 @@ impl MachinePool {
             if names.contains(&machine.name_any()) {
                 removed.insert(machine.name_any());
                 leaving += 1;
-            } else if machine.core().is_some_and(MachineStatus::is_ready)
-                && !machine.is_marked(HOLD_ANNOTATION)
-            {
+            } else if machine.core().is_some_and(MachineStatus::is_ready) && !machine.is_held() {
                 ready += 1;
             }
         }

@@ -90,10 +90,6 @@ pub fn size_limits(pool: &MachinePool) -> Option<RangeInclusive<i32>> {
     Some(pool.spec.min_replicas?..=pool.spec.max_replicas?)
 }
 
-fn is_held(machine: &Machine) -> bool {
-    machine.is_marked(HOLD_ANNOTATION)
-}
-
 impl Group {
     /// `cannot_create` is why the pool makes no machine, if that is so.
     pub fn new(
@@ -182,7 +178,7 @@ impl Group {
             };
             let why_it_stays = if registered.is_some() && !is_node {
                 format!("{name} has a Node by now")
-            } else if self.pool.has_set_aside(name) || machine.is_some_and(|it| is_held(it)) {
+            } else if self.pool.has_set_aside(name) || machine.is_some_and(|it| it.is_held()) {
                 format!("{name} has the annotation {HOLD_ANNOTATION}")
             } else if awaited.is_some_and(|awaited| awaited.had_joined()) {
                 format!("{name} had joined, and may still run pods although its Node is gone")
@@ -281,7 +277,7 @@ impl Awaited {
     }
 
     fn is_kept(&self) -> bool {
-        self.had_joined() || self.machine.as_deref().is_some_and(is_held)
+        self.had_joined() || self.machine.as_deref().is_some_and(Machine::is_held)
     }
 }
 

@@ -8,9 +8,7 @@ use vmdriver::{ControllerReason, Error, Reason, status::MachineStatus, v1};
 
 use super::facts::{Fault, MachineFacts};
 use crate::{
-    pools::api::{
-        DELETE_FIRST_ANNOTATION, HOLD_ANNOTATION, Machine, MachinePool, MachineSpec, Wanted,
-    },
+    pools::api::{DELETE_FIRST_ANNOTATION, Machine, MachinePool, MachineSpec, Wanted},
     runtime::{api_server::is_deleting, clock::between},
     vm::{
         lifecycle::{Services, StoredVm, VmOwner},
@@ -132,7 +130,7 @@ impl<'a> Template<'a> {
             joined: core.and_then(|status| status.joined_at),
             fault: fault(machine, interrupted),
             interrupted,
-            held: machine.is_marked(HOLD_ANNOTATION) && !is_deleting(self.pool),
+            held: machine.is_held() && !is_deleting(self.pool),
             goes_first: machine.is_marked(DELETE_FIRST_ANNOTATION),
             ends_at: ends_at(machine, self.now),
             ..MachineFacts::default()
