@@ -7,11 +7,10 @@ import boto3
 import pytest
 from botocore.exceptions import ClientError, ConnectionClosedError
 
-from e2e.rig.cloud import GROUPS, IMAGE, KEY, SUBNETS, start_cloud
+from e2e.rig.cloud import GROUPS, IMAGE, KEY, ROLE, SUBNETS, start_cloud
 from e2e.rig.web import Refused
 
 SUBNET, GROUP = SUBNETS[0], GROUPS[0]
-ROLE = "arn:aws:iam::123456789012:role/vmdriver"
 LAUNCH = {"ImageId": IMAGE, "InstanceType": "m5.large", "MinCount": 1, "MaxCount": 1}
 QUICKLY = {"Delay": 0.1, "MaxAttempts": 300}
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from e2e.rig.cloud import GROUPS, IMAGE, JOIN_TOKEN, KEY, SUBNETS, MockCloud
+from e2e.rig.cloud import GROUPS, IMAGE, JOIN_TOKEN, KEY, ROLE, SUBNETS, MockCloud
 from e2e.rig.cluster import Cluster
 from e2e.rig.gardener import crd_folder
 from e2e.rig.kube import at, is_ready
@@ -100,7 +100,7 @@ class Shoot:
     def add_class(self):
         secret = {
             "userData": f"{JOIN_TOKEN} <<BOOTSTRAP_TOKEN>> <<MACHINE_NAME>>",
-            "roleARN": "arn:aws:iam::123456789012:role/vmdriver",
+            "roleARN": ROLE,
             "workloadIdentityTokenFile": f"{IDENTITY_FOLDER}/token",
         }
         self.kube.create("Secret", "pool", stringData=secret)

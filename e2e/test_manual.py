@@ -9,8 +9,8 @@ import pytest
 from e2e.rig.api_server import ApiServer
 from e2e.rig.cloud import VERSION_SKEW, start_cloud, start_driver
 from e2e.rig.manual import block_with, blocks_of, follow
+from e2e.rig.moto import need_moto, start_moto
 from e2e.rig.network import private_network
-from e2e.rig.processes import reserve_port
 from e2e.rig.tools import ROOT, attempt, need, program, read, run
 
 PAGES = sorted(str(page.relative_to(ROOT)) for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -27,7 +27,8 @@ WITH_OWN_TEST = [
 @pytest.fixture(autouse=True)
 def network(processes):
     need("need_kubernetes", "need_helm", "need grpcurl grpcurl", "need jq jq", "need curl curl")
-    need("need aws awscli", "need_python grpcio grpcio-reflection", "need_python 'moto[server,ec2]'")
+    need("need aws awscli", "need_python grpcio grpcio-reflection")
+    need_moto()
     processes.enter_context(private_network())
 
 
@@ -73,11 +74,9 @@ def test_the_page_on_errors(processes, cloud):
 
 def test_the_page_on_installing(processes, server):
     # The mock cloud has no IAM, so moto stands in for it.
-    port = reserve_port()
-    processes.start("moto", "moto_server", "--host=127.0.0.1", f"--port={port}")
-    processes.wait_for_port("moto", port)
+    iam = start_moto(processes)
     variables = start_cloud(processes).variables
-    variables |= {"AWS_ENDPOINT_URL_IAM": f"http://127.0.0.1:{port}", "AWS_DEFAULT_REGION": "us-east-1"}
+    variables |= {"AWS_ENDPOINT_URL_IAM": iam, "AWS_DEFAULT_REGION": "us-east-1"}
 
     blocks = [block for block in page("docs/install.md") if block.heading != "Without Helm"]
     (processes.folder / "checkout").mkdir()

@@ -9,8 +9,8 @@ import pytest
 
 from e2e.rig import grpcurl
 from e2e.rig.cloud import start_driver
-from e2e.rig.processes import reserve_port
-from e2e.rig.tools import attempt, need, program
+from e2e.rig.moto import need_moto, start_moto
+from e2e.rig.tools import attempt, program
 
 SCOPE = {"cluster": "demo"}
 USER_DATA = b"#!/bin/sh\necho 'a&b=c+d \xc3\xa9'\n"
@@ -22,11 +22,8 @@ class Moto:
     """moto's server, boto3's clients for it, and a driver that uses it."""
 
     def __init__(self, processes):
-        need("need_python 'moto[server,ec2]'")
-        port = reserve_port()
-        processes.start("moto", "moto_server", "--host=127.0.0.1", f"--port={port}")
-        processes.wait_for_port("moto", port)
-        url = f"http://127.0.0.1:{port}"
+        need_moto()
+        url = start_moto(processes)
         self.variables = {
             "AWS_ENDPOINT_URL": url,
             "AWS_ACCESS_KEY_ID": "moto",

@@ -14,7 +14,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from e2e.commands.running import Targets, command_processes
-from e2e.rig.api_server import permission_of
+from e2e.rig.api_server import count_writes
 from e2e.rig.cluster_api import start_management
 from e2e.rig.kube import at
 from e2e.rig.waits import eventually
@@ -96,8 +96,7 @@ with command_processes() as processes:
     print(f"{SIZE} Machines, up and down")
     ours = measure(our_cluster, "md", "provider", "driver")
     show("vmdriver", ours)
-    asked = map(permission_of, management.server.requests())
-    writes = Counter(f"{verb} {it}" for it, verb in asked if verb not in ("get", "list", "watch"))
+    writes = count_writes(management.server.requests())
     print(f"  API writes: {dict(writes.most_common())}", flush=True)
 
     # CAPA has run until now for its webhooks, and has seen our Machines.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from e2e.commands.running import Targets, command_processes
-from e2e.rig.api_server import ApiServer, permission_of
+from e2e.rig.api_server import ApiServer, count_writes
 from e2e.rig.cloud import IMAGE, SUBNETS
 from e2e.rig.kube import at
 from e2e.rig.pools import World, add_controller_namespace, machine_spec, start_server_for_pools
@@ -74,7 +74,6 @@ def scale_up_and_down(server: ApiServer, machines: int) -> Cost:
         vms = world.cloud.vms()
         assert [vm["state"] for vm in vms] == ["terminated"] * machines
 
-        asked = map(permission_of, world.requests()[earlier:])
         return Cost(
             machines=machines,
             seconds_to_launch=max(datetime.fromisoformat(vm["launch_time"]).timestamp() for vm in vms)
@@ -82,7 +81,7 @@ def scale_up_and_down(server: ApiServer, machines: int) -> Cost:
             by_zone=Counter(vm["zone"] for vm in vms),
             cpu_seconds={name: world.processes.cpu_seconds(name) for name in ("controller", "driver")},
             peak_mib=world.processes.memory_mib("controller", "VmHWM"),
-            writes=Counter(f"{verb} {it}" for it, verb in asked if verb not in ("get", "list", "watch")),
+            writes=count_writes(world.requests()[earlier:]),
             ec2_calls=world.cloud.calls_by_action(),
         )
 

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections import Counter
 from pathlib import Path
 
 from e2e.rig.kube import API_VERSIONS, Kube, condition, resource_of
@@ -17,6 +18,8 @@ AUDIT_POLICY = {
         {"level": "Metadata", "omitStages": ["RequestReceived"], "userGroups": ["system:serviceaccounts"]}
     ],
 }
+# With these flags, the controller manager leaves a Node Ready for an hour without a kubelet's heartbeat.
+PATIENT_WITH_NODES = "--node-monitor-grace-period=1h", "--node-startup-grace-period=1h"
 
 
 def need_kubernetes() -> None:
@@ -130,6 +133,12 @@ def permission_of(request: Json) -> tuple[str, str]:
     """The resource and the verb that RBAC must grant for a request of the audit log."""
     target = request["objectRef"]
     return "/".join(filter(None, [target["resource"], target.get("subresource")])), request["verb"]
+
+
+def count_writes(requests: list[Json]) -> Counter[str]:
+    """How many of the audit log's requests were writes, by verb and resource."""
+    asked = map(permission_of, requests)
+    return Counter(f"{verb} {resource}" for resource, verb in asked if verb not in ("get", "list", "watch"))
 
 
 def unused_permissions(roles: list[Json], requests: list[Json]) -> set[tuple[str, str]]:

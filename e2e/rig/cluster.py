@@ -7,7 +7,7 @@ kube-proxy, so only headless Services work, and the API server listens on its ow
 import os
 from pathlib import Path
 
-from e2e.rig.api_server import ApiServer, need_kubernetes
+from e2e.rig.api_server import PATIENT_WITH_NODES, ApiServer, need_kubernetes
 from e2e.rig.kube import is_ready
 from e2e.rig.network import add_bridge, private_network
 from e2e.rig.processes import Processes
@@ -47,10 +47,9 @@ class Cluster:
 
     def start_control_plane(self) -> None:
         server, kubeconfig = self.server, self.kube.kubeconfig
-        # With these grace periods, a Node that a test registers stays Ready without a kubelet.
-        grace = "--node-monitor-grace-period=1h", "--node-startup-grace-period=1h"
         key = f"--service-account-private-key-file={server.signing_key}"
-        server.start_controllers(*grace, key, f"--root-ca-file={server.authority}", which="*")
+        # A Node that a test registers has no kubelet.
+        server.start_controllers(*PATIENT_WITH_NODES, key, f"--root-ca-file={server.authority}", which="*")
         server.start_scheduler()
         corefile = self.processes.folder / "Corefile"
         corefile.write_text(

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from e2e.rig.api_server import ApiServer
+from e2e.rig.api_server import PATIENT_WITH_NODES, ApiServer
 from e2e.rig.pools import apply_deploy
 from e2e.rig.processes import Processes
 from e2e.rig.real_vm.network import API_HOST, GATEWAY
@@ -32,7 +32,7 @@ class ControlPlane:
         self.server.start_controllers(
             *(f"--cluster-signing-cert-file={pki}/ca.crt", f"--cluster-signing-key-file={pki}/ca.key"),
             # On a busy host, an emulated kubelet can be late with its heartbeat.
-            *("--node-monitor-grace-period=1h", "--node-startup-grace-period=1h"),
+            *PATIENT_WITH_NODES,
             f"--root-ca-file={pki}/ca.crt",
             # The signer vouches for the cluster to the holder of each join token.
             which="*,bootstrapsigner",
